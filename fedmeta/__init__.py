@@ -1,0 +1,1 @@
+"""Private federated meta-learning."""

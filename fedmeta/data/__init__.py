@@ -1,0 +1,1 @@
+"""Clients and their records: readers, the vocabulary and generated federations."""

@@ -1,0 +1,64 @@
+"""The `[data]` table."""
+
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from fedmeta.settings import Settings
+
+GENERATED_SOURCES = ("phones", "hospitals")
+BUILT_IN_SOURCES = (*GENERATED_SOURCES, "shakespeare")
+PUBLIC_CHOICES = ("tokenizer", "public", "public_fraction")
+
+
+class DataSettings(Settings):
+    source: str = Field("phones", min_length=1)
+    """`phones` or `hospitals` (both generated), `shakespeare`, or the path of a JSON Lines file."""
+    clients: int | None = Field(None, ge=1, le=10_000_000)
+    """Generated sources: the number of clients. Left out: 2,000 phones or 1,000 hospitals."""
+    records: int | None = Field(None, ge=1, le=1_000_000)
+    """Generated sources: records per client. Left out, sizes vary."""
+    seed: int | None = Field(None, ge=0)
+    """Generated sources: picks the federation (0 if left out). It has no effect on noise."""
+    client_column: str = "client"
+    """The column that names a row's client."""
+    text_column: str = "text"
+    """The column that holds a row's text."""
+    record_column: str | None = None
+    """A client's rows that share this column form one record. Left out, each row is one."""
+    time_column: str | None = None
+    """Orders each client's records. Left out, file order does."""
+    vocabulary: int = Field(2000, ge=3, le=2_000_000)
+    """The most tokens in a vocabulary built from public text."""
+    window: int = Field(10, ge=1, le=1024)
+    """Words predicted in one window."""
+    min_records: int = Field(10, ge=0)
+    """Smaller clients are left off the roster."""
+    max_records: int | None = Field(None, ge=1)
+    """A client trains on its first so many records. Changes the task-global neighbours."""
+    tokenizer: str | None = None
+    """Path of a public `tokenizer.json`."""
+    public: str | None = None
+    """Path of a public JSON Lines corpus."""
+    public_fraction: float | None = Field(None, gt=0, lt=1)
+    """The share of clients whose text is public, outside every guarantee."""
+    validation_fraction: float = Field(0.05, ge=0, lt=1)
+    """The share of clients held out for tuning."""
+    test_fraction: float = Field(0.1, ge=0, lt=1)
+    """The share of clients held out for scores."""
+
+    @model_validator(mode="after")
+    def _refuse_contradictions(self) -> Self:
+        if self.source not in GENERATED_SOURCES:
+            for key in ("clients", "records", "seed"):
+                if getattr(self, key) is not None:
+                    raise ValueError(f"data.{key} is for generated sources, and data.source is {self.source!r}")
+        if self.public is not None and self.public_fraction is not None:
+            raise ValueError("data.public and data.public_fraction both name the public text; give one")
+        held_out = (self.public_fraction or 0) + self.validation_fraction + self.test_fraction
+        if held_out >= 1:
+            raise ValueError(
+                f"data.public_fraction, data.validation_fraction and data.test_fraction add up to "
+                f"{held_out:g}; they must stay below 1 to leave clients that train"
+            )
+        return self
