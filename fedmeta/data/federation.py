@@ -1,0 +1,44 @@
+"""A loaded federation: who is in which group, and each client's records."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Protocol
+
+from fedmeta.data.records import Records
+
+if TYPE_CHECKING:
+    from fedmeta.data.vocabulary import Vocabulary
+
+
+class RecordStore(Protocol):
+    def records(self, client: str) -> Records: ...
+
+    def size(self, client: str) -> int: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Federation:
+    """The four groups are disjoint. Each is in the order of its ids' hashes, so a prefix is a fair sample."""
+
+    name: str
+    generated: bool
+    record_unit: str
+    """What one record is, in plain words."""
+    vocabulary: "Vocabulary"
+    public: tuple[str, ...] = field(repr=False)
+    training: tuple[str, ...] = field(repr=False)
+    validation: tuple[str, ...] = field(repr=False)
+    test: tuple[str, ...] = field(repr=False)
+    public_text: Records | None = field(repr=False)
+    """The records of the public clients or of the public corpus."""
+    fingerprint: str
+    """Changes with the groups, the tokens or the windows. Derived from private text: never publish it."""
+    warnings: tuple[str, ...]
+    store: RecordStore = field(repr=False)
+
+    def records(self, client: str) -> Records:
+        """All of a client's records, in order. The arrays are shared: do not write to them."""
+        return self.store.records(client)
+
+    def size(self, client: str) -> int:
+        """The number of a client's records, wordless ones included, without making their text."""
+        return self.store.size(client)

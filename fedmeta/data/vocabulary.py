@@ -1,0 +1,107 @@
+"""Turns text into token ids, with a tokenizer that is built from public text or given by the user."""
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Self
+
+from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
+
+from fedmeta.errors import InputError
+
+UNKNOWN = "[UNK]"
+START = "[START]"
+
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}"
+_LETTER = rf"[\p{{L}}\p{{N}}&&[^{_UNSPACED}]]"
+# A combining mark belongs to the letter before it. After an emoji it is no word.
+_LETTERS = rf"(?:{_LETTER}\p{{M}}*)+"
+_WORD = rf"[{_UNSPACED}]|{_LETTERS}(?:'{_LETTERS})*"
+
+
+class Vocabulary:
+    """Ids run from 0 to `size - 1`. No text encodes to `start_id`, which marks the start of a row."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        tokenizer.no_padding()
+        tokenizer.no_truncation()
+        if isinstance(tokenizer.model, models.BPE):
+            tokenizer.model.dropout = None
+        if tokenizer.token_to_id(START) is None:
+            tokenizer.add_special_tokens([START])
+        tokenizer.encode_special_tokens = True
+        self._tokenizer = tokenizer
+        ids = tokenizer.get_vocab()
+        self.size: int = max(ids.values()) + 1
+        self.start_id: int = ids[START]
+        self.unknown_id: int | None = _unknown_id(tokenizer)
+        if list(ids.values()).count(self.start_id) > 1:
+            raise InputError(f"its ids have gaps, so {START} would share id {self.start_id} with a word")
+
+    @classmethod
+    def build(cls, texts: Iterable[str], size: int) -> Self:
+        """The commonest words of `texts`: at most `size` tokens, with `[UNK]` and `[START]`."""
+        counter = _word_tokenizer({})
+        trainer = trainers.WordLevelTrainer(
+            vocab_size=size, special_tokens=[UNKNOWN, START], show_progress=False
+        )
+        counter.train_from_iterator(texts, trainer)
+        # Training registers both markers as added tokens, which other programs would match in users' text.
+        return cls(_word_tokenizer(counter.get_vocab()))
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        return cls(Tokenizer.from_str(text))
+
+    @classmethod
+    def from_file(cls, path: str | Path) -> Self:
+        try:
+            return cls.from_json(Path(path).read_text(encoding="utf-8-sig"))
+        except OSError as error:
+            raise InputError(f"cannot read the tokenizer {path}: {error.strerror}") from error
+        except Exception as error:  # tokenizers raises nothing narrower
+            raise InputError(f"{path} is not a usable tokenizer.json: {error}") from error
+
+    def to_json(self) -> str:
+        """A standard `tokenizer.json`."""
+        return str(self._tokenizer.to_str())
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        """The ids of each text, with nothing added before or after."""
+        try:
+            encodings = self._tokenizer.encode_batch_fast(list(texts), add_special_tokens=False)
+        except Exception as error:  # such as a model that lacks its own unknown token
+            raise InputError(f"the tokenizer cannot encode the text: {error}") from error
+        rows = [encoding.ids for encoding in encodings]
+        return [self._without_start(ids) if self.start_id in ids else ids for ids in rows]
+
+    def word(self, token_id: int) -> str:
+        """The token that an id stands for."""
+        return str(self._tokenizer.id_to_token(token_id) or UNKNOWN)
+
+    def _without_start(self, ids: list[int]) -> list[int]:
+        # A user's model may hold "[START]" as an ordinary word.
+        replaced = (self.unknown_id if token == self.start_id else token for token in ids)
+        return [token for token in replaced if token is not None]
+
+    def __reduce__(self) -> tuple[Callable[[str], Self], tuple[str]]:
+        # A pickled Tokenizer forgets `encode_special_tokens`.
+        return self.from_json, (self.to_json(),)
+
+
+def _unknown_id(tokenizer: Tokenizer) -> int | None:
+    # Models name it in two ways, and Unigram shows it only in its JSON.
+    model = json.loads(tokenizer.to_str())["model"]
+    unknown: int | None = (
+        tokenizer.token_to_id(model["unk_token"]) if model.get("unk_token") else model.get("unk_id")
+    )
+    return unknown
+
+
+def _word_tokenizer(ids: dict[str, int]) -> Tokenizer:
+    tokenizer = Tokenizer(models.WordLevel(ids, unk_token=UNKNOWN))
+    tokenizer.normalizer = normalizers.Sequence(
+        [normalizers.NFKC(), normalizers.Lowercase(), normalizers.Replace(Regex("[\u2018\u2019\u02bc]"), "'")]
+    )
+    tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(_WORD), behavior="removed", invert=True)
+    return tokenizer
