@@ -13,9 +13,10 @@ _START = LEXICON_SIZE
 _CLASSES = 24
 # Repeats are weights: a word's first favourite follows it six times as often as its third.
 _FAVOURITES = [0, 0, 0, 0, 0, 0, 1, 1, 1, 2]
-_NEXT_CLASSES = [0, 0, 0, 0, 0, 0, 1, 1, 2, 3]
-_SHARE_FROM_FAVOURITES = 0.35
-_SHARE_FROM_TWO_BACK = 0.15
+_NEXT_CLASSES = [0, 0, 0, 0, 1, 1, 1, 2, 2, 3]
+_HIGHEST_SHARE_FROM_FAVOURITES = 0.75
+_SHARE_FROM_TWO_BACK = 0.12
+_COMMON_WORDS = 20
 
 Words = NDArray[np.int64]
 
@@ -31,13 +32,13 @@ class Language:
         random = np.random.default_rng(seed)
         self.lexicon = _invent_words(random, consonants)
 
-        weights = (1 / np.arange(1, LEXICON_SIZE + 1)).reshape(-1, _CLASSES).T
+        weights = (1 / np.arange(2, LEXICON_SIZE + 2)).reshape(-1, _CLASSES).T
         class_weights = weights.sum(axis=1)
         # Class c owns the stretch from c to c + 1, so that one search draws from many classes.
         self._cumulative = np.cumsum(weights / class_weights[:, None])
         self._words_by_class = np.arange(LEXICON_SIZE).reshape(-1, _CLASSES).T.ravel()
 
-        # Permutations keep every class in use. The other choices keep common classes common.
+        # The permutation keeps every class in use. The other choices keep common classes common.
         shares = class_weights / class_weights.sum()
         next_classes = np.column_stack(
             [random.permutation(_CLASSES), random.choice(_CLASSES, (_CLASSES, 3), p=shares)]
@@ -46,6 +47,9 @@ class Language:
         self._next_classes = next_classes[classes][:, _NEXT_CLASSES]
         favourites = self._draw(next_classes[classes, :3], random.random((LEXICON_SIZE + 1, 3)))
         self._favourites = favourites[:, _FAVOURITES]
+        # As in real text, the commonest words say least about the next, so a little data teaches little.
+        ranks = np.arange(LEXICON_SIZE + 1)
+        self._favourite_shares = _HIGHEST_SHARE_FROM_FAVOURITES * ranks / (ranks + _COMMON_WORDS)
         self._partners = self._draw(next_classes[next_classes[classes, 0], 0], random.random(len(classes)))
 
     def complete(self, rows: Words, random: np.random.Generator) -> Words:
@@ -55,12 +59,12 @@ class Language:
         rule, quantile = random.random((2, *shape))
         choice = random.integers(len(_FAVOURITES), size=shape)
         is_free = rows.T == FREE
-        is_favourite = rule < _SHARE_FROM_FAVOURITES
         is_partner = rule > 1 - _SHARE_FROM_TWO_BACK
         for place in range(shape[0]):
             two_back, previous = words[place], words[place + 1]
             word = self._draw(self._next_classes[previous, choice[place]], quantile[place])
-            np.copyto(word, self._favourites[previous, choice[place]], where=is_favourite[place])
+            is_favourite = rule[place] < self._favourite_shares[previous]
+            np.copyto(word, self._favourites[previous, choice[place]], where=is_favourite)
             np.copyto(word, self._partners[two_back], where=is_partner[place])
             np.copyto(words[place + 2], word, where=is_free[place])
         return words[2:].T
