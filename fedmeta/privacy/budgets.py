@@ -1,0 +1,94 @@
+"""A whole federation's mechanisms, and the guarantees and spending that follow from them."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from fedmeta.privacy.accounting import account
+from fedmeta.privacy.event import Event
+from fedmeta.privacy.guarantees import Guarantee, Guarantees, Neighbours
+from fedmeta.privacy.mechanisms import Allowance, CohortGaussian
+from fedmeta.privacy.settings import MechanismSettings, PrivacySettings
+
+
+class Spend(NamedTuple):
+    """Epsilon spent under each guarantee, implied ones included. None is no guarantee."""
+
+    task_global: float | None
+    local: float | None
+    global_: float | None
+
+
+@dataclass(frozen=True)
+class Budgets:
+    settings: PrivacySettings
+    allowances: Mapping[str, Allowance]
+    """One for each client on the training roster."""
+    participations: int
+    rounds: int
+    cohorts: CohortGaussian | None
+    positions_are_public: bool
+    """A cap on records, or a rate from their number, weakens the task-global neighbours."""
+    seeded: bool
+
+    def guarantees(self) -> Guarantees:
+        distinct = set(self.allowances.values())
+        record: Neighbours = "record_replaced_by_blank" if self.positions_are_public else "record_added_or_removed"
+        task_global = _from_events(
+            self.settings.task_global,
+            (each.task_global_event(self.participations) for each in distinct),
+            record,
+        )
+        local = _from_events(
+            self.settings.local,
+            (each.local_event(self.participations) for each in distinct),
+            "client_data_replaced",
+        )
+        global_ = _from_events(self.settings.global_, [self._global_event()], "client_contributes_nothing")
+        return Guarantees(
+            noise="seeded" if self.seeded else "secret",
+            task_global=_or_implied(task_global, local, "record_added_or_removed"),
+            local=local,
+            global_=_or_implied(global_, local, "client_data_replaced"),
+        )
+
+    def spend(self, client: str, participations: int, rounds: int) -> Spend:
+        """What a client has spent after so many of its participations and of the run's rounds."""
+        allowance, allowed = self.allowances[client], self.participations
+        local = _spent(self.settings.local, allowance.local_event(allowed), participations, allowed)
+        task_global = _spent(self.settings.task_global, allowance.task_global_event(allowed), participations, allowed)
+        # The global mechanism charges every client on the roster for every round, chosen or not.
+        global_ = _spent(self.settings.global_, self._global_event(), rounds, self.rounds)
+        return Spend(local if task_global is None else task_global, local, local if global_ is None else global_)
+
+    def _global_event(self) -> Event | None:
+        return self.cohorts.event(self.rounds) if self.cohorts else None
+
+
+def _from_events(settings: MechanismSettings, events: Iterable[Event | None], neighbours: Neighbours) -> Guarantee:
+    distinct = tuple(sorted({event for event in events if event is not None}))
+    worst = max((account(event, settings.delta) for event in distinct), key=lambda each: each.epsilon, default=None)
+    if worst is None or math.isinf(worst.epsilon):
+        return Guarantee()
+    return Guarantee(
+        epsilon=worst.epsilon,
+        delta=settings.delta,
+        budget=settings.epsilon,
+        basis="mechanism",
+        neighbours=neighbours,
+        accountant=worst.name,
+        events=distinct,
+    )
+
+
+def _or_implied(own: Guarantee, local: Guarantee, neighbours: Neighbours) -> Guarantee:
+    if own.epsilon is not None or local.epsilon is None:
+        return own
+    return local.model_copy(update={"basis": "implied", "neighbours": neighbours, "budget": None, "events": ()})
+
+
+def _spent(settings: MechanismSettings, planned: Event | None, used: int, allowed: int) -> float | None:
+    if planned is None or planned.noise_multiplier == 0:
+        return None
+    return account(planned, settings.delta).epsilon_after(planned.compositions // allowed * used)

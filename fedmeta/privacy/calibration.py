@@ -1,0 +1,72 @@
+"""From the user's budgets to the mechanisms that keep them."""
+
+import math
+from dataclasses import dataclass
+
+from fedmeta.errors import InputError
+from fedmeta.privacy.accounting import calibrate
+from fedmeta.privacy.event import remaining_multiplier
+from fedmeta.privacy.mechanisms import (
+    AdaptiveClip,
+    Allowance,
+    CohortGaussian,
+    LocalGaussian,
+    SampledGaussian,
+    Sampling,
+)
+from fedmeta.privacy.settings import GlobalSettings, MechanismSettings, PrivacySettings
+
+# Votes with this much more noise than the merged event leave the updates at most 2.4 times its noise.
+_LEAST_VOTE_MARGIN = 1.1
+
+
+@dataclass(frozen=True)
+class Workload:
+    """The public numbers that say how often a client's records are read."""
+
+    steps: int
+    batch_size: int
+    participations: int
+    round_rates: bool = False
+    """Round each rate to a power of the square root of 2, so that many sizes share few calibrations."""
+
+
+def calibrate_client(settings: PrivacySettings, workload: Workload, nominal_records: int) -> Allowance:
+    """The allowance whose noise keeps the task-global and local budgets over all participations."""
+    rate = min(1.0, workload.batch_size / nominal_records)
+    if workload.round_rates:
+        rate = 2.0 ** (round(2 * math.log2(rate)) / 2)
+    batches = Sampling(rate, rate * nominal_records)
+    if "task_global" in settings.protect:
+        multiplier = _multiplier(settings.task_global, rate, workload.steps * workload.participations)
+        batches = SampledGaussian(batches.rate, batches.divisor, settings.task_global.clip, multiplier)
+    local = None
+    if "local" in settings.protect:
+        local = LocalGaussian(settings.local.clip, _multiplier(settings.local, 1.0, workload.participations))
+    return Allowance(workload.steps, batches, local)
+
+
+def calibrate_server(settings: GlobalSettings, roster_size: int, cohort: int, rounds: int) -> CohortGaussian:
+    """The mechanism that keeps the global budget over all rounds, with cohorts drawn in secret."""
+    rate = min(1.0, cohort / roster_size)
+    expected_cohort = rate * roster_size
+    merged = _multiplier(settings, rate, rounds)
+    if settings.adaptive is None:
+        return CohortGaussian(rate, expected_cohort, settings.clip, merged)
+    adaptive = AdaptiveClip(settings.adaptive.quantile, settings.adaptive.vote_noise or expected_cohort / 20)
+    if adaptive.noise_multiplier < _LEAST_VOTE_MARGIN * merged:
+        raise InputError(
+            f"a cohort of {expected_cohort:g} is too small for adaptive clipping: votes with noise "
+            f"{adaptive.vote_deviation:g} would use up the global budget. Raise server.cohort, set "
+            f"privacy.global.adaptive.vote_noise above {_LEAST_VOTE_MARGIN * merged / 2:.3g}, or clip at a fixed bound"
+        )
+    # The last factor keeps floating-point rounding from merging to less than was calibrated.
+    multiplier = remaining_multiplier(merged, adaptive.noise_multiplier) * (1 + 1e-9)
+    return CohortGaussian(rate, expected_cohort, settings.clip, multiplier, adaptive)
+
+
+def _multiplier(settings: MechanismSettings, rate: float, compositions: int) -> float:
+    if settings.noise_multiplier is not None:
+        return settings.noise_multiplier
+    assert settings.epsilon is not None
+    return calibrate(settings.epsilon, settings.delta, rate, compositions)

@@ -1,0 +1,38 @@
+"""What a mechanism tells the accountant."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Self
+
+if TYPE_CHECKING:
+    from dp_accounting import DpEvent
+
+
+@dataclass(frozen=True, order=True)
+class Event:
+    """Gaussian releases, each from a fresh Poisson sample. The multiplier is deviation over sensitivity."""
+
+    noise_multiplier: float
+    sample_rate: float
+    compositions: int
+
+    def repeated(self, compositions: int) -> Self:
+        """The same release, composed another number of times."""
+        return replace(self, compositions=compositions)
+
+    def dp_event(self) -> "DpEvent":
+        import dp_accounting  # A second of start-up that workers never need.
+
+        release = dp_accounting.GaussianDpEvent(float(self.noise_multiplier))
+        if self.sample_rate < 1:
+            release = dp_accounting.PoissonSampledDpEvent(self.sample_rate, release)
+        return dp_accounting.SelfComposedDpEvent(release, self.compositions)
+
+
+def merge_multipliers(first: float, second: float) -> float:
+    """Two Gaussian releases from one sample are a single event with this multiplier."""
+    return 0.0 if 0 in (first, second) else float((first**-2 + second**-2) ** -0.5)
+
+
+def remaining_multiplier(merged: float, first: float) -> float:
+    """The second release's multiplier that `merge_multipliers` takes to `merged`. Needs first > merged."""
+    return 0.0 if merged == 0 else float((merged**-2 - first**-2) ** -0.5)

@@ -1,0 +1,156 @@
+"""The record on disk of what each client has spent. Charges are made before dispatch and never undone."""
+
+import sqlite3
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from fedmeta.errors import FedmetaError, InputError
+from fedmeta.privacy.budgets import Budgets, Spend
+
+FORMAT_VERSION = 1
+
+_SCHEMA = f"""
+BEGIN;
+PRAGMA user_version = {FORMAT_VERSION};
+CREATE TABLE plan (guarantees TEXT NOT NULL, participations INTEGER NOT NULL);
+CREATE TABLE rounds (  -- with the most that any client has spent by then
+    round INTEGER PRIMARY KEY,
+    task_global_epsilon REAL,
+    local_epsilon REAL,
+    global_epsilon REAL
+);
+CREATE TABLE charges (  -- with what the client has spent by then
+    round INTEGER NOT NULL,
+    client TEXT NOT NULL,
+    participation INTEGER NOT NULL,
+    task_global_epsilon REAL,
+    local_epsilon REAL,
+    global_epsilon REAL,
+    PRIMARY KEY (client, participation),
+    UNIQUE (round, client)
+);
+CREATE VIEW spending AS
+    SELECT client, count(*) AS participations,
+           max(task_global_epsilon) AS task_global_epsilon,
+           max(local_epsilon) AS local_epsilon,
+           CASE (SELECT json_extract(guarantees, '$.global.basis') FROM plan)
+               WHEN 'mechanism' THEN (SELECT max(global_epsilon) FROM rounds)  -- chosen or not
+               ELSE max(global_epsilon)
+           END AS global_epsilon
+    FROM charges GROUP BY client;
+"""
+
+
+class BudgetExceededError(FedmetaError):
+    """A charge that the plan does not allow. Nothing was charged, and nothing may be sent."""
+
+
+class ClientSpending(NamedTuple):
+    client: str
+    participations: int
+    spend: Spend
+
+
+class Ledger:
+    def __init__(self, connection: sqlite3.Connection, budgets: Budgets) -> None:
+        self._connection, self.budgets = connection, budgets
+        connection.execute("PRAGMA synchronous = EXTRA")
+
+    @classmethod
+    def create(cls, path: Path | None, budgets: Budgets) -> Self:
+        """Start a ledger in a new file. Without a path it lives in memory, for trials on invented data."""
+        if path is not None:
+            path.touch(exist_ok=False)
+        ledger = cls(sqlite3.connect(path or ":memory:"), budgets)
+        with ledger._connection as connection:
+            connection.executescript(_SCHEMA)
+            connection.execute("INSERT INTO plan VALUES (?, ?)", _plan_row(budgets))
+        return ledger
+
+    @classmethod
+    def reopen(cls, path: Path, budgets: Budgets) -> Self:
+        """Go on with an existing ledger. One that is missing or damaged never starts afresh."""
+        connection = _open_existing(path)
+        if connection.execute("SELECT * FROM plan").fetchall() != [_plan_row(budgets)]:
+            connection.close()
+            raise InputError(f"the ledger {path} was kept for other budgets than this scenario's")
+        return cls(connection, budgets)
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def charge(self, round_: int, cohort: Sequence[str]) -> None:
+        """Charge the next round, whole or not at all. It is on disk when this returns."""
+        budgets = self.budgets
+        with self._connection as connection:
+            connection.execute("BEGIN IMMEDIATE")
+            if round_ != self.rounds_charged() + 1 or round_ > budgets.rounds:
+                raise BudgetExceededError(f"round {round_} is charged already, or not the next of {budgets.rounds}")
+            unchosen = budgets.spend(next(iter(budgets.allowances)), 0, round_)
+            spends = [self._charge_client(round_, client) for client in cohort]
+            earlier = self.highest_spend(round_ - 1) if round_ > 1 else unchosen
+            highest = (None if None in each else max(each) for each in zip(unchosen, earlier, *spends, strict=True))
+            connection.execute("INSERT INTO rounds VALUES (?, ?, ?, ?)", (round_, *highest))
+
+    def _charge_client(self, round_: int, client: str) -> Spend:
+        (used,) = self._connection.execute("SELECT count(*) FROM charges WHERE client = ?", (client,)).fetchone()
+        if used >= self.budgets.participations:
+            raise BudgetExceededError(f"client {client!r} has used all {used} of its participations")
+        spend = self.budgets.spend(client, used + 1, round_)
+        self._connection.execute("INSERT INTO charges VALUES (?, ?, ?, ?, ?, ?)", (round_, client, used + 1, *spend))
+        return spend
+
+    def rounds_charged(self) -> int:
+        return int(self._connection.execute("SELECT coalesce(max(round), 0) FROM rounds").fetchone()[0])
+
+    def require_rounds(self, rounds: int) -> None:
+        """Refuse a ledger that has forgotten rounds which are known to have run."""
+        if self.rounds_charged() < rounds:
+            raise InputError(
+                f"the ledger holds {self.rounds_charged()} rounds and {rounds} have run: it is an old copy"
+            )
+
+    def highest_spend(self, round_: int) -> Spend:
+        """The most that any client had spent by the end of a charged round."""
+        return Spend(*self._connection.execute("SELECT * FROM rounds WHERE round = ?", (round_,)).fetchone()[1:])
+
+    def cohort_of(self, round_: int) -> list[str]:
+        rows = self._connection.execute("SELECT client FROM charges WHERE round = ? ORDER BY rowid", (round_,))
+        return [client for (client,) in rows]
+
+    def participations(self) -> Counter[str]:
+        return Counter(dict(self._connection.execute("SELECT client, count(*) FROM charges GROUP BY client")))
+
+
+def read_spending(path: Path) -> list[ClientSpending]:
+    """What each client that was ever charged has spent, biggest users first."""
+    connection = _open_existing(path)
+    rows = connection.execute("SELECT * FROM spending ORDER BY participations DESC, client").fetchall()
+    connection.close()
+    return [ClientSpending(client, participations, Spend(*spend)) for client, participations, *spend in rows]
+
+
+def _plan_row(budgets: Budgets) -> tuple[str, int]:
+    # Epsilons are left out: their last digits may differ between machines, and the events fix them.
+    without_figures = {name: {"epsilon", "accountant"} for name in ("task_global", "local", "global_")}
+    return budgets.guarantees().model_dump_json(exclude=without_figures), budgets.participations
+
+
+def _open_existing(path: Path) -> sqlite3.Connection:
+    if not path.is_file():
+        raise InputError(f"the ledger {path} is missing, so what the clients have spent is unknown")
+    connection = sqlite3.connect(path)
+    try:
+        (verdict,) = connection.execute("PRAGMA integrity_check(1)").fetchone()
+        (version,) = connection.execute("PRAGMA user_version").fetchone()
+    except sqlite3.DatabaseError as error:
+        verdict, version = str(error), 0
+    if verdict == "ok" and version == FORMAT_VERSION:
+        return connection
+    connection.close()
+    if version > FORMAT_VERSION:
+        raise InputError(f"the ledger {path} has format {version}, which needs a newer fedmeta")
+    cause = "it holds no ledger" if verdict == "ok" else verdict
+    raise InputError(f"the ledger {path} is damaged ({cause}), so what the clients have spent is unknown")

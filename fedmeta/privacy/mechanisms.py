@@ -1,0 +1,141 @@
+"""The three mechanisms. Each is one frozen value that gives both its noise and its `Event`."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from fedmeta.privacy.event import Event, merge_multipliers
+from fedmeta.privacy.noise import add_gaussian
+from fedmeta.privacy.randomness import Stream
+
+# Covers the float32 rounding of a factor and of the values that it scales.
+_ROUNDING_MARGIN = 1 - 2.0**-20
+_ADAPTIVE_RATE = 0.2
+_ADAPTIVE_CLIP_RANGE = (1e-9, 1e9)
+
+
+def clip_factors(norms: Tensor, clip: float) -> Tensor:
+    """The float32 factors that bring each norm within `clip`. A norm that is not finite gets zero."""
+    factors = (clip * _ROUNDING_MARGIN / norms.double()).clamp(max=1).nan_to_num(nan=0).float()
+    # A subnormal factor has too few digits for the margin to cover its rounding.
+    return factors.where(factors >= torch.finfo(torch.float32).tiny, 0)
+
+
+def clip_update(update: Tensor, clip: float) -> bool:
+    """Bring a flat update within `clip` in place, or to zero if it is not finite. True if it was left whole."""
+    factor = float(clip_factors(torch.linalg.vector_norm(update, dtype=torch.float64), clip))
+    if factor == 0:
+        update.zero_()
+    elif factor < 1:
+        update.mul_(factor)
+    return factor == 1
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """Poisson samples and the divisor of their sums. Both numbers are public, never a count of the data."""
+
+    rate: float
+    divisor: float
+
+    def draw(self, population: int, stream: Stream) -> NDArray[np.intp]:
+        return np.flatnonzero(stream.uniform(population) <= self.rate)
+
+    def release(self, total: Tensor, stream: Stream) -> None:
+        """Turn a sample's flat sum into its mean, in place."""
+        total.div_(self.divisor)
+
+
+@dataclass(frozen=True)
+class SampledGaussian(Sampling):
+    """Task-global privacy: a sum of terms within `clip`, so adding or removing one has sensitivity `clip`."""
+
+    clip: float
+    noise_multiplier: float
+
+    @property
+    def deviation(self) -> float:
+        return self.noise_multiplier * self.clip
+
+    def release(self, total: Tensor, stream: Stream) -> None:
+        add_gaussian(total.numpy(), self.deviation, stream, scale=1 / self.divisor)
+
+    def event(self, releases: int) -> Event:
+        return Event(self.noise_multiplier, self.rate, releases)
+
+
+@dataclass(frozen=True)
+class AdaptiveClip:
+    """Andrew et al. 2021. Each valid update votes +1/2 if it was under the bound and -1/2 if not."""
+
+    quantile: float
+    vote_deviation: float
+
+    @property
+    def noise_multiplier(self) -> float:
+        return 2 * self.vote_deviation
+
+
+@dataclass(frozen=True)
+class CohortGaussian(SampledGaussian):
+    """Global privacy: the terms are clients' updates. Their votes are a second release from the same sample."""
+
+    adaptive: AdaptiveClip | None = None
+
+    def event(self, releases: int) -> Event:
+        if self.adaptive is None:
+            return super().event(releases)
+        return Event(merge_multipliers(self.noise_multiplier, self.adaptive.noise_multiplier), self.rate, releases)
+
+    def adapted(self, votes: float, stream: Stream) -> Self:
+        """The next round's mechanism. It has another clip, and the same event."""
+        if self.adaptive is None:
+            return self
+        tally = np.array([votes], np.float32)
+        add_gaussian(tally, self.adaptive.vote_deviation, stream)
+        share_whole = 0.5 + float(tally[0]) / self.divisor
+        log_clip = math.log(self.clip) - _ADAPTIVE_RATE * (share_whole - self.adaptive.quantile)
+        return replace(self, clip=math.exp(np.clip(log_clip, *np.log(_ADAPTIVE_CLIP_RANGE))))
+
+
+@dataclass(frozen=True)
+class LocalGaussian:
+    """Local privacy: any two updates within `clip` are at most `2 * clip` apart, which is the sensitivity."""
+
+    clip: float
+    noise_multiplier: float
+
+    @property
+    def deviation(self) -> float:
+        return self.noise_multiplier * 2 * self.clip
+
+    def release(self, update: Tensor, stream: Stream) -> None:
+        """Clip and noise a flat update in place."""
+        clip_update(update, self.clip)
+        add_gaussian(update.numpy(), self.deviation, stream)
+
+    def event(self, releases: int) -> Event:
+        return Event(self.noise_multiplier, 1.0, releases)
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """All that one participation may do with a client's records."""
+
+    steps: int
+    batches: Sampling
+    """A `SampledGaussian` under task-global privacy."""
+    local: LocalGaussian | None = None
+
+    def task_global_event(self, participations: int) -> Event | None:
+        if isinstance(self.batches, SampledGaussian):
+            return self.batches.event(self.steps * participations)
+        return None
+
+    def local_event(self, participations: int) -> Event | None:
+        return self.local.event(participations) if self.local else None

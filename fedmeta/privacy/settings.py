@@ -1,0 +1,76 @@
+"""The `[privacy]` tables."""
+
+from typing import Any, Literal, Self, get_args
+
+from pydantic import Field, field_validator, model_validator
+
+from fedmeta.settings import Settings
+
+GuaranteeName = Literal["task_global", "local", "global"]
+GUARANTEE_NAMES: tuple[GuaranteeName, ...] = get_args(GuaranteeName)
+DEFAULT_EPSILON = 8.0
+
+
+class MechanismSettings(Settings):
+    epsilon: float | None = Field(None, ge=1e-3, le=10_000)
+    """The budget for the whole run. The noise is calibrated to it. 8 unless a multiplier is given."""
+    noise_multiplier: float | None = Field(None, ge=0, le=1e9)
+    """Noise deviation over sensitivity, in place of an epsilon. 0 gives no guarantee."""
+    delta: float = Field(1e-7, ge=1e-18, lt=1)
+    """The chance that epsilon fails to hold. Keep it well below one over the protected units."""
+    clip: float = Field(0.1, ge=1e-9, le=1e9)
+    """The bound on the norm of a record's gradient (task-global) or a client's update (local, global)."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_to_a_budget(cls, table: Any) -> Any:
+        if isinstance(table, dict) and table.get("epsilon") is None and table.get("noise_multiplier") is None:
+            return {**table, "epsilon": DEFAULT_EPSILON}
+        return table
+
+    @model_validator(mode="after")
+    def _refuse_two_noise_levels(self) -> Self:
+        if self.epsilon is not None and self.noise_multiplier is not None:
+            raise ValueError("epsilon and noise_multiplier each fix the noise; give one of them")
+        if self.noise_multiplier and self.noise_multiplier < 0.01:
+            raise ValueError(f"noise_multiplier is {self.noise_multiplier}; it must be 0 or at least 0.01")
+        return self
+
+
+class AdaptiveClipSettings(Settings):
+    quantile: float = Field(0.5, gt=0, lt=1)
+    """The share of updates that the clip bound should leave whole."""
+    vote_noise: float | None = Field(None, gt=0)
+    """The noise deviation on the sum of votes. Left out, a twentieth of the cohort."""
+
+
+class GlobalSettings(MechanismSettings):
+    adaptive: AdaptiveClipSettings | None = None
+    """If present, `clip` is only the first round's bound, and later ones follow the updates' norms."""
+
+
+class PrivacySettings(Settings):
+    protect: tuple[GuaranteeName, ...] = Field(("task_global",), strict=False)
+    """The mechanisms that are on: any of `task_global`, `local`, `global`. `[]` trains without privacy."""
+    task_global: MechanismSettings = MechanismSettings()
+    local: MechanismSettings = MechanismSettings()
+    global_: GlobalSettings = Field(GlobalSettings(), alias="global")
+
+    @field_validator("protect")
+    @classmethod
+    def _in_one_order(cls, names: tuple[GuaranteeName, ...]) -> tuple[GuaranteeName, ...]:
+        return tuple(name for name in GUARANTEE_NAMES if name in names)
+
+    @model_validator(mode="after")
+    def _refuse_a_budget_that_only_looks_on(self) -> Self:
+        for field in ("local", "global_"):
+            if field in self.model_fields_set and "protect" not in self.model_fields_set:
+                name = field.rstrip("_")
+                raise ValueError(
+                    f"[privacy.{name}] has no effect unless privacy.protect lists it; "
+                    f'say which mechanisms are on, such as privacy.protect = ["{name}"]'
+                )
+        return self
+
+    def table(self, name: GuaranteeName) -> MechanismSettings:
+        return {"task_global": self.task_global, "local": self.local, "global": self.global_}[name]
