@@ -1,0 +1,1 @@
+"""Personalisation, scores and baselines."""

@@ -1,0 +1,59 @@
+"""The units of evaluation that a worker runs. Each takes and returns plain data."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedmeta.evaluation.fitting import Recipe, fit_from_scratch, personalise
+from fedmeta.evaluation.holdout import ScoredClient
+from fedmeta.evaluation.ngrams import Bigram, Unigram
+from fedmeta.evaluation.scores import Score, score_model
+from fedmeta.evaluation.settings import EvaluationSettings
+from fedmeta.models.language import LanguageTask
+from fedmeta.models.task import seeded_model
+from fedmeta.training.flat import FlatModel
+
+Scores = dict[str, Score]
+
+ALONE = Recipe(learning_rate=0.02, batch_size=32, checked_share=0.15, least_steps_per_check=6, patience=2)
+PUBLIC_ONLY = Recipe(learning_rate=0.01, batch_size=64, checked_share=0.1, least_steps_per_check=20, patience=2)
+
+
+def score_meta_model(
+    task: LanguageTask,
+    clients: Sequence[ScoredClient],
+    weights: NDArray[np.float32],
+    settings: EvaluationSettings,
+) -> Scores:
+    model = FlatModel(seeded_model(task, seed=0))
+    meta = personalised = Score()
+    for client in clients:
+        model.weights.numpy()[:] = weights
+        meta += score_model(task, model.module, client.later)
+        personalise(task, model, client.earlier, settings)
+        personalised += score_model(task, model.module, client.later)
+    return {"meta": meta, "personalized": personalised}
+
+
+def score_alone(task: LanguageTask, clients: Sequence[ScoredClient]) -> Scores:
+    total = Score()
+    for client in clients:
+        model = FlatModel(seeded_model(task, seed=0))
+        fit_from_scratch(task, model, client.earlier, ALONE)
+        total += score_model(task, model.module, client.later)
+    return {"alone": total}
+
+
+def score_public_only(
+    task: LanguageTask, clients: Sequence[ScoredClient], public: NDArray[Any], settings: EvaluationSettings
+) -> Scores:
+    model = FlatModel(seeded_model(task, seed=0))
+    fit_from_scratch(task, model, public, PUBLIC_ONLY)
+    return {"public_only": score_meta_model(task, clients, model.weights.numpy().copy(), settings)["personalized"]}
+
+
+def score_ngram(task: LanguageTask, clients: Sequence[ScoredClient], public: NDArray[Any], name: str) -> Scores:
+    model = {"unigram": Unigram, "bigram": Bigram}[name](task, public)
+    return {name: sum((score_model(task, model, client.later) for client in clients), Score())}

@@ -1,0 +1,60 @@
+"""Next-word accuracy and perplexity."""
+
+import math
+from dataclasses import astuple, dataclass
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from fedmeta.models.language import LanguageTask
+from fedmeta.training.batches import records_per_piece
+
+
+@dataclass(frozen=True)
+class Score:
+    """Counts that add up over clients. An unknown word is a miss, and is left out of the perplexity."""
+
+    words: int = 0
+    known_words: int = 0
+    first_guesses: int = 0
+    first_three_guesses: int = 0
+    entropy: float = 0.0
+
+    def __add__(self, other: "Score") -> "Score":
+        return Score(*(mine + theirs for mine, theirs in zip(astuple(self), astuple(other), strict=True)))
+
+    @property
+    def accuracy(self) -> float | None:
+        return self.first_guesses / self.words if self.words else None
+
+    @property
+    def top3_accuracy(self) -> float | None:
+        return self.first_three_guesses / self.words if self.words else None
+
+    @property
+    def perplexity(self) -> float | None:
+        """None without a known word, and for a model that has diverged."""
+        if not self.known_words or not self.entropy / self.known_words < 700:
+            return None
+        return math.exp(self.entropy / self.known_words)
+
+
+@torch.no_grad()
+def score_model(task: LanguageTask, model: nn.Module, windows: NDArray[Any]) -> Score:
+    total = Score()
+    rows = records_per_piece(task, slots=1)
+    for start in range(0, len(windows), rows):
+        piece = torch.tensor(windows[start : start + rows])
+        known = task.is_known(piece[:, 1:])
+        logits, targets = task.logits(model, piece)[known], piece[:, 1:][known].long()
+        hits = logits.topk(min(3, task.vocabulary)).indices == targets[:, None]
+        total += Score(
+            words=int((piece[:, 1:] >= 0).sum()),
+            known_words=len(targets),
+            first_guesses=int(hits[:, 0].sum()),
+            first_three_guesses=int(hits.sum()),
+            entropy=float(nn.functional.cross_entropy(logits, targets, reduction="sum")),
+        )
+    return total

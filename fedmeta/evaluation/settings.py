@@ -1,0 +1,31 @@
+"""The `[evaluation]` table."""
+
+from typing import Literal, get_args
+
+from pydantic import Field
+
+from fedmeta.settings import Settings
+
+Baseline = Literal["unigram", "bigram", "alone", "public_only"]
+BASELINES: tuple[Baseline, ...] = get_args(Baseline)
+
+
+class EvaluationSettings(Settings):
+    holdout: Literal["clients", "records"] = "clients"
+    """Score held-out clients, or, for a few sites that all train, their latest records."""
+    records: int = Field(20, ge=1)
+    """With `holdout = "records"`: how many each client holds back."""
+    group: Literal["test", "validation"] = "test"
+    """Which held-out data is scored. Tune on `validation`."""
+    clients: int = Field(100, ge=0)
+    """At most this many clients are scored. 0 scores none."""
+    every: int = Field(0, ge=0)
+    """Also score every so many rounds. 0 scores only the final model."""
+    steps: int = Field(10, ge=0)
+    """Steps of personalisation: plain SGD, without noise."""
+    learning_rate: float = Field(1.0, gt=0)
+    """The learning rate of personalisation."""
+    batch_size: int = Field(32, ge=1)
+    """Windows in one step of personalisation."""
+    baselines: tuple[Baseline, ...] = Field(BASELINES, strict=False)
+    """The baselines to score beside the model."""

@@ -1,0 +1,1 @@
+"""Models, and the tasks that give their losses."""

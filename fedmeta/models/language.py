@@ -1,0 +1,60 @@
+"""Next-word prediction as a task."""
+
+from typing import Any
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from fedmeta.models.lstm import LstmLanguageModel
+from fedmeta.models.settings import ModelSettings
+from fedmeta.models.task import Batch
+from fedmeta.settings import Settings
+
+
+class LanguageTask(Settings):
+    """A window is `window + 1` token ids, each the target of the one before it. Negative ids are padding."""
+
+    model: ModelSettings
+    vocabulary: int = Field(ge=1)
+    window: int = Field(ge=1)
+    unknown_id: int | None = None
+    """The model reads this token but is not taught to predict it, since that is always a miss."""
+
+    def build_model(self) -> nn.Module:
+        return LstmLanguageModel(self.vocabulary, self.model)
+
+    def values_per_window(self) -> int:
+        return self.window * max(self.vocabulary, 4 * self.model.hidden)
+
+    def logits(self, model: nn.Module, windows: Tensor) -> Tensor:
+        logits: Tensor = model(windows[:, :-1].clamp(min=0).long())
+        return logits
+
+    def is_known(self, targets: Tensor) -> Tensor:
+        return (targets >= 0) & (targets != (-1 if self.unknown_id is None else self.unknown_id))
+
+    def losses(self, model: nn.Module, batch: Batch) -> Tensor:
+        """Each record's mean cross-entropy over its known words."""
+        targets = batch.windows[..., 1:].long()
+        counted = (self.is_known(targets) & batch.present[..., None]).flatten(1)
+        logits = self.logits(model, batch.windows.flatten(0, 1))
+        entropies = _CrossEntropy.apply(logits.flatten(0, 1), targets.clamp(min=0).view(-1, 1))  # type: ignore[no-untyped-call]
+        losses: Tensor = entropies.view_as(counted).where(counted, 0).sum(1) / counted.sum(1).clamp(min=1)
+        return losses
+
+
+class _CrossEntropy(torch.autograd.Function):
+    """Cross-entropy whose backward pass reuses the softmax, where torch's makes three passes and two arrays."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, targets: Tensor) -> Tensor:
+        ctx.probabilities, ctx.targets = logits.softmax(1), targets
+        chance: Tensor = ctx.probabilities.gather(1, targets)
+        return -chance.clamp(min=torch.finfo(chance.dtype).tiny).log()
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
+        gradient = ctx.probabilities.mul_(upstream).scatter_add_(1, ctx.targets, -upstream)
+        del ctx.probabilities  # Overwritten: a second backward pass must fail.
+        return gradient, None

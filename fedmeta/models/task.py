@@ -1,0 +1,42 @@
+"""All that training knows about a learning problem."""
+
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor, nn
+
+
+class Batch(NamedTuple):
+    windows: Tensor
+    """[records, slots, ...]: the windows drawn from each record."""
+    present: Tensor
+    """[records, slots]: False where a record had too few windows to fill the slot."""
+
+    @property
+    def size(self) -> int:
+        return len(self.windows)
+
+    def split(self, records: int) -> list["Batch"]:
+        starts = range(0, self.size, records)
+        return [Batch(self.windows[i : i + records], self.present[i : i + records]) for i in starts]
+
+
+class Task(Protocol):
+    def build_model(self) -> nn.Module:
+        """A new model, initialised from torch's global generator."""
+
+    def losses(self, model: nn.Module, batch: Batch) -> Tensor:
+        """One loss a record, which depends on that record alone. A blank record has a zero gradient.
+
+        Every layer's input must have the records, or their slots in order, along its batch dimension.
+        """
+
+    def values_per_window(self) -> int:
+        """About how many floats a window's largest activation holds, which sizes the pieces of a batch."""
+
+
+def seeded_model(task: Task, seed: int) -> nn.Module:
+    """Build the task's model repeatably, and leave the caller's torch generator as it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        return task.build_model()

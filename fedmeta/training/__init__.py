@@ -1,0 +1,1 @@
+"""Per-record gradients, the private step and optimizers."""

@@ -1,0 +1,31 @@
+"""Turns sampled records into tensors."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from fedmeta.data.records import Records
+from fedmeta.models.task import Batch, Task
+from fedmeta.privacy.randomness import Stream
+
+# About 12 MB for the largest activation of a piece, which keeps it in the processor's last cache.
+_VALUES_PER_PIECE = 3_000_000
+
+
+def records_per_piece(task: Task, slots: int) -> int:
+    return max(1, _VALUES_PER_PIECE // (slots * task.values_per_window()))
+
+
+def draw_windows(records: Records, sampled: NDArray[np.intp], slots: int, stream: Stream) -> Batch:
+    """Up to `slots` distinct windows of each sampled record, uniformly and apart from the other records'.
+
+    A record's shape in the batch is fixed, so no record can affect how another is computed.
+    """
+    starts, counts = records.offsets[sampled], records.offsets[sampled + 1] - records.offsets[sampled]
+    chosen = np.tile(np.arange(slots), (len(sampled), 1))
+    present = chosen < counts[:, None]
+    for record in np.flatnonzero(counts > slots):
+        chosen[record] = np.argpartition(stream.uniform(counts[record]), slots)[:slots]
+    windows = np.zeros((*chosen.shape, *records.windows.shape[1:]), records.windows.dtype)
+    windows[present] = records.windows[(starts[:, None] + chosen)[present]]
+    return Batch(torch.from_numpy(windows), torch.from_numpy(present))

@@ -1,0 +1,118 @@
+"""The fast path: one forward and one backward pass, and no per-record gradient is stored.
+
+The passes keep each layer's inputs and output gradients. Norms come from those, and after scaling by the
+clip factors one matrix product per layer gives the clipped sum.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fedmeta.models.task import Batch, Task
+from fedmeta.privacy.mechanisms import clip_factors
+from fedmeta.training.flat import FlatModel
+from fedmeta.training.gradients.recurrence import LstmRecurrence
+from fedmeta.training.gradients.terms import AffineTerm, LookupTerm, Term
+
+# A layer's output, and how to make its term from that output's gradient, given the number of records.
+Tape = list[tuple[Tensor, Callable[[Tensor, int], Term]]]
+
+
+class FusedSum:
+    def __init__(self, model: FlatModel, task: Task) -> None:
+        self._module, self._task = model.module, task
+        self._layers = [layer for layer in model.module.modules() if type(layer) in _TAPED_FORWARDS]
+
+    def accumulate(self, batch: Batch, clip: float) -> None:
+        with self._taping() as tape:
+            loss = self._task.losses(self._module, batch).sum()
+        gradients = torch.autograd.grad(loss, [output for output, _ in tape], materialize_grads=True)
+        with torch.no_grad():
+            terms = [make(gradient, batch.size) for (_, make), gradient in zip(tape, gradients, strict=True)]
+            norms = torch.stack([term.squared_norm_bounds() for term in terms]).sum(0).sqrt()
+            factors = clip_factors(norms, clip)
+            for term in terms:
+                term.add_scaled(factors)
+
+    @contextmanager
+    def _taping(self) -> Iterator[Tape]:
+        tape: Tape = []
+        called: set[nn.Module] = set()
+
+        def forward(layer: nn.Module, *arguments: Tensor) -> object:
+            if layer in called:
+                # The two calls' gradients add up, and norms taken apart would miss their cross term.
+                raise RuntimeError(f"{layer} is called twice in one pass, which the fast path cannot clip")
+            called.add(layer)
+            return _TAPED_FORWARDS[type(layer)](layer, tape, *arguments)
+
+        for layer in self._layers:
+            vars(layer)["forward"] = partial(forward, layer)
+        try:
+            yield tape
+        finally:
+            for layer in self._layers:
+                del vars(layer)["forward"]
+
+
+def obstacle_to_fusing(module: nn.Module) -> str | None:
+    """Why the fast path cannot serve this model, or None if it can."""
+    if len(list(module.parameters())) != len(list(module.named_parameters(remove_duplicate=False))):
+        return "it has tied weights"
+    for name, layer in module.named_modules():
+        trainable = [parameter.requires_grad for parameter in layer.parameters(recurse=False)]
+        if type(layer) not in _TAPED_FORWARDS:
+            if any(trainable):
+                return f"the layer {name!r} is a {type(layer).__name__}"
+        elif not all(trainable):
+            return f"the layer {name!r} has frozen parameters"
+        elif isinstance(layer, nn.LSTM) and (
+            layer.bidirectional or layer.proj_size or layer.dropout or not layer.batch_first
+        ):
+            return f"the LSTM {name!r} is bidirectional, projected, has dropout or is not batch-first"
+    return None
+
+
+def _detached(parameter: Tensor | None) -> Tensor | None:
+    return None if parameter is None else parameter.detach()
+
+
+def _linear(layer: nn.Linear, tape: Tape, inputs: Tensor) -> Tensor:
+    output = functional.linear(inputs, layer.weight.detach(), _detached(layer.bias)).requires_grad_()
+    biases = [] if layer.bias is None else [layer.bias]
+    tape.append((output, partial(AffineTerm, [(layer.weight, inputs)], biases)))
+    return output
+
+
+def _embedding(layer: nn.Embedding, tape: Tape, tokens: Tensor) -> Tensor:
+    output = functional.embedding(tokens, layer.weight.detach()).requires_grad_()
+    tape.append((output, partial(LookupTerm, layer, tokens)))
+    return output
+
+
+def _lstm(layer: nn.LSTM, tape: Tape, inputs: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+    """Each layer is one affine map from [input, previous state] to its gates."""
+    last_states, last_cells = [], []
+    for depth in range(layer.num_layers):
+        from_input, from_state = getattr(layer, f"weight_ih_l{depth}"), getattr(layer, f"weight_hh_l{depth}")
+        biases = [getattr(layer, f"bias_{side}_l{depth}") for side in ("ih", "hh")] if layer.bias else []
+        bias = (biases[0] + biases[1]).detach() if biases else None
+        gates = functional.linear(inputs, from_input.detach(), bias).requires_grad_()
+        states, last_cell = LstmRecurrence.apply(gates, from_state.detach())  # type: ignore[no-untyped-call]
+        previous = functional.pad(states.detach()[:, :-1], (0, 0, 1, 0))
+        tape.append((gates, partial(AffineTerm, [(from_input, inputs), (from_state, previous)], biases)))
+        last_states.append(states[:, -1])
+        last_cells.append(last_cell)
+        inputs = states
+    return inputs, (torch.stack(last_states), torch.stack(last_cells))
+
+
+_TAPED_FORWARDS: dict[type[nn.Module], Callable[..., object]] = {
+    nn.Linear: _linear,
+    nn.Embedding: _embedding,
+    nn.LSTM: _lstm,
+}

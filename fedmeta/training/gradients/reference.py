@@ -1,0 +1,60 @@
+"""The clipped sum from Opacus's per-sample gradients. It serves any model, and checks the fast path."""
+
+import warnings
+from copy import deepcopy
+
+import torch
+from opacus import GradSampleModule
+from opacus.validators import ModuleValidator
+from torch import nn
+
+from fedmeta.models.task import Batch, Task
+from fedmeta.privacy.mechanisms import clip_factors
+from fedmeta.training.flat import FlatModel
+
+_GRADIENT_VALUES_PER_PIECE = 100_000_000
+
+
+class OpacusSum:
+    def __init__(self, model: FlatModel, task: Task) -> None:
+        self._model, self._task = model, task
+        twin = _with_hookable_layers(deepcopy(model.module))
+        self._hooked = GradSampleModule(twin, loss_reduction="sum", strict=False)
+        by_name = twin.state_dict(keep_vars=True)
+        self._parameters = [by_name[name] for name in model.layout]
+        for parameter in twin.parameters():
+            parameter.requires_grad_(False)
+        for parameter, original in zip(self._parameters, model.parameters, strict=True):
+            parameter.requires_grad_().data = original.data
+
+    def accumulate(self, batch: Batch, clip: float) -> None:
+        slots = batch.present.shape[1]
+        for piece in batch.split(max(1, _GRADIENT_VALUES_PER_PIECE // (slots * len(self._model.weights)))):
+            gradients = self._per_record_gradients(piece)
+            factors = clip_factors(torch.linalg.vector_norm(gradients, dim=1, dtype=torch.float64), clip)
+            gradients[factors == 0] = 0
+            self._model.gradient.addmv_(gradients.T, factors)
+
+    def _per_record_gradients(self, batch: Batch) -> torch.Tensor:
+        self._hooked.zero_grad(set_to_none=True)
+        with warnings.catch_warnings():
+            # torch remarks that token ids have no gradient.
+            warnings.filterwarnings("ignore", "Full backward hook is firing")
+            self._task.losses(self._hooked, batch).sum().backward()
+        by_record = []
+        for parameter in self._parameters:
+            by_row = parameter.grad_sample
+            if by_row is None:
+                by_row = parameter.new_zeros(batch.size, parameter.numel())
+            by_record.append(by_row.reshape(batch.size, -1, parameter.numel()).sum(1))
+        return torch.cat(by_record, dim=1)
+
+
+def _with_hookable_layers(module: nn.Module) -> nn.Module:
+    """Swap in Opacus's LSTM and the like. `ModuleValidator.fix` does so too, but copies through pickle."""
+    if type(module) in ModuleValidator.FIXERS:
+        replacement: nn.Module = ModuleValidator.FIXERS[type(module)](module)
+        return replacement
+    for name, child in module.named_children():
+        setattr(module, name, _with_hookable_layers(child))
+    return module

@@ -1,0 +1,46 @@
+"""The `[client]` table."""
+
+from typing import Any, Literal
+
+from pydantic import Field, field_validator
+
+from fedmeta.settings import Settings
+
+
+class TrainingSettings(Settings):
+    """How every client trains. This part is public, and travels in the plan."""
+
+    optimizer: Literal["sgd"] = "sgd"
+    """The optimizer of the client's steps."""
+    learning_rate: float = Field(30.0, gt=0)
+    """Its learning rate. Under task-global privacy a step is at most about this times the clip."""
+    steps: int = Field(1, ge=1, le=1_000_000)
+    """Steps in one participation."""
+    batch_size: int = Field(64, ge=1)
+    """The expected batch of a client of the nominal size."""
+    windows: int = Field(1, ge=1, le=256)
+    """The most windows that a sampled record contributes. They are clipped together."""
+    max_participations: int = Field(1, ge=1, le=1_000_000)
+    """How many rounds a client may take part in. The noise is calibrated for all of them."""
+    release: Literal["last", "average"] = "last"
+    """Whether the update leads to the last iterate or to the average of the iterates."""
+
+
+class ClientSettings(TrainingSettings):
+    nominal_records: int | dict[str, int] | Literal["actual"] = 64
+    """The public size that sets the sampling rate: a number, a table by client, or `"actual"`."""
+
+    @field_validator("nominal_records", mode="before")
+    @classmethod
+    def _refuse_other_sizes(cls, value: Any) -> Any:
+        sizes = value.values() if isinstance(value, dict) else [] if value == "actual" else [value]
+        for size in sizes:
+            if type(size) is not int or not 1 <= size <= 10**9:
+                raise ValueError(
+                    f'{size!r} is no size; give a whole number from 1 to 10^9, a table of them by client, or "actual"'
+                )
+        return value
+
+    def shared(self) -> TrainingSettings:
+        """Without the nominal sizes, whose table names other clients."""
+        return TrainingSettings(**self.model_dump(exclude={"nominal_records"}))
