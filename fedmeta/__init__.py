@@ -1,1 +1,49 @@
-"""Private federated meta-learning."""
+"""Private federated meta-learning.
+
+Names load on first use: importing torch takes seconds, and `fedmeta --help` needs none of it.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from fedmeta.errors import FedmetaError, InputError
+
+if TYPE_CHECKING:
+    from fedmeta.privacy.guarantees import Guarantees
+    from fedmeta.runs.api import run
+    from fedmeta.runs.execution import RunResult
+    from fedmeta.runs.model_file import load_model
+    from fedmeta.runs.observer import Observer
+    from fedmeta.runs.reporting import write_report
+    from fedmeta.scenario.loading import load_scenario
+    from fedmeta.scenario.schema import Scenario
+
+_HOMES = {
+    "Guarantees": "privacy.guarantees",
+    "Observer": "runs.observer",
+    "RunResult": "runs.execution",
+    "Scenario": "scenario.schema",
+    "load_model": "runs.model_file",
+    "load_scenario": "scenario.loading",
+    "run": "runs.api",
+    "write_report": "runs.reporting",
+}
+
+__all__ = [
+    "FedmetaError",
+    "Guarantees",
+    "InputError",
+    "Observer",
+    "RunResult",
+    "Scenario",
+    "load_model",
+    "load_scenario",
+    "run",
+    "write_report",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fedmeta' has no attribute {name!r}")
+    return getattr(import_module(f"fedmeta.{_HOMES[name]}"), name)

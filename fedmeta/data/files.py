@@ -41,9 +41,7 @@ def load_file(settings: DataSettings) -> TableCorpus:
     wanted = {role: name for role, name in columns.items() if name is not None}
     table, present = read_jsonl(path, wanted)
     if settings.record_column is not None:
-        return TableCorpus(
-            table, name=path.name, record_unit=f"all rows that share {settings.record_column!r}"
-        )
+        return TableCorpus(table, name=path.name, record_unit=f"all rows that share {settings.record_column!r}")
     unused = set(_LIKELY_RECORD_COLUMNS) - set(map(fold, wanted.values()))
     warnings = tuple(
         f"{path.name} has a column {column!r}, but data.record_column is not set, so each row is protected "

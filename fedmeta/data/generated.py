@@ -143,9 +143,7 @@ class GeneratedCorpus:
         if profile.condition_share:
             conditions = np.repeat(random.integers(len(_CONDITIONS), size=size), rows_per_record)
             rows, places = np.nonzero(kind > 1 - profile.condition_share)
-            words[rows, places] = _CONDITIONS[
-                conditions[rows], _favour_first(random, _CONDITIONS.shape[1], len(rows))
-            ]
+            words[rows, places] = _CONDITIONS[conditions[rows], _favour_first(random, _CONDITIONS.shape[1], len(rows))]
         rows = np.flatnonzero(random.random(len(lengths)) < lengths * _PHRASE_SHARE / _PHRASE_LENGTH)
         places = random.integers(lengths[rows] - _PHRASE_LENGTH + 1)[:, None] + np.arange(_PHRASE_LENGTH)
         words[rows[:, None], places] = phrases[_favour_first(random, len(phrases), len(rows))]

@@ -41,9 +41,7 @@ def read_jsonl(path: Path, columns: Mapping[str, str]) -> tuple[pl.DataFrame, se
                 values[role].append(_CONVERTERS[role](key, row[key]))
             if (times := values.get("time")) and type(times[-1]) is not type(times[0]):
                 value = row[keys_by_layout[layout]["time"]]
-                raise ValueError(
-                    f"{columns['time']!r} mixes numbers and dates at {_show(value)}; use one kind"
-                )
+                raise ValueError(f"{columns['time']!r} mixes numbers and dates at {_show(value)}; use one kind")
         except ValueError as error:
             raise InputError(f"{path}, line {number}: {error}") from error
     if not keys_by_layout:
@@ -111,9 +109,7 @@ def _time(column: str, value: object) -> float | datetime:
     with suppress(ValueError, OverflowError):
         moment = datetime.fromisoformat(text)
         return moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
-    raise ValueError(
-        f"{column!r} is {_show(value)}; a time must be a number or ISO 8601, such as 2024-03-31T14:05:00"
-    )
+    raise ValueError(f"{column!r} is {_show(value)}; a time must be a number or ISO 8601, such as 2024-03-31T14:05:00")
 
 
 def _show(value: object) -> str:

@@ -40,9 +40,7 @@ class Language:
 
         # The permutation keeps every class in use. The other choices keep common classes common.
         shares = class_weights / class_weights.sum()
-        next_classes = np.column_stack(
-            [random.permutation(_CLASSES), random.choice(_CLASSES, (_CLASSES, 3), p=shares)]
-        )
+        next_classes = np.column_stack([random.permutation(_CLASSES), random.choice(_CLASSES, (_CLASSES, 3), p=shares)])
         classes = np.arange(LEXICON_SIZE + 1) % _CLASSES
         self._next_classes = next_classes[classes][:, _NEXT_CLASSES]
         favourites = self._draw(next_classes[classes, :3], random.random((LEXICON_SIZE + 1, 3)))

@@ -52,9 +52,7 @@ class DataSettings(Settings):
         if self.source not in GENERATED_SOURCES:
             for key in ("clients", "records", "seed"):
                 if getattr(self, key) is not None:
-                    raise ValueError(
-                        f"data.{key} is for generated sources, and data.source is {self.source!r}"
-                    )
+                    raise ValueError(f"data.{key} is for generated sources, and data.source is {self.source!r}")
         if self.public is not None and self.public_fraction is not None:
             raise ValueError("data.public and data.public_fraction both name the public text; give one")
         held_out = (self.public_fraction or 0) + self.validation_fraction + self.test_fraction

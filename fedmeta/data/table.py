@@ -29,9 +29,7 @@ class TableStore:
 class TableCorpus:
     """The corpus in a table with the columns `client` and `text`, and optionally `record` and `time`."""
 
-    def __init__(
-        self, table: pl.DataFrame, *, name: str, record_unit: str, warnings: tuple[str, ...] = ()
-    ) -> None:
+    def __init__(self, table: pl.DataFrame, *, name: str, record_unit: str, warnings: tuple[str, ...] = ()) -> None:
         self.name = name
         self.record_unit = record_unit
         self.warnings = warnings

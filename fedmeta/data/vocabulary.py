@@ -42,9 +42,7 @@ class Vocabulary:
     def build(cls, texts: Iterable[str], size: int) -> Self:
         """The commonest words of `texts`: at most `size` tokens, with `[UNK]` and `[START]`."""
         counter = _word_tokenizer({})
-        trainer = trainers.WordLevelTrainer(
-            vocab_size=size, special_tokens=[UNKNOWN, START], show_progress=False
-        )
+        trainer = trainers.WordLevelTrainer(vocab_size=size, special_tokens=[UNKNOWN, START], show_progress=False)
         counter.train_from_iterator(texts, trainer)
         # Training registers both markers as added tokens, which other programs would match in users' text.
         return cls(_word_tokenizer(counter.get_vocab()))
@@ -92,9 +90,7 @@ class Vocabulary:
 def _unknown_id(tokenizer: Tokenizer) -> int | None:
     # Models name it in two ways, and Unigram shows it only in its JSON.
     model = json.loads(tokenizer.to_str())["model"]
-    unknown: int | None = (
-        tokenizer.token_to_id(model["unk_token"]) if model.get("unk_token") else model.get("unk_id")
-    )
+    unknown: int | None = tokenizer.token_to_id(model["unk_token"]) if model.get("unk_token") else model.get("unk_id")
     return unknown
 
 

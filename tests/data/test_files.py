@@ -10,9 +10,7 @@ GOOD = b'{"client": "a", "text": "one"}\n'
 
 def test_grouping_matches_a_plain_loop(write_rows, load_file, spell):
     draw = random.Random(0).randrange
-    rows = [
-        {"client": f"c{draw(5)}", "record": draw(20), "at": draw(50), "text": f"w{i}"} for i in range(300)
-    ]
+    rows = [{"client": f"c{draw(5)}", "record": draw(20), "at": draw(50), "text": f"w{i}"} for i in range(300)]
     path = write_rows(rows)
     for time_column, ordered in [(None, rows), ("at", sorted(rows, key=lambda row: row["at"]))]:
         truth = {}

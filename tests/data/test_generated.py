@@ -24,9 +24,7 @@ def federation(request):
 def pairs(records):
     """Each word with the one before it."""
     is_word = records.windows[:, 1:] >= 0
-    return list(
-        zip(records.windows[:, :-1][is_word].tolist(), records.windows[:, 1:][is_word].tolist(), strict=True)
-    )
+    return list(zip(records.windows[:, :-1][is_word].tolist(), records.windows[:, 1:][is_word].tolist(), strict=True))
 
 
 def bigram_accuracy(seen, unseen):
@@ -90,9 +88,7 @@ def test_records_fixes_the_count_across_blocks():
 
 def test_small_clients_are_left_off():
     corpus = GeneratedCorpus(DataSettings(clients=50))
-    assert corpus.roster(64) == [
-        client for client in corpus.roster(0) if len(corpus.texts([client]).rows) >= 64
-    ]
+    assert corpus.roster(64) == [client for client in corpus.roster(0) if len(corpus.texts([client]).rows) >= 64]
 
 
 def test_a_patient_has_several_notes():

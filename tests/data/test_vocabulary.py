@@ -60,9 +60,7 @@ def test_a_users_tokenizer_neither_pads_nor_truncates_nor_adds(tmp_path):
 
 
 def test_a_literal_start_marker_stays_text_after_saving_and_pickling():
-    vocabulary = Vocabulary(
-        Tokenizer(models.BPE({letter: index for index, letter in enumerate("[STAR]")}, []))
-    )
+    vocabulary = Vocabulary(Tokenizer(models.BPE({letter: index for index, letter in enumerate("[STAR]")}, [])))
     assert vocabulary.unknown_id is None
     for copy in (
         vocabulary,

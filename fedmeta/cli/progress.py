@@ -1,0 +1,68 @@
+"""The progress bar: round, epsilon spent and time left."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from time import monotonic
+
+from rich.progress import BarColumn, Progress, TextColumn
+
+from fedmeta.cli.console import console, warn
+from fedmeta.privacy.settings import GUARANTEE_NAMES, GuaranteeName
+from fedmeta.report.wording import TITLES, format_epsilon
+from fedmeta.runs.observer import Observer
+from fedmeta.runs.preparation import Preparation
+from fedmeta.server.app import RoundReport
+
+_LINES_WITHOUT_A_TERMINAL = 5
+
+
+class ProgressBar(Observer):
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+        self._task = progress.add_task("", total=None)
+        self._rounds = 0
+        self._protected: tuple[GuaranteeName, ...] = ()
+        self._first: tuple[int, float] | None = None
+
+    def prepared(self, preparation: Preparation, folder: Path) -> None:
+        federation, self._rounds = preparation.federation, preparation.budgets.rounds
+        self._protected, self._first = preparation.scenario.privacy.protect, None
+        console.print(
+            f"Training on {federation.name}: {len(federation.training):,} training clients, "
+            f"{preparation.parameters:,} parameters, {self._rounds:,} rounds, into {folder}"
+        )
+        for warning in preparation.warnings:
+            warn(warning)
+
+    def working(self, activity: str) -> None:
+        self._progress.remove_task(self._task)
+        self._task = self._progress.add_task(activity, total=None)
+
+    def finished_round(self, report: RoundReport) -> None:
+        spent = dict(zip(GUARANTEE_NAMES, report.spend, strict=True))
+        epsilons = ", ".join(f"{TITLES[name]} {format_epsilon(spent[name])}" for name in self._protected)
+        privacy = f"epsilon spent: {epsilons}" if epsilons else TITLES["none"]
+        line = f"round {report.round}/{self._rounds}  {privacy}  {self._time_left(report.round)}"
+        self._progress.update(self._task, description=line, total=self._rounds, completed=report.round)
+        before, now = (done * _LINES_WITHOUT_A_TERMINAL // self._rounds for done in (report.round - 1, report.round))
+        if not console.is_terminal and now > before:
+            console.print(line, soft_wrap=True)
+
+    def _time_left(self, round_: int) -> str:
+        # The clock starts after the first round, which pays for imports.
+        if self._first is None:
+            self._first = (round_, monotonic())
+            return ""
+        first_round, started = self._first
+        seconds = round((monotonic() - started) / (round_ - first_round) * (self._rounds - round_))
+        return f"{seconds // 60}:{seconds % 60:02} left"
+
+
+@contextmanager
+def showing_progress() -> Iterator[Observer]:
+    columns = (BarColumn(bar_width=20), TextColumn("{task.description}", markup=False))
+    with Progress(
+        *columns, console=console, transient=True, refresh_per_second=4, disable=not console.is_terminal
+    ) as progress:
+        yield ProgressBar(progress)

@@ -1,0 +1,34 @@
+"""The tables that close a run."""
+
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.table import Table
+
+from fedmeta.cli.console import console
+from fedmeta.privacy.guarantees import Guarantees
+from fedmeta.report import wording
+from fedmeta.runs.execution import RunResult
+
+
+def show_table(title: str, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    table = Table(*headings, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for row in rows:
+        table.add_row(*row)
+    console.print(f"\n{title}", style="bold")
+    console.print(table)
+
+
+def show_guarantees(guarantees: Guarantees, record: str) -> None:
+    show_table("Privacy", ("guarantee", "epsilon", "delta", "meaning"), wording.guarantee_rows(guarantees, record))
+    console.print("", *wording.limits(guarantees), sep="\n")
+
+
+def show_run(result: RunResult) -> None:
+    summary = result.metrics
+    console.print(wording.describe_progress(summary), soft_wrap=True)
+    if rows := wording.score_rows(summary):
+        title = f"Next-word accuracy on {summary['data']} ({summary['scored']}, {summary['scored_words']:,} words)"
+        show_table(title, ("model", "top-1", "top-3", "perplexity"), rows)
+    show_guarantees(result.guarantees, summary["record"])
+    console.print(f"\nThe model and its report are in {result.folder}", soft_wrap=True)

@@ -1,0 +1,61 @@
+"""What a simulation needs from Flower beyond its public API. Checked against Flower 1.42."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from flwr.app import ConfigRecord, Context, Error, Message, Metadata, RecordDict
+from flwr.common.constant import SUPERLINK_NODE_ID, ErrorCode
+from flwr.supercore.run import Run
+from flwr.supercore.task_identity import TaskIdentity
+from numpy.typing import NDArray
+
+from fedmeta.protocol.arrays import to_numpy, to_record
+
+__all__ = ["Run"]
+
+FIRST_NODE_ID = SUPERLINK_NODE_ID + 1
+_RUN_ID = 1
+
+
+def begin_simulated_run() -> Run:
+    """Outside Flower's runtime, `Message(...)` needs these ids set by hand."""
+    TaskIdentity.run_id, TaskIdentity.task_id, TaskIdentity.node_id = _RUN_ID, 1, SUPERLINK_NODE_ID
+    return Run.create_empty(_RUN_ID)
+
+
+def simulated_context(node_id: int = SUPERLINK_NODE_ID) -> Context:
+    return Context(_RUN_ID, node_id, node_config={}, state=RecordDict(), run_config={})
+
+
+def assign_id(message: Message, message_id: str) -> None:
+    vars(message.metadata)["_message_id"] = message_id
+
+
+def error_reply(request: Message, reason: str) -> Message:
+    return Message(Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, reason), reply_to=request)
+
+
+class Packed(NamedTuple):
+    """A message's content as NumPy arrays, which Ray moves through shared memory."""
+
+    arrays: Mapping[str, Mapping[str, NDArray[Any]]]
+    configs: Mapping[str, dict[str, Any]]
+
+
+def pack(content: RecordDict) -> Packed:
+    return Packed(
+        {
+            key: {name: to_numpy(array) for name, array in record.items()}
+            for key, record in content.array_records.items()
+        },
+        {key: dict(record) for key, record in content.config_records.items()},
+    )
+
+
+def unpack(metadata: Metadata, body: Packed | Error) -> Message:
+    if isinstance(body, Error):
+        return Message(metadata=metadata, error=body)  # type: ignore[call-overload, no-any-return]
+    content = RecordDict({key: ConfigRecord(values) for key, values in body.configs.items()})
+    for key, arrays in body.arrays.items():
+        content[key] = to_record(arrays)
+    return Message(metadata=metadata, content=content)  # type: ignore[call-overload, no-any-return]

@@ -1,0 +1,83 @@
+"""The request to train, and the update that answers it."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from flwr.app import Array, ArrayRecord, ConfigRecord, Message, RecordDict
+from torch import Tensor
+
+from fedmeta.protocol.arrays import MalformedMessageError, to_record, to_tensor
+from fedmeta.protocol.plan import Plan
+from fedmeta.training.flat import Layout
+
+_ROWS = "/rows"
+
+
+class Request(NamedTuple):
+    plan: Plan
+    round: int
+    weights: Array
+
+
+class SparseRows(NamedTuple):
+    """The change to some rows of a table. The others stay as they are."""
+
+    rows: Tensor
+    """Distinct and ascending."""
+    values: Tensor
+
+
+Update = Mapping[str, Tensor | SparseRows]
+
+
+def write_request(plan: Plan, round_: int, weights: Tensor) -> RecordDict:
+    return RecordDict(
+        {
+            "config": ConfigRecord({"plan": plan.model_dump_json(), "round": round_}),
+            "model": to_record({"weights": weights.clone().numpy()}),
+        }
+    )
+
+
+def read_request(message: Message) -> Request:
+    config = message.content.config_records["config"]
+    plan, round_ = config["plan"], config["round"]
+    if not isinstance(plan, str) or not isinstance(round_, int):
+        raise MalformedMessageError("a request needs a plan and a round")
+    return Request(Plan.model_validate_json(plan), round_, message.content.array_records["model"]["weights"])
+
+
+def write_update(update: Update) -> RecordDict:
+    """A reply holds the update and nothing else: no count, no loss, no norm."""
+    arrays = {}
+    for name, change in update.items():
+        if isinstance(change, SparseRows):
+            arrays[name + _ROWS] = change.rows.numpy()
+            arrays[name] = change.values.numpy()
+        else:
+            arrays[name] = change.numpy()
+    return RecordDict({"update": to_record(arrays)})
+
+
+def read_update(message: Message, layout: Layout) -> Update:
+    """Raises `MalformedMessageError` unless the reply has exactly the model's parameters, in their shapes."""
+    if message.has_error():
+        raise MalformedMessageError(f"the client answered with error {message.error.code}")
+    arrays = message.content.array_records.get("update", ArrayRecord())
+    if not set(layout) <= set(arrays) <= {name + suffix for name in layout for suffix in ("", _ROWS)}:
+        raise MalformedMessageError("the update does not name the model's parameters")
+    return {
+        name: _read_rows(arrays[name + _ROWS], arrays[name], shape)
+        if name + _ROWS in arrays
+        else to_tensor(arrays[name], "float32", shape)
+        for name, shape in layout.items()
+    }
+
+
+def _read_rows(indices: Array, values: Array, shape: tuple[int, ...]) -> SparseRows:
+    count = len(indices.data) // 8
+    rows = to_tensor(indices, "int64", (count,))
+    # A repeated row would add more to the sum than the update's norm shows.
+    if not shape or (rows < 0).any() or (rows >= shape[0]).any() or (rows.diff() <= 0).any():
+        raise MalformedMessageError("an update's rows are not distinct, ascending rows of the table")
+    return SparseRows(rows, to_tensor(values, "float32", (count, *shape[1:])))

@@ -1,0 +1,60 @@
+"""A run's `report.html`: one file that loads nothing else."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from fedmeta.evaluation.settings import BASELINES
+from fedmeta.privacy.guarantees import Guarantees
+from fedmeta.privacy.ledger import ClientSpending
+from fedmeta.report import wording
+from fedmeta.report.plots import line_plot
+
+Entry = Mapping[str, Any]
+
+
+def render_run(
+    summary: Entry,
+    history: Sequence[Entry],
+    guarantees: Guarantees,
+    spending: Sequence[ClientSpending],
+    scenario: str,
+) -> str:
+    templates = Environment(loader=PackageLoader("fedmeta.report", "."), autoescape=True, undefined=StrictUndefined)
+    alike = Counter((each.participations, *map(wording.format_epsilon, each.spend)) for each in spending)
+    return templates.get_template("run.html.jinja").render(
+        summary=summary,
+        progress=wording.describe_progress(summary),
+        scores=wording.score_rows(summary),
+        guarantees=wording.guarantee_rows(guarantees, summary["record"]),
+        limits=wording.limits(guarantees),
+        learning_plot=_learning_plot(summary, history),
+        budget_plot=_budget_plot(guarantees, history),
+        spending=[(f"{clients:,}", *figures) for figures, clients in alike.items()],
+        unchosen=summary["groups"]["training"] - len(spending),
+        scenario=scenario,
+    )
+
+
+def _learning_plot(summary: Entry, history: Sequence[Entry]) -> str | None:
+    scored = [entry for entry in history if entry.get("accuracy", {}).get("meta") is not None]
+    if not scored:
+        return None
+    curves = {
+        name: [(entry["round"], 100 * entry["accuracy"][name]) for entry in scored] for name in ("personalized", "meta")
+    }
+    levels: dict[str, float] = {
+        name: 100 * summary["accuracy"][name] for name in BASELINES if summary["accuracy"][name] is not None
+    }
+    return line_plot(curves, "round", "top-1 accuracy (%)", levels)
+
+
+def _budget_plot(guarantees: Guarantees, history: Sequence[Entry]) -> str | None:
+    curves = {
+        wording.TITLES[name]: [(0, 0), *((entry["round"], entry["epsilon"][name]) for entry in history)]
+        for name, guarantee in guarantees.items()
+        if guarantee.epsilon is not None
+    }
+    return line_plot(curves, "round", "most epsilon spent by a client") if curves else None

@@ -1,0 +1,117 @@
+"""Guarantees and figures in plain words, for the terminal and the report alike."""
+
+from collections.abc import Mapping
+from decimal import ROUND_CEILING, Context, Decimal
+from typing import Any, NamedTuple
+
+from fedmeta.privacy.guarantees import Guarantee, Guarantees, StudyCost
+from fedmeta.privacy.settings import GuaranteeName
+
+TITLES = {"none": "no privacy", "task_global": "task-global", "local": "local", "global": "global"}
+
+_SCORE_TITLES = {
+    "personalized": "meta-model, personalised",
+    "meta": "meta-model",
+    "public_only": "baseline: public_only",
+    "bigram": "baseline: bigram",
+    "unigram": "baseline: unigram",
+    "alone": "baseline: alone",
+}
+_UNPROTECTED = {
+    "task_global": "Nothing hides a single record from the server.",
+    "local": "Nothing hides a client's data as a whole from the server.",
+    "global": "Nothing hides a client's data as a whole from whoever sees the models.",
+}
+_NEIGHBOURS = {
+    "record_added_or_removed": "whether any one record ({record}) is there",
+    "record_replaced_by_blank": "what any one record ({record}) says, though not how many a client has",
+    "client_data_replaced": "all that any one client holds",
+    "client_contributes_nothing": "all that any one client contributes",
+}
+
+
+class GuaranteeRow(NamedTuple):
+    name: str
+    epsilon: str
+    delta: str
+    meaning: str
+
+
+def format_epsilon(epsilon: float | None) -> str:
+    """Rounded up, so that no printed epsilon is below the true one."""
+    if epsilon is None:
+        return "none"
+    return f"{Context(prec=4, rounding=ROUND_CEILING).plus(Decimal(repr(epsilon))).normalize():f}"
+
+
+def format_percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"
+
+
+def guarantee_rows(guarantees: Guarantees, record: str) -> list[GuaranteeRow]:
+    return [
+        GuaranteeRow(
+            TITLES[name],
+            format_epsilon(guarantee.epsilon),
+            "-" if guarantee.delta is None else f"{guarantee.delta:g}",
+            _meaning(name, guarantee, record),
+        )
+        for name, guarantee in guarantees.items()
+    ]
+
+
+def _meaning(name: GuaranteeName, guarantee: Guarantee, record: str) -> str:
+    if guarantee.basis == "none":
+        return f"No guarantee. {_UNPROTECTED[name]}"
+    hidden = _NEIGHBOURS[guarantee.neighbours].format(record=record)
+    if guarantee.basis == "implied":
+        return f"Implied by local privacy: hides {hidden} from everyone, the server too."
+    if name == "global":
+        return f"Hides {hidden} from whoever sees the models. The server is trusted, and cohorts stay secret."
+    return f"Hides {hidden} from everyone, the server too."
+
+
+def limits(guarantees: Guarantees) -> list[str]:
+    """What the guarantees leave out."""
+    if all(guarantee.basis == "none" for _, guarantee in guarantees.items()):
+        lines = ["This run is not private: the model can reveal the text that it was trained on."]
+    elif guarantees.noise == "seeded":
+        lines = ["The noise is seeded, so anyone can redraw it: the model is NOT publishable. Remove `seed` for that."]
+    else:
+        lines = ["The noise is secret. Only model.safetensors, tokenizer.json and privacy.json are publishable."]
+    lines.append("Outside every guarantee: who is on the roster, the public text, and the scores from held-out data.")
+    if guarantees.study is not None:
+        lines.append(describe_study(guarantees.study))
+    return lines
+
+
+def describe_study(cost: StudyCost) -> str:
+    totals = "; ".join(
+        f"{TITLES[name]}: no guarantee"
+        if total.epsilon is None
+        else f"{TITLES[name]}: epsilon {format_epsilon(total.epsilon)}, delta {total.delta:g}"
+        for name, total in cost.items()
+    )
+    return f"All {cost.trials} trials read the same clients. Together they give {totals}."
+
+
+def score_rows(summary: Mapping[str, Any]) -> list[tuple[str, str, str, str]]:
+    """Title, top-1, top-3 and perplexity of each model that was scored."""
+    return [
+        (
+            title,
+            format_percent(summary["accuracy"][name]),
+            format_percent(summary["top3_accuracy"][name]),
+            "-" if summary["perplexity"][name] is None else f"{summary['perplexity'][name]:,.0f}",
+        )
+        for name, title in _SCORE_TITLES.items()
+        if summary["accuracy"][name] is not None
+    ]
+
+
+def describe_progress(summary: Mapping[str, Any]) -> str:
+    speed = summary["updates_per_second"]
+    return (
+        f"{summary['rounds']:,} rounds, {summary['client_updates']:,} client updates"
+        f"{'' if speed is None else f' ({speed:,.1f} a second)'}. Stopped because {summary['stopped']}."
+    )

@@ -1,0 +1,52 @@
+"""`fedmeta.run`."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from fedmeta.errors import InputError
+from fedmeta.runs.execution import RunResult, open_run
+from fedmeta.runs.folder import RunFolder, fresh_path
+from fedmeta.runs.observer import Observer, WarningObserver
+from fedmeta.runs.preparation import prepare
+from fedmeta.scenario.loading import ScenarioSource, load_scenario
+from fedmeta.scenario.schema import Scenario
+from fedmeta.simulation.launch import open_pool
+
+
+def run(
+    scenario: ScenarioSource = None,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    out: str | os.PathLike[str] | None = None,
+    resume: bool = False,
+    observer: Observer | None = None,
+) -> RunResult:
+    """Simulate a federation, and return the model, the metrics and the guarantees.
+
+    `scenario` is a TOML file, a mapping of the same shape or a `Scenario`; left out, the generated phones
+    train. `overrides` maps dotted keys to values. The run's files go to `out`, or to a new folder under
+    `runs/`. With `resume`, the run in `out` goes on. Bad input raises `InputError` before anything is written.
+    """
+    observer = observer or WarningObserver()
+    if resume:
+        if out is None:
+            raise InputError("--resume needs --out, the folder of the run to go on with")
+        RunFolder(out).require_run()
+        scenario = RunFolder(out).scenario if scenario is None else scenario
+    elif out is not None:
+        RunFolder(out).require_unused()
+    settings = load_scenario(scenario, overrides)
+    observer.working("Loading the data and calibrating the noise")
+    preparation = prepare(settings)
+    folder = RunFolder(out or fresh_path(label_of(settings)))
+    with open_run(preparation, folder, resume=resume) as opened:
+        observer.prepared(preparation, folder.path)
+        observer.working("Starting the workers")
+        with open_pool(settings.simulation.workers) as pool:
+            return opened.finish(pool, observer)
+
+
+def label_of(scenario: Scenario) -> str:
+    return Path(scenario.data.source).name.partition(".")[0] or "run"

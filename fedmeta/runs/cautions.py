@@ -1,0 +1,39 @@
+"""Settings that are allowed, but that probably give less than the user expects."""
+
+from collections.abc import Iterator
+
+from fedmeta.data.federation import Federation
+from fedmeta.privacy.budgets import Budgets
+from fedmeta.privacy.guarantees import Guarantees
+from fedmeta.scenario.schema import Scenario
+
+_LARGEST_DELTA_TIMES_UNITS = 0.1
+_LARGEST_SAFE_EPSILON = 30
+
+
+def cautions(scenario: Scenario, federation: Federation, budgets: Budgets, guarantees: Guarantees) -> Iterator[str]:
+    # Nominal sizes, so that not even a warning depends on a private count.
+    records = round(sum(each.batches.divisor / each.batches.rate for each in budgets.allowances.values()))
+    for name in scenario.privacy.protect:
+        guarantee = guarantees[name]
+        if guarantee.basis != "mechanism" or guarantee.epsilon is None or guarantee.delta is None:
+            yield f"privacy.{name}.noise_multiplier is 0: this mechanism clips, and guarantees nothing."
+            continue
+        units, noun = (records, "nominal records") if name == "task_global" else (len(budgets.allowances), "clients")
+        if guarantee.delta * units > _LARGEST_DELTA_TIMES_UNITS:
+            yield (
+                f"privacy.{name}.delta is {guarantee.delta:g}, which is not small beside one over the {units:,} "
+                f"{noun} that it protects. For real data, keep it below {_LARGEST_DELTA_TIMES_UNITS / units:.1g}."
+            )
+        if guarantee.epsilon > _LARGEST_SAFE_EPSILON:
+            yield (
+                f"The {name} epsilon is above {_LARGEST_SAFE_EPSILON}. It promises next to nothing, and the end "
+                "of the noise's tails at 9.3 deviations starts to matter."
+            )
+    evaluation = scenario.evaluation
+    group = federation.test if evaluation.group == "test" else federation.validation
+    if evaluation.holdout == "clients" and evaluation.clients and not group:
+        yield (
+            f"No client fell in the {evaluation.group} group, so nothing is scored. Raise "
+            f'data.{evaluation.group}_fraction, or set evaluation.holdout = "records".'
+        )

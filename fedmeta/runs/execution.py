@@ -1,0 +1,137 @@
+"""One simulated run, from a prepared scenario to a finished folder."""
+
+import json
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from fedmeta.client.host import ClientData
+from fedmeta.errors import InputError
+from fedmeta.evaluation.evaluator import Evaluator
+from fedmeta.evaluation.jobs import Scores
+from fedmeta.files import write_atomically
+from fedmeta.privacy.guarantees import Guarantees
+from fedmeta.privacy.ledger import Ledger
+from fedmeta.privacy.randomness import key_source
+from fedmeta.protocol.internals import simulated_context
+from fedmeta.runs.folder import RunFolder
+from fedmeta.runs.model_file import save_model
+from fedmeta.runs.observer import Observer
+from fedmeta.runs.preparation import Preparation
+from fedmeta.runs.reporting import write_report
+from fedmeta.runs.summary import round_entry, summarise
+from fedmeta.scenario.loading import load_scenario, scenario_to_toml
+from fedmeta.scenario.schema import Scenario
+from fedmeta.server.app import Coordinator, RoundReport, build_server_app
+from fedmeta.server.checkpoint import Checkpoint
+from fedmeta.simulation.grid import SimulationGrid
+from fedmeta.simulation.pool import Pool
+from fedmeta.simulation.worker import Hosting, Tenant
+
+
+@dataclass(frozen=True)
+class RunResult:
+    model: nn.Module
+    """The meta-model: token ids to next-token logits."""
+    metrics: dict[str, Any]
+    """The contents of `summary.json`."""
+    history: list[dict[str, Any]]
+    """The lines of `metrics.jsonl`."""
+    guarantees: Guarantees
+    """The contents of `privacy.json`."""
+    folder: Path
+
+
+class OpenRun:
+    """A run whose folder is locked and whose ledger is open."""
+
+    def __init__(self, preparation: Preparation, folder: RunFolder, coordinator: Coordinator) -> None:
+        self._preparation, self._folder, self._coordinator = preparation, folder, coordinator
+
+    def finish(self, pool: Pool, observer: Observer) -> RunResult:
+        preparation, folder, model = self._preparation, self._folder, self._coordinator.meta.model
+        evaluator = Evaluator(preparation.plan.task, preparation.holdout, pool.run_all)
+        scores = self._train(pool, evaluator, observer)
+        save_model(folder.model, preparation.plan.task, model.module)
+
+        observer.working("Scoring the baselines")
+        scores = (scores or evaluator.score(model.weights)) | evaluator.baselines()
+        history = folder.read_metrics()
+        summary = summarise(preparation, history, scores, self._coordinator.all_spent)
+        write_atomically(folder.summary, json.dumps(summary, indent=2) + "\n")
+        write_report(folder.path)
+        return RunResult(model.module, summary, history, preparation.guarantees, folder.path)
+
+    def _train(self, pool: Pool, evaluator: Evaluator, observer: Observer) -> Scores:
+        """Run the ServerApp. Returns the last round's scores, if any round was left to run."""
+        preparation, coordinator = self._preparation, self._coordinator
+        scenario, last_round = preparation.scenario, preparation.budgets.rounds
+        pool.host(Hosting(preparation.plan, key_source(scenario.seed), scenario.simulation.gradients))
+        grid = SimulationGrid(pool, preparation.federation.training, self._tenant)
+        scores: Scores = {}
+        started = time.perf_counter()
+
+        def record(report: RoundReport) -> None:
+            nonlocal scores, started
+            observer.finished_round(report)
+            seconds = time.perf_counter() - started
+            every = scenario.evaluation.every
+            is_scored = report.round == last_round or (every and report.round % every == 0)
+            scores = evaluator.score(coordinator.meta.model.weights) if is_scored else {}
+            started = time.perf_counter()
+            self._folder.append_metrics(round_entry(report, seconds, scores))
+
+        build_server_app(coordinator, grid.nodes, record)(grid, simulated_context())
+        return scores
+
+    def _tenant(self, client: str) -> Tenant:
+        records = self._preparation.holdout.training_records(client)
+        return Tenant(ClientData(client, records), self._preparation.budgets.allowances[client])
+
+
+@contextmanager
+def open_run(preparation: Preparation, folder: RunFolder, *, resume: bool = False) -> Iterator[OpenRun]:
+    scenario, federation = preparation.scenario, preparation.federation
+    with folder.locked():
+        if resume:
+            _require_same_training(load_scenario(folder.scenario), scenario)
+        else:
+            folder.require_unused()
+        with closing((Ledger.reopen if resume else Ledger.create)(folder.ledger, preparation.budgets)) as ledger:
+            checkpoint = Checkpoint(folder.checkpoint, federation.fingerprint)
+            coordinator = Coordinator(preparation.plan, scenario.server, ledger, key_source(scenario.seed), checkpoint)
+            if resume:
+                coordinator.restore()
+                history = folder.read_metrics()
+                ledger.require_rounds(history[-1]["round"] if history else 0)
+                folder.write_metrics([entry for entry in history if entry["round"] <= coordinator.round])
+            else:
+                write_atomically(folder.tokenizer, federation.vocabulary.to_json())
+                write_atomically(folder.privacy, preparation.guarantees.to_json())
+                coordinator.save()
+            write_atomically(folder.scenario, scenario_to_toml(scenario))
+            yield OpenRun(preparation, folder, coordinator)
+
+
+def _require_same_training(stored: Scenario, given: Scenario) -> None:
+    """Workers, scoring and the places of files may change. The data's content is checked by its fingerprint."""
+    free = {"simulation", "compare", "data.source", "data.tokenizer", "data.public"}
+    free |= {f"evaluation.{key}" for key in ("clients", "every", "steps", "learning_rate", "batch_size", "baselines")}
+
+    def refuse_changes(before: Any, after: Any, key: str) -> None:
+        if key in free or before == after:
+            return
+        if not isinstance(before, dict) or not isinstance(after, dict):
+            raise InputError(f"cannot resume: {key} was {before!r} and is now {after!r}")
+        for name in before | after:
+            refuse_changes(before.get(name), after.get(name), f"{key}.{name}".lstrip("."))
+
+    refuse_changes(stored.model_dump(), given.model_dump(), "")
+    # A seeded replay is free only if it repeats the lost rounds bit for bit.
+    if given.seed is not None:
+        refuse_changes(stored.simulation.gradients, given.simulation.gradients, "simulation.gradients")

@@ -1,0 +1,83 @@
+"""The run folder: its files' names, and who may write to it."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from fedmeta.errors import InputError
+from fedmeta.files import write_atomically
+from fedmeta.runs.model_file import MODEL_FILE
+
+_LOCK = ".lock"
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        self.model = self.path / MODEL_FILE
+        self.tokenizer = self.path / "tokenizer.json"
+        self.privacy = self.path / "privacy.json"
+        self.scenario = self.path / "scenario.toml"
+        self.summary = self.path / "summary.json"
+        self.metrics = self.path / "metrics.jsonl"
+        self.report = self.path / "report.html"
+        self.ledger = self.path / "ledger.sqlite"
+        self.checkpoint = self.path / "checkpoint.safetensors"
+
+    def require_unused(self) -> None:
+        if self.scenario.exists() or self.ledger.exists():
+            raise InputError(f"{self.path} holds another run; choose another --out, or go on with it by --resume")
+        require_empty(self.path)
+
+    def require_run(self) -> None:
+        if not self.scenario.is_file():
+            raise InputError(f"{self.path} holds no run: it has no {self.scenario.name}")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Create the folder if need be, and keep every other run out of it."""
+        lock = FileLock(self.path / _LOCK, blocking=False)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout:
+            raise InputError(f"another run is using {self.path}") from None
+        except OSError as error:
+            raise InputError(f"cannot write to the folder {self.path}: {error.strerror}") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def read_metrics(self) -> list[dict[str, Any]]:
+        """One entry a round. A last line that a crash cut short is left out."""
+        lines = self.metrics.read_text().splitlines(keepends=True) if self.metrics.exists() else []
+        return [json.loads(line) for line in lines if line.endswith("\n")]
+
+    def write_metrics(self, rounds: list[dict[str, Any]]) -> None:
+        write_atomically(self.metrics, "".join(json.dumps(entry) + "\n" for entry in rounds))
+
+    def append_metrics(self, entry: dict[str, Any]) -> None:
+        with self.metrics.open("a") as file:
+            file.write(json.dumps(entry) + "\n")
+
+
+def require_empty(path: Path) -> None:
+    if path.exists() and not path.is_dir():
+        raise InputError(f"{path} is a file; --out takes a new or empty folder")
+    if path.exists() and any(entry.name != _LOCK for entry in path.iterdir()):
+        raise InputError(f"{path} is not empty; --out takes a new or empty folder")
+
+
+def fresh_path(label: str) -> Path:
+    """An unused folder name under `runs/`."""
+    stem = f"{label}-{datetime.now():%Y%m%d-%H%M%S}"
+    candidates = (Path("runs", stem if attempt == 1 else f"{stem}-{attempt}") for attempt in count(1))
+    return next(path for path in candidates if not path.exists())

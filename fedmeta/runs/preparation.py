@@ -1,0 +1,110 @@
+"""All that is settled before training: the federation, the plan and the calibrated budgets."""
+
+from dataclasses import dataclass
+from functools import cache, partial
+
+import torch
+
+from fedmeta.data.federation import Federation
+from fedmeta.data.loading import load_federation
+from fedmeta.errors import InputError
+from fedmeta.evaluation.holdout import Holdout
+from fedmeta.models.language import LanguageTask
+from fedmeta.privacy.budgets import Budgets
+from fedmeta.privacy.calibration import Workload, calibrate_client, calibrate_server
+from fedmeta.privacy.guarantees import Guarantees
+from fedmeta.protocol.plan import Plan
+from fedmeta.runs.cautions import cautions
+from fedmeta.scenario.schema import Scenario
+
+MOST_PARAMETERS = 500_000_000
+
+
+@dataclass(frozen=True)
+class Preparation:
+    scenario: Scenario
+    holdout: Holdout
+    plan: Plan
+    parameters: int
+    budgets: Budgets
+    guarantees: Guarantees
+    warnings: tuple[str, ...]
+
+    @property
+    def federation(self) -> Federation:
+        return self.holdout.federation
+
+
+def federation_of(scenario: Scenario) -> Federation:
+    return load_federation(
+        scenario.data,
+        protected=bool(scenario.privacy.protect),
+        hold_out_clients=scenario.evaluation.holdout == "clients",
+    )
+
+
+def prepare(scenario: Scenario, federation: Federation | None = None) -> Preparation:
+    """Raises `InputError` for whatever would make the run impossible. It writes nothing."""
+    federation = federation or federation_of(scenario)
+    holdout = Holdout(federation, scenario.evaluation, scenario.data.max_records)
+    if not any(holdout.training_size(client) for client in federation.training):
+        raise InputError(f"evaluation.records is {scenario.evaluation.records}, which leaves no record to train on")
+    vocabulary = federation.vocabulary
+    task = LanguageTask(
+        model=scenario.model,
+        vocabulary=vocabulary.size,
+        window=scenario.data.window,
+        unknown_id=vocabulary.unknown_id,
+    )
+    parameters = _count_parameters(task)
+    budgets = _calibrate(scenario, holdout)
+    guarantees = budgets.guarantees()
+    warnings = (*federation.warnings, *cautions(scenario, federation, budgets, guarantees))
+    return Preparation(scenario, holdout, Plan.of(scenario, task), parameters, budgets, guarantees, warnings)
+
+
+def _count_parameters(task: LanguageTask) -> int:
+    with torch.device("meta"):
+        parameters = sum(parameter.numel() for parameter in task.build_model().parameters())
+    if parameters > MOST_PARAMETERS:
+        raise InputError(f"the model has {parameters:,} parameters; the limit is {MOST_PARAMETERS:,}")
+    return parameters
+
+
+def _calibrate(scenario: Scenario, holdout: Holdout) -> Budgets:
+    client, server, privacy = scenario.client, scenario.server, scenario.privacy
+    roster = holdout.federation.training
+    sizes_are_actual = client.nominal_records == "actual"
+    workload = Workload(client.steps, client.batch_size, client.max_participations, round_rates=sizes_are_actual)
+    allowance_for = cache(partial(calibrate_client, privacy, workload))
+
+    affordable = -(-len(roster) * client.max_participations // min(server.cohort, len(roster)))
+    if "global" in privacy.protect:
+        # Stopping when the clients are spent would reveal who was sampled, so every planned round runs.
+        rounds = server.rounds or affordable
+        cohorts = calibrate_server(privacy.global_, len(roster), server.cohort, rounds)
+    else:
+        rounds, cohorts = min(server.rounds or affordable, affordable), None
+    return Budgets(
+        settings=privacy,
+        allowances={name: allowance_for(size) for name, size in _nominal_sizes(scenario, holdout).items()},
+        participations=client.max_participations,
+        rounds=rounds,
+        cohorts=cohorts,
+        positions_are_public=sizes_are_actual or scenario.data.max_records is not None,
+        seeded=scenario.seed is not None,
+    )
+
+
+def _nominal_sizes(scenario: Scenario, holdout: Holdout) -> dict[str, int]:
+    nominal, roster = scenario.client.nominal_records, holdout.federation.training
+    if isinstance(nominal, int):
+        return dict.fromkeys(roster, nominal)
+    if nominal == "actual":
+        return {client: max(1, holdout.training_size(client)) for client in roster}
+    if missing := sorted(set(roster) - set(nominal)):
+        raise InputError(
+            f"client.nominal_records has no size for {len(missing)} of the training clients, "
+            f"such as {', '.join(map(repr, missing[:5]))}"
+        )
+    return {client: nominal[client] for client in roster}

@@ -1,0 +1,68 @@
+"""The contents of `summary.json` and of a line of `metrics.jsonl`."""
+
+from typing import Any
+
+from fedmeta.evaluation.jobs import Scores
+from fedmeta.evaluation.settings import BASELINES
+from fedmeta.privacy.settings import GUARANTEE_NAMES
+from fedmeta.runs.preparation import Preparation
+from fedmeta.server.app import RoundReport
+
+FORMAT_VERSION = 1
+_MEASURES = ("accuracy", "top3_accuracy", "perplexity")
+_MODEL_SCORES = ("meta", "personalized")
+
+
+def round_entry(report: RoundReport, seconds: float, scores: Scores) -> dict[str, Any]:
+    return {
+        "version": FORMAT_VERSION,
+        "round": report.round,
+        "seconds": seconds,
+        "cohort": report.cohort,
+        "updates": report.updates,
+        "epsilon": dict(zip(GUARANTEE_NAMES, report.spend, strict=True)),
+        "clip": report.clip,
+        **(_figures(scores, _MODEL_SCORES) if scores else {}),
+    }
+
+
+def summarise(
+    preparation: Preparation, history: list[dict[str, Any]], scores: Scores, all_spent: bool
+) -> dict[str, Any]:
+    federation, evaluation = preparation.federation, preparation.scenario.evaluation
+    groups = {name: len(getattr(federation, name)) for name in ("public", "training", "validation", "test")}
+    # The first round pays for imports and compilation.
+    seconds = sum(entry["seconds"] for entry in history[1:])
+    return {
+        "version": FORMAT_VERSION,
+        "data": federation.name,
+        "generated": federation.generated,
+        "record": federation.record_unit,
+        "clients": sum(groups.values()),
+        "groups": groups,
+        "parameters": preparation.parameters,
+        "rounds": len(history),
+        "stopped": _why_it_stopped(preparation, all_spent),
+        "client_updates": sum(entry["updates"] for entry in history),
+        "updates_per_second": sum(entry["updates"] for entry in history[1:]) / seconds if seconds else None,
+        "scored": f"{evaluation.group} {evaluation.holdout}",
+        "scored_words": scores["meta"].words if scores else 0,
+        **_figures(scores, (*_MODEL_SCORES, *BASELINES)),
+        "warnings": list(preparation.warnings),
+    }
+
+
+def _figures(scores: Scores, names: tuple[str, ...]) -> dict[str, dict[str, float | None]]:
+    return {
+        measure: {name: getattr(scores[name], measure) if name in scores else None for name in names}
+        for measure in _MEASURES
+    }
+
+
+def _why_it_stopped(preparation: Preparation, all_spent: bool) -> str:
+    budgets = preparation.budgets
+    if budgets.cohorts is not None:
+        return f"all {budgets.rounds:,} planned rounds have run, as global privacy requires"
+    if all_spent:
+        return f"no client has budget left (client.max_participations = {budgets.participations})"
+    return f"all {budgets.rounds:,} planned rounds have run"

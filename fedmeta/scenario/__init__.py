@@ -1,0 +1,1 @@
+"""The scenario: every setting of a run, validated."""

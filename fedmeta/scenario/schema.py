@@ -1,0 +1,73 @@
+"""The scenario's tables. Each package below this one owns its own."""
+
+from typing import Any, Literal, Self, get_args
+
+from pydantic import Field, model_validator
+
+from fedmeta.data.settings import DataSettings
+from fedmeta.evaluation.settings import EvaluationSettings
+from fedmeta.models.settings import ModelSettings
+from fedmeta.privacy.settings import PrivacySettings
+from fedmeta.settings import Settings
+from fedmeta.training.settings import ClientSettings
+
+Arm = Literal["none", "global", "task_global", "local"]
+ARMS: tuple[Arm, ...] = get_args(Arm)
+
+
+class ServerSettings(Settings):
+    rounds: int | None = Field(None, ge=1, le=10_000_000)
+    """The most rounds. Left out, as many as it takes to use every client's participations."""
+    cohort: int = Field(10, ge=1)
+    """Clients in a round. Under global privacy, the expected number."""
+    optimizer: Literal["sgd", "adam"] = "sgd"
+    """The torch optimizer that takes minus the mean update as its gradient."""
+    learning_rate: float = Field(1.0, gt=0)
+    """With `sgd`, 1 moves the meta-model all the way to the cohort's mean."""
+    momentum: float = Field(0.0, ge=0, lt=1)
+    """The momentum of `sgd`."""
+    schedule: Literal["constant", "linear", "cosine", "inverse"] = "linear"
+    """How the learning rate falls over the planned rounds. `inverse` is 1/t."""
+
+    @model_validator(mode="after")
+    def _refuse_momentum_that_has_no_effect(self) -> Self:
+        if self.momentum and self.optimizer != "sgd":
+            raise ValueError(f"server.momentum is for sgd, and server.optimizer is {self.optimizer!r}")
+        return self
+
+
+class SimulationSettings(Settings):
+    """These change the speed of a run, and never a guarantee."""
+
+    workers: int | None = Field(None, ge=0, le=4096)
+    """Ray actors. 0 runs in process. Left out, one for each core, up to 8."""
+    gradients: Literal["fast", "opacus"] = "fast"
+    """The implementation of the clipped sum."""
+    device: Literal["cpu"] = "cpu"
+    """Where clients train."""
+
+
+class Scenario(Settings):
+    version: Literal[1] = 1
+    """The format of the file."""
+    seed: int | None = Field(None, ge=0, lt=2**63)
+    """Makes a run repeatable, and its model not publishable. Left out, the noise is secret."""
+    data: DataSettings = DataSettings()
+    model: ModelSettings = ModelSettings()
+    client: ClientSettings = ClientSettings()
+    server: ServerSettings = ServerSettings()
+    privacy: PrivacySettings = PrivacySettings()
+    evaluation: EvaluationSettings = EvaluationSettings()
+    simulation: SimulationSettings = SimulationSettings()
+    compare: dict[Arm, dict[str, Any]] = Field(default_factory=dict)
+    """For each arm of `fedmeta compare`, the settings that it changes."""
+
+    @model_validator(mode="after")
+    def _refuse_public_sizes_of_secret_clients(self) -> Self:
+        for name in ("local", "global"):
+            if name in self.privacy.protect and self.client.nominal_records == "actual":
+                raise ValueError(
+                    f'client.nominal_records = "actual" makes each client\'s size public, and {name} privacy '
+                    "keeps it secret; give a number"
+                )
+        return self

@@ -1,0 +1,126 @@
+"""The Flower app that runs the rounds."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import torch
+from flwr.app import Context, Message, MessageType
+from flwr.serverapp import Grid, ServerApp
+
+from fedmeta.models.task import seeded_model
+from fedmeta.privacy.budgets import Spend
+from fedmeta.privacy.ledger import Ledger
+from fedmeta.privacy.mechanisms import Sampling
+from fedmeta.privacy.randomness import KeySource
+from fedmeta.protocol.messages import write_request
+from fedmeta.protocol.plan import Plan
+from fedmeta.scenario.schema import ServerSettings
+from fedmeta.server.aggregation import RunningSum
+from fedmeta.server.checkpoint import Checkpoint
+from fedmeta.server.cohorts import CohortChooser
+from fedmeta.server.meta_model import MetaModel
+
+
+@dataclass(frozen=True)
+class RoundReport:
+    round: int
+    cohort: list[str]
+    updates: int
+    """Valid updates. The rest of the cohort counted as zero."""
+    spend: Spend
+    """The most that any client has spent so far."""
+    clip: float | None
+    """The bound that the server clipped this round's updates to."""
+
+
+class Coordinator:
+    """The server's state from round to round."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        settings: ServerSettings,
+        ledger: Ledger,
+        keys: KeySource,
+        checkpoint: Checkpoint | None,
+    ) -> None:
+        self._plan, self._ledger, self._keys, self._checkpoint = plan, ledger, keys, checkpoint
+        self._budgets = ledger.budgets
+        self._mechanism = self._budgets.cohorts
+        self._chooser = CohortChooser(ledger, settings.cohort)
+        module = seeded_model(plan.task, keys.stream("initial weights").integer())
+        self.meta = MetaModel(module, settings, self._budgets.rounds)
+        self._mean_update = torch.empty_like(self.meta.model.weights)
+        self.round = 0
+
+    @property
+    def all_spent(self) -> bool:
+        return self._chooser.all_spent
+
+    @property
+    def clip(self) -> float | None:
+        return self._mechanism.clip if self._mechanism else None
+
+    def save(self) -> None:
+        if self._checkpoint:
+            self._checkpoint.save(self.round, self.clip, self.meta.state())
+
+    def restore(self) -> None:
+        assert self._checkpoint is not None
+        progress, state = self._checkpoint.load()
+        self._ledger.require_rounds(progress.round)
+        self.meta.restore(state)
+        if self._mechanism and progress.clip:
+            self._mechanism = replace(self._mechanism, clip=progress.clip)
+        self.round = progress.round
+
+    def rounds(self, grid: Grid, nodes: Mapping[str, int]) -> Iterator[RoundReport]:
+        """Run every planned round that is left, an empty one too."""
+        if not self._budgets.seeded:
+            # Rounds that were charged and then lost stay spent. Only a seeded replay sends nothing new.
+            self.round = self._ledger.rounds_charged()
+        while self.round < self._budgets.rounds:
+            yield self._run_round(self.round + 1, grid, nodes)
+            if self._checkpoint and self._checkpoint.is_due:
+                self.save()
+        self.save()
+
+    def _run_round(self, round_: int, grid: Grid, nodes: Mapping[str, int]) -> RoundReport:
+        cohort, clip = self._charged_cohort(round_), self.clip
+        request = write_request(self._plan, round_, self.meta.model.weights)
+        awaited = {nodes[client]: client for client in cohort}
+        messages = [Message(request, node, MessageType.TRAIN, group_id=str(round_)) for node in awaited]
+        total = RunningSum(self._mean_update, self.meta.model.layout, clip)
+        for reply in grid.send_and_receive(messages):
+            # A second reply from one client would double its weight.
+            if (client := awaited.pop(reply.metadata.src_node_id, None)) is not None:
+                total.add(client, reply)
+
+        averaging = self._mechanism or Sampling(rate=1, divisor=max(1, len(cohort)))
+        averaging.release(self._mean_update, self._keys.stream(round_, "global noise"))
+        self.meta.step(round_, self._mean_update)
+        if self._mechanism:
+            self._mechanism = self._mechanism.adapted(total.votes, self._keys.stream(round_, "vote noise"))
+        self.round = round_
+        return RoundReport(round_, cohort, total.updates, self._ledger.highest_spend(round_), clip)
+
+    def _charged_cohort(self, round_: int) -> list[str]:
+        if round_ <= self._ledger.rounds_charged():
+            return self._ledger.cohort_of(round_)
+        cohort = self._chooser.choose(self._keys.stream(round_, "cohort"))
+        self._ledger.charge(round_, cohort)
+        return cohort
+
+
+def build_server_app(
+    coordinator: Coordinator, nodes: Mapping[str, int], on_round: Callable[[RoundReport], None]
+) -> ServerApp:
+    """`nodes` gives the Flower node id of each client on the roster."""
+    app = ServerApp()
+
+    @app.main()
+    def main(grid: Grid, context: Context) -> None:
+        for report in coordinator.rounds(grid, nodes):
+            on_round(report)
+
+    return app

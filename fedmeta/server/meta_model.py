@@ -1,0 +1,46 @@
+"""The meta-model and its Reptile step."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from fedmeta.scenario.schema import ServerSettings
+from fedmeta.training.flat import FlatModel
+
+
+class MetaModel:
+    def __init__(self, module: nn.Module, settings: ServerSettings, rounds: int) -> None:
+        self.model, self._settings, self._rounds = FlatModel(module), settings, rounds
+        self._weights = nn.Parameter(self.model.weights)
+        self._weights.grad = self.model.gradient
+        self._optimizer = (
+            torch.optim.Adam([self._weights])
+            if settings.optimizer == "adam"
+            else torch.optim.SGD([self._weights], momentum=settings.momentum)
+        )
+
+    def step(self, round_: int, mean_update: Tensor) -> None:
+        """Reptile: `phi - mean(theta)`, which is minus the mean update, is the optimizer's gradient."""
+        torch.neg(mean_update, out=self.model.gradient)
+        self._optimizer.param_groups[0]["lr"] = self._settings.learning_rate * self._decay(round_)
+        self._optimizer.step()
+
+    def _decay(self, round_: int) -> float:
+        done = (round_ - 1) / self._rounds
+        by_schedule = {
+            "constant": 1.0,
+            "linear": 1 - done,
+            "cosine": (1 + math.cos(math.pi * done)) / 2,
+            "inverse": 1 / round_,
+        }
+        return by_schedule[self._settings.schedule]
+
+    def state(self) -> dict[str, Tensor]:
+        return {"weights": self.model.weights, **self._optimizer.state[self._weights]}
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        self.model.weights.copy_(state["weights"])
+        self._optimizer.state[self._weights] = {
+            name: value.clone() for name, value in state.items() if name != "weights"
+        }

@@ -1,0 +1,83 @@
+"""Flower's Grid over a pool of workers."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import count, groupby
+
+from flwr.app import Message, RecordDict
+from flwr.serverapp import Grid
+
+from fedmeta.protocol.internals import FIRST_NODE_ID, Run, assign_id, begin_simulated_run, pack, unpack
+from fedmeta.simulation.pool import Pool
+from fedmeta.simulation.worker import Delivery, Tenant
+
+# Replies are about as large as the request, and a call's replies are held together.
+_REPLY_BYTES_PER_CALL = 8 << 20
+
+
+class SimulationGrid(Grid):
+    """Replies come in the order of the requests, so a sum of them has the same bits with any pool.
+
+    Only a few are held at a time, whatever the size of the cohort.
+    """
+
+    def __init__(self, pool: Pool, clients: Sequence[str], tenant_of: Callable[[str], Tenant]) -> None:
+        self._pool, self._clients, self._tenant_of = pool, clients, tenant_of
+        self._run = begin_simulated_run()
+        self._message_ids = map(str, count(1))
+        self._pushed: dict[str, Message] = {}
+        self.nodes = dict(zip(clients, count(FIRST_NODE_ID)))
+
+    def set_run(self, run: Run) -> None:
+        self._run = run
+
+    @property
+    def run(self) -> Run:
+        return self._run
+
+    def create_message(
+        self,
+        content: RecordDict,
+        message_type: str,
+        dst_node_id: int,
+        group_id: str,
+        ttl: float | None = None,
+    ) -> Message:
+        return Message(content, dst_node_id, message_type, ttl=ttl, group_id=group_id)
+
+    def get_node_ids(self) -> Iterable[int]:
+        return self.nodes.values()
+
+    def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
+        ids = []
+        for message in messages:
+            ids.append(next(self._message_ids))
+            assign_id(message, ids[-1])
+            self._pushed[ids[-1]] = message
+        return ids
+
+    def pull_messages(self, message_ids: Iterable[str]) -> Iterator[Message]:
+        """Clients run when their replies are pulled."""
+        messages = [self._pushed.pop(each) for each in message_ids if each in self._pushed]
+        for replies in self._pool.map("deliver", self._calls(messages), large_results=True):
+            yield from (unpack(*reply) for reply in replies)
+
+    def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> Iterator[Message]:
+        """A simulated client is never late, so `timeout` has no effect."""
+        return self.pull_messages(self.push_messages(messages))
+
+    def _calls(self, messages: Sequence[Message]) -> Iterator[tuple[object, list[Delivery]]]:
+        for _, alike in groupby(messages, key=lambda message: id(message.content)):
+            left = list(alike)
+            content = self._pool.share(pack(left[0].content))
+            size = sum(record.count_bytes() for record in left[0].content.array_records.values())
+            most = max(1, _REPLY_BYTES_PER_CALL // max(1, size))
+            while left:
+                # Calls shrink toward the end of a round, so that the workers finish together.
+                taken = min(most, math.ceil(len(left) / (2 * self._pool.size)))
+                yield content, [self._delivery(message) for message in left[:taken]]
+                del left[:taken]
+
+    def _delivery(self, message: Message) -> Delivery:
+        client = self._clients[message.metadata.dst_node_id - FIRST_NODE_ID]
+        return Delivery(message.metadata, self._tenant_of(client))

@@ -1,0 +1,1 @@
+"""Plan, compare and audit."""
