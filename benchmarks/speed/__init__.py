@@ -1,0 +1,1 @@
+"""Client updates a second: fedmeta against Flower's simulation engine with Opacus."""
