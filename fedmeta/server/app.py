@@ -1,5 +1,6 @@
 """The Flower app that runs the rounds."""
 
+import logging
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
@@ -19,6 +20,8 @@ from fedmeta.server.aggregation import RunningSum
 from fedmeta.server.checkpoint import Checkpoint
 from fedmeta.server.cohorts import CohortChooser
 from fedmeta.server.meta_model import MetaModel
+
+logger = logging.getLogger("fedmeta.server")
 
 
 @dataclass(frozen=True)
@@ -92,9 +95,13 @@ class Coordinator:
         messages = [Message(request, node, MessageType.TRAIN, group_id=str(round_)) for node in awaited]
         total = RunningSum(self._mean_update, self.meta.model.layout, clip)
         for reply in grid.send_and_receive(messages):
-            # A second reply from one client would double its weight.
             if (client := awaited.pop(reply.metadata.src_node_id, None)) is not None:
                 total.add(client, reply)
+            else:
+                # A second reply from one client would double its weight.
+                logger.warning("a reply from node %d counts as zero: none was awaited", reply.metadata.src_node_id)
+        for client in awaited.values():
+            logger.warning("the update of client %r counts as zero: it never came", client)
 
         averaging = self._mechanism or Sampling(rate=1, divisor=max(1, len(cohort)))
         averaging.release(self._mean_update, self._keys.stream(round_, "global noise"))
