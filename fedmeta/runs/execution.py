@@ -11,6 +11,7 @@ from typing import Any
 from torch import nn
 
 from fedmeta.client.host import ClientData
+from fedmeta.data.corpus import digest
 from fedmeta.errors import InputError
 from fedmeta.evaluation.evaluator import Evaluator
 from fedmeta.evaluation.jobs import Scores
@@ -103,7 +104,9 @@ def open_run(preparation: Preparation, folder: RunFolder, *, resume: bool = Fals
         else:
             folder.require_unused()
         with closing((Ledger.reopen if resume else Ledger.create)(folder.ledger, preparation.budgets)) as ledger:
-            checkpoint = Checkpoint(folder.checkpoint, federation.fingerprint)
+            # The settings are in the fingerprint too, since a user may edit the folder's own scenario.
+            fingerprint = digest(federation.fingerprint, sorted(_fixed_settings(scenario).items()))
+            checkpoint = Checkpoint(folder.checkpoint, fingerprint)
             coordinator = Coordinator(preparation.plan, scenario.server, ledger, key_source(scenario.seed), checkpoint)
             if resume:
                 coordinator.restore()
@@ -119,19 +122,24 @@ def open_run(preparation: Preparation, folder: RunFolder, *, resume: bool = Fals
 
 
 def _require_same_training(stored: Scenario, given: Scenario) -> None:
+    before, after = _fixed_settings(stored), _fixed_settings(given)
+    for key in before | after:
+        if before.get(key) != after.get(key):
+            raise InputError(f"cannot resume: {key} was {before.get(key)!r} and is now {after.get(key)!r}")
+
+
+def _fixed_settings(scenario: Scenario) -> dict[str, Any]:
     """Workers, scoring and the places of files may change. The data's content is checked by its fingerprint."""
     free = {"simulation", "compare", "data.source", "data.tokenizer", "data.public"}
     free |= {f"evaluation.{key}" for key in ("clients", "every", "steps", "learning_rate", "batch_size", "baselines")}
 
-    def refuse_changes(before: Any, after: Any, key: str) -> None:
-        if key in free or before == after:
-            return
-        if not isinstance(before, dict) or not isinstance(after, dict):
-            raise InputError(f"cannot resume: {key} was {before!r} and is now {after!r}")
-        for name in before | after:
-            refuse_changes(before.get(name), after.get(name), f"{key}.{name}".lstrip("."))
+    def flattened(table: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+        for name, value in table.items():
+            if (key := prefix + name) not in free:
+                yield from flattened(value, f"{key}.") if isinstance(value, dict) else [(key, value)]
 
-    refuse_changes(stored.model_dump(), given.model_dump(), "")
+    fixed = dict(flattened(scenario.model_dump(), ""))
     # A seeded replay is free only if it repeats the lost rounds bit for bit.
-    if given.seed is not None:
-        refuse_changes(stored.simulation.gradients, given.simulation.gradients, "simulation.gradients")
+    if scenario.seed is not None:
+        fixed["simulation.gradients"] = scenario.simulation.gradients
+    return fixed

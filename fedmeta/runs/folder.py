@@ -58,8 +58,11 @@ class RunFolder:
 
     def read_metrics(self) -> list[dict[str, Any]]:
         """One entry a round. A last line that a crash cut short is left out."""
-        lines = self.metrics.read_text().splitlines(keepends=True) if self.metrics.exists() else []
-        return [json.loads(line) for line in lines if line.endswith("\n")]
+        lines = self.metrics.read_bytes().splitlines(keepends=True) if self.metrics.exists() else []
+        try:
+            return [json.loads(line) for line in lines if line.endswith(b"\n")]
+        except ValueError as error:
+            raise InputError(f"{self.metrics} is damaged: {error}") from None
 
     def write_metrics(self, rounds: list[dict[str, Any]]) -> None:
         write_atomically(self.metrics, "".join(json.dumps(entry) + "\n" for entry in rounds))

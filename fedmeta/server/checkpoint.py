@@ -47,5 +47,7 @@ class Checkpoint:
         except (OSError, SafetensorError, ValidationError) as error:
             raise InputError(f"cannot resume from the checkpoint {self._path}: {error}") from None
         if progress.data_fingerprint != self._fingerprint:
-            raise InputError(f"cannot resume: the data has changed since {self._path} was written")
+            raise InputError(
+                f"cannot resume: the data or the stored scenario has changed since {self._path} was written"
+            )
         return progress, state
