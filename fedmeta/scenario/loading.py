@@ -20,6 +20,7 @@ Table = dict[str, Any]
 _LARGEST_FILE = 64 << 20
 _SHARED_BY_ARMS = ("seed", "data", "model", "simulation", "compare")
 _SCORED_DATA = ("holdout", "records", "group", "clients")
+_NOISE_LEVELS = ("epsilon", "noise_multiplier")
 
 
 def load_scenario(source: ScenarioSource = None, overrides: Mapping[str, Any] | None = None) -> Scenario:
@@ -44,7 +45,13 @@ def load_scenario(source: ScenarioSource = None, overrides: Mapping[str, Any] | 
 
 def scenario_for_arm(scenario: Scenario, arm: Arm) -> Scenario:
     """The scenario with only this arm's mechanism on, and with the arm's own settings."""
-    table = _merged(scenario.model_dump(exclude={"compare"}), scenario.compare.get(arm, {}))
+    table, changes = scenario.model_dump(exclude={"compare"}), scenario.compare.get(arm, {})
+    # TOML cannot remove a key, so an arm's epsilon or multiplier replaces whichever of them the scenario has.
+    privacy = changes.get("privacy")
+    own = privacy.get(arm) if isinstance(privacy, Mapping) else None
+    if isinstance(own, Mapping) and own.keys() & _NOISE_LEVELS:
+        table = _merged(table, {"privacy": {arm: dict.fromkeys(_NOISE_LEVELS)}})
+    table = _merged(table, changes)
     try:
         return _validated(_merged(table, {"privacy": {"protect": [] if arm == "none" else [arm]}}))
     except InputError as error:
@@ -123,5 +130,6 @@ def _with_absolute_paths(table: Table, folder: Path) -> Table:
     paths = {key: data[key] for key in ("source", "tokenizer", "public") if isinstance(data.get(key), str)}
     if paths.get("source") in BUILT_IN_SOURCES:
         del paths["source"]
-    absolute = {key: str((folder / Path(path).expanduser()).absolute()) for key, path in paths.items() if path}
+    # Path.expanduser raises on a name such as "~draft.jsonl".
+    absolute = {key: str((folder / os.path.expanduser(path)).absolute()) for key, path in paths.items() if path}  # noqa: PTH111
     return _merged(table, {"data": absolute})
