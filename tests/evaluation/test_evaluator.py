@@ -1,0 +1,109 @@
+from copy import deepcopy
+
+import pytest
+import torch
+
+from fedmeta.evaluation.evaluator import Evaluator
+from fedmeta.evaluation.fitting import personalise
+from fedmeta.evaluation.jobs import score_meta_model
+from fedmeta.models.task import seeded_model
+from fedmeta.runs.preparation import prepare
+from fedmeta.training.flat import FlatModel
+from tests.support import chatter, own_file, tiny, weights_of
+
+
+@pytest.fixture(autouse=True)
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def baselines(tmp_path):
+    """The scores of some baselines, and how many jobs it took to get them."""
+
+    def score(names, overrides=None, texts=None):
+        data = own_file(tmp_path / "rows.jsonl", texts or chatter())
+        preparation = prepare(tiny(data | {"evaluation": {"clients": 1, "baselines": names}} | (overrides or {})))
+        done = []
+
+        def run_all(jobs):
+            done.extend(job() for job in jobs)
+            return iter(done)
+
+        return Evaluator(preparation.plan.task, preparation.holdout, run_all).baselines(), len(done)
+
+    return score
+
+
+@pytest.fixture(scope="module")
+def scored():
+    preparation = prepare(tiny({"evaluation": {"clients": 3, "steps": 3, "learning_rate": 0.5, "batch_size": 999}}))
+    return preparation.plan.task, preparation.holdout.scored_clients(), preparation.scenario.evaluation
+
+
+def test_personalisation_is_plain_sgd_on_each_windows_mean_loss(scored):
+    task, clients, settings = scored
+    module = seeded_model(task, seed=1)
+    model = FlatModel(deepcopy(module))
+    personalise(task, model, clients[0].earlier, settings)
+
+    windows = torch.tensor(clients[0].earlier).long()
+    targets = windows[:, 1:].where(windows[:, 1:] != task.unknown_id, -1)
+    optimizer = torch.optim.SGD(module.parameters(), lr=0.5)
+    for _ in range(3):
+        optimizer.zero_grad()
+        logits = module(windows[:, :-1].clamp(min=0)).transpose(1, 2)
+        losses = torch.nn.functional.cross_entropy(logits, targets, ignore_index=-1, reduction="none")
+        (losses.sum(1) / (targets >= 0).sum(1).clamp(min=1)).mean().backward()
+        optimizer.step()
+    torch.testing.assert_close(model.weights, weights_of(module))
+
+
+def test_each_client_personalises_from_the_meta_model_and_leaves_it_unchanged(scored):
+    task, clients, settings = scored
+    weights = weights_of(seeded_model(task, seed=1)).numpy()
+    before = weights.copy()
+    together = score_meta_model(task, clients[:2], weights, settings)
+    first, second = (score_meta_model(task, [client], weights, settings) for client in clients[:2])
+    assert together == {name: first[name] + second[name] for name in ("meta", "personalized")}
+    assert together["meta"] != together["personalized"]
+    assert (weights == before).all()
+
+
+def test_the_trained_baselines_learn_a_repeated_phrase(baselines):
+    texts = dict.fromkeys(chatter(), ("one two three four",) * 20)
+    scores, _ = baselines(["alone", "public_only", "bigram"], texts=texts)
+    assert {name: score.accuracy for name, score in scores.items()} == {"alone": 1, "public_only": 1, "bigram": 1}
+
+
+def test_baselines_that_need_public_text_are_left_out_without_it(baselines):
+    scores, _ = baselines(["unigram", "alone", "public_only"], {"privacy.protect": [], "data.public_fraction": None})
+    assert list(scores) == ["alone"]
+
+
+def test_a_baseline_is_reused_when_only_training_changes(baselines):
+    scores, jobs = baselines(["unigram", "alone"])
+    assert jobs == 2
+    assert baselines(["unigram", "alone"], {"seed": 5, "client.learning_rate": 9.0}) == (scores, 0)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"texts": chatter(seed=1)},
+        {"overrides": {"data.public_fraction": 0.5}},
+        {"overrides": {"evaluation.clients": 2}},
+        {"overrides": {"evaluation.steps": 1}},
+        {"overrides": {"model.hidden": 9}},
+    ],
+)
+def test_a_baseline_is_computed_again_when_its_inputs_change(baselines, change):
+    baselines(["public_only"])
+    assert baselines(["public_only"], **change)[1] == 1
+
+
+def test_a_damaged_cache_entry_is_computed_again(baselines, tmp_path):
+    first = baselines(["unigram"])
+    (entry,) = (tmp_path / "cache").rglob("*.json")
+    entry.write_text('{"wor')
+    assert baselines(["unigram"]) == first

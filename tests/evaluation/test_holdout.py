@@ -1,0 +1,61 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from fedmeta.runs.preparation import prepare
+from tests.support import chatter, own_file, tiny
+
+WORDS = [f"word{letter}" for letter in "abcdefghijk"]
+
+
+@pytest.fixture
+def holdout_of(tmp_path):
+    """Every client holds the given one-word records."""
+
+    def build(lines, **evaluation):
+        public = own_file(tmp_path / "public.jsonl", {"public": WORDS})["data.source"]
+        data = own_file(tmp_path / "rows.jsonl", dict.fromkeys(chatter(), lines))
+        data |= {"data.public": public, "data.public_fraction": None, "data.validation_fraction": 0.2}
+        return prepare(tiny(data | {"evaluation": {"clients": 2, **evaluation}})).holdout
+
+    return build
+
+
+def spell(holdout, windows):
+    return [holdout.federation.vocabulary.word(token) for token in windows[:, 1]]
+
+
+def trained_words(holdout):
+    return spell(holdout, holdout.training_records(holdout.federation.training[0]).windows)
+
+
+def test_a_held_out_client_personalises_on_earlier_records_and_is_scored_on_later_ones(holdout_of):
+    holdout = holdout_of(WORDS[:10])
+    first, _ = holdout.scored_clients()
+    assert (spell(holdout, first.earlier), spell(holdout, first.later)) == (WORDS[:8], WORDS[8:10])
+
+
+@pytest.mark.parametrize("group", ["test", "validation"])
+def test_the_scored_clients_are_those_of_the_chosen_group(group):
+    holdout = prepare(tiny({"data.validation_fraction": 0.3, "evaluation": {"group": group, "clients": 99}})).holdout
+    for client, scored in zip(getattr(holdout.federation, group), holdout.scored_clients(), strict=True):
+        assert np.array_equal(np.concatenate(scored), holdout.federation.records(client).windows)
+
+
+@pytest.mark.parametrize(("group", "trained"), [("test", 8), ("validation", 5)])
+def test_held_back_records_are_the_latest_and_tuning_never_sees_the_test_ones(holdout_of, group, trained):
+    holdout = holdout_of(WORDS, holdout="records", records=3, group=group)
+    scored = holdout.scored_clients()[0]
+    assert trained_words(holdout) == spell(holdout, scored.earlier) == WORDS[:trained]
+    assert spell(holdout, scored.later) == WORDS[trained : trained + 3]
+
+
+@pytest.mark.parametrize("removed", range(len(WORDS)))
+def test_holding_records_back_keeps_neighbours_one_record_apart(holdout_of, removed):
+    larger, smaller = (
+        Counter(trained_words(holdout_of(lines, holdout="records", records=3)))
+        for lines in (WORDS, WORDS[:removed] + WORDS[removed + 1 :])
+    )
+    assert smaller <= larger
+    assert larger.total() - smaller.total() == 1

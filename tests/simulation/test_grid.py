@@ -1,0 +1,49 @@
+import pytest
+from flwr.app import MessageType
+
+from fedmeta.client.host import ClientData
+from fedmeta.models.task import seeded_model
+from fedmeta.privacy.randomness import SeededKeys
+from fedmeta.protocol.messages import write_request
+from fedmeta.runs.preparation import prepare
+from fedmeta.simulation.grid import SimulationGrid
+from fedmeta.simulation.pool import InProcessPool
+from fedmeta.simulation.worker import Hosting, Tenant
+from tests.support import tiny, weights_of
+
+
+@pytest.fixture
+def round_of():
+    """A grid, a request for each of its clients, and the clients that have been served so far."""
+
+    def build(overrides=None):
+        preparation, pool, served = prepare(tiny(overrides)), InProcessPool(), []
+        pool.host(Hosting(preparation.plan, SeededKeys(0)))
+
+        def tenant_of(client):
+            served.append(client)
+            records = preparation.holdout.training_records(client)
+            return Tenant(ClientData(client, records), preparation.budgets.allowances[client])
+
+        grid = SimulationGrid(pool, preparation.federation.training, tenant_of)
+        content = write_request(preparation.plan, 1, weights_of(seeded_model(preparation.plan.task, seed=0)))
+        return grid, [grid.create_message(content, MessageType.TRAIN, n, "1") for n in grid.get_node_ids()], served
+
+    return build
+
+
+def test_each_request_is_answered_once_in_order_by_its_own_client(round_of):
+    grid, requests, served = round_of()
+    ids = grid.push_messages(reversed(requests))
+    replies = list(grid.pull_messages(ids))
+    assert [reply.metadata.reply_to_message_id for reply in replies] == ids
+    assert [reply.metadata.src_node_id for reply in replies] == [grid.nodes[client] for client in served]
+    assert served == list(reversed(grid.nodes))
+    assert list(grid.pull_messages(ids)) == []
+
+
+def test_the_grid_holds_a_few_large_replies_whatever_the_cohort(round_of):
+    grid, requests, served = round_of({"model.hidden": 400, "client.steps": 1})
+    unread = [len(served) - read for read, _ in enumerate(grid.send_and_receive(requests))]
+    assert len(unread) == len(requests) > 12
+    assert max(unread) <= 3
