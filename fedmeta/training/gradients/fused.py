@@ -15,6 +15,7 @@ from torch.nn import functional
 from fedmeta.models.task import Batch, Task
 from fedmeta.privacy.mechanisms import clip_factors
 from fedmeta.training.flat import FlatModel
+from fedmeta.training.gradients.padding import padded_to_blocks
 from fedmeta.training.gradients.recurrence import LstmRecurrence
 from fedmeta.training.gradients.terms import AffineTerm, LookupTerm, Term
 
@@ -28,6 +29,7 @@ class FusedSum:
         self._layers = [layer for layer in model.module.modules() if type(layer) in _TAPED_FORWARDS]
 
     def accumulate(self, batch: Batch, clip: float) -> None:
+        batch = padded_to_blocks(batch)
         with self._taping() as tape:
             loss = self._task.losses(self._module, batch).sum()
         gradients = torch.autograd.grad(loss, [output for output, _ in tape], materialize_grads=True)

@@ -11,6 +11,7 @@ from torch import nn
 from fedmeta.models.task import Batch, Task
 from fedmeta.privacy.mechanisms import clip_factors
 from fedmeta.training.flat import FlatModel
+from fedmeta.training.gradients.padding import padded_to_blocks, records_per_block
 
 _GRADIENT_VALUES_PER_PIECE = 100_000_000
 
@@ -28,12 +29,18 @@ class OpacusSum:
             parameter.requires_grad_().data = original.data
 
     def accumulate(self, batch: Batch, clip: float) -> None:
-        slots = batch.present.shape[1]
-        for piece in batch.split(max(1, _GRADIENT_VALUES_PER_PIECE // (slots * len(self._model.weights)))):
+        for piece in self._pieces(batch):
             gradients = self._per_record_gradients(piece)
             factors = clip_factors(torch.linalg.vector_norm(gradients, dim=1, dtype=torch.float64), clip)
             gradients[factors == 0] = 0
             self._model.gradient.addmv_(gradients.T, factors)
+
+    def _pieces(self, batch: Batch) -> list[Batch]:
+        """Whole blocks or, where a block's gradients do not fit, single records."""
+        slots = batch.present.shape[1]
+        block = records_per_block(slots)
+        blocks = _GRADIENT_VALUES_PER_PIECE // (block * slots * len(self._model.weights))
+        return padded_to_blocks(batch).split(blocks * block) if blocks else batch.split(1)
 
     def _per_record_gradients(self, batch: Batch) -> torch.Tensor:
         self._hooked.zero_grad(set_to_none=True)
