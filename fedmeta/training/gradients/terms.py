@@ -59,21 +59,25 @@ class AffineTerm:
 
 
 class LookupTerm:
-    """An embedding is an affine map of one-hot inputs, whose Gram matrix is the equality of tokens."""
+    """A record's gradient for an embedding is one row for each distinct token, which is cheap to form."""
 
     def __init__(self, layer: nn.Embedding, tokens: Tensor, gradient: Tensor, records: int) -> None:
-        self._table, self._tokens = layer.weight, tokens.reshape(records, -1)
-        self._gradient = _by_record(gradient, records)
+        self._table, self._records = layer.weight, records
+        keys = tokens.reshape(records, -1) + layer.num_embeddings * torch.arange(records)[:, None]
+        distinct, row_of_position = keys.flatten().unique(return_inverse=True)
+        self._owners, self._tokens = distinct // layer.num_embeddings, distinct % layer.num_embeddings
+        self._rows = gradient.new_zeros(len(distinct), layer.embedding_dim)
+        self._rows.index_add_(0, row_of_position, gradient.reshape(-1, layer.embedding_dim))
         if layer.padding_idx is not None:
-            self._gradient = self._gradient.masked_fill((self._tokens == layer.padding_idx)[..., None], 0)
+            self._rows[self._tokens == layer.padding_idx] = 0
 
     def squared_norm_bounds(self) -> Tensor:
-        same_token = self._tokens[:, :, None] == self._tokens[:, None, :]
-        return _bound_from_grams(_gram(self._gradient), same_token.double(), sum(self._gradient.shape[1:]))
+        by_row = self._rows.double().square().sum(1)
+        return by_row.new_zeros(self._records).index_add_(0, self._owners, by_row)
 
     def add_scaled(self, factors: Tensor) -> None:
-        scaled = _without_dropped(self._gradient, factors) * factors[:, None, None]
-        _gradient_of(self._table).index_add_(0, self._tokens.flatten(), scaled.flatten(0, 1))
+        by_row = factors[self._owners, None]
+        _gradient_of(self._table).index_add_(0, self._tokens, (self._rows * by_row).masked_fill_(by_row == 0, 0))
 
 
 def _bound_from_grams(of_gradients: Tensor, of_inputs: Tensor, summands: int) -> Tensor:
