@@ -6,9 +6,10 @@ from functools import lru_cache
 
 import dp_accounting
 from dp_accounting.pld.privacy_loss_distribution import PrivacyLossDistribution, from_gaussian_mechanism
-from dp_accounting.rdp import RdpAccountant
+from dp_accounting.rdp import RdpAccountant, compute_epsilon
 from scipy.optimize import brentq
 
+from fedmeta.errors import InputError
 from fedmeta.privacy.event import Event
 
 # Limits on the PLD grid, of one release and of the composition. They bound time and memory.
@@ -18,6 +19,8 @@ _MOST_POINTS_PER_EPSILON = 100_000
 _SMALLEST_PLD_DELTA_PER_COMPOSITION = 1e-14
 # Whole orders only: dp-accounting's series for the others often fails to converge, and logs it.
 _RDP_ORDERS = (*range(2, 12), *(round(12 * 1.25**k) for k in range(24)))
+# One release's divergence can round to zero or below, which dp-accounting takes for an epsilon of zero.
+_RDP_ROUNDING_PER_COMPOSITION = 1e-14
 _ROUND_UP = Context(prec=4, rounding=ROUND_CEILING)
 
 
@@ -25,18 +28,17 @@ class Accountant:
     """The epsilon of an event at one delta, and of any first part of its compositions.
 
     It uses the exact Gaussian formula at rate 1, and otherwise a pessimistic PLD. Where the PLD's grid
-    has to be so coarse that RDP is tighter, it uses RDP. Each is an upper bound.
+    has to be so coarse that RDP, or the formula with no credit for sampling, is tighter, it uses that.
+    Each is an upper bound.
     """
 
     def __init__(self, event: Event, delta: float) -> None:
         self._event, self._delta = event, delta
         self._release: PrivacyLossDistribution | None = None
-        if event.noise_multiplier == 0 or event.sample_rate == 1:
-            self.name = "gaussian"
-            self.epsilon = self._gaussian_epsilon(event.compositions)
-        else:
-            self.name = "rdp"
-            self.epsilon = self._rdp_epsilon(event.compositions)
+        self.name, self.epsilon = "gaussian", self._gaussian_epsilon(event.compositions)
+        if event.noise_multiplier > 0 and event.sample_rate < 1:
+            if (by_rdp := self._rdp_epsilon(event.compositions)) < self.epsilon:
+                self.name, self.epsilon = "rdp", by_rdp
             if delta >= _SMALLEST_PLD_DELTA_PER_COMPOSITION * max(event.compositions, 100):
                 self._tighten_with_pld()
         self._spent = {0: 0.0, event.compositions: self.epsilon}
@@ -55,7 +57,8 @@ class Accountant:
 
     def _rdp_epsilon(self, compositions: int) -> float:
         accountant = RdpAccountant(_RDP_ORDERS).compose(self._event.repeated(compositions).dp_event())
-        return float(accountant.get_epsilon(self._delta))
+        divergences = accountant.rdp + compositions * _RDP_ROUNDING_PER_COMPOSITION
+        return float(compute_epsilon(_RDP_ORDERS, divergences, self._delta)[0])
 
     def _pld_epsilon(self, compositions: int) -> float:
         assert self._release is not None
@@ -132,6 +135,12 @@ def calibrate(epsilon: float, delta: float, sample_rate: float, compositions: in
 
     multiplier = dp_accounting.get_sigma_gaussian(epsilon, delta) * math.sqrt(compositions)
     if sample_rate < 1:
+        ever_sampled = -math.expm1(compositions * math.log1p(-sample_rate))
+        if ever_sampled <= delta * (1 + 1e-6):
+            raise InputError(
+                f"delta is {delta:g}; it must be below {ever_sampled:.3g}, the chance of ever being sampled, "
+                "or the budget is kept with no noise at all"
+            )
 
         def excess(log_multiplier: float) -> float:
             return math.log(max(spent(math.exp(log_multiplier)) / epsilon, 1e-3))
