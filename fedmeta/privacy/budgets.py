@@ -67,9 +67,11 @@ class Budgets:
 
 
 def _from_events(settings: MechanismSettings, events: Iterable[Event | None], neighbours: Neighbours) -> Guarantee:
-    distinct = tuple(sorted({event for event in events if event is not None}))
+    planned = set(events)
+    distinct = tuple(sorted(event for event in planned if event is not None))
     worst = max((account(event, settings.delta) for event in distinct), key=lambda each: each.epsilon, default=None)
-    if worst is None or math.isinf(worst.epsilon):
+    # One client without the mechanism leaves the federation without the guarantee.
+    if worst is None or None in planned or math.isinf(worst.epsilon):
         return Guarantee()
     return Guarantee(
         epsilon=worst.epsilon,
