@@ -145,6 +145,8 @@ def _open_existing(path: Path) -> sqlite3.Connection:
     try:
         (verdict,) = connection.execute("PRAGMA integrity_check(1)").fetchone()
         (version,) = connection.execute("PRAGMA user_version").fetchone()
+        if version == FORMAT_VERSION:
+            connection.execute("SELECT * FROM spending LIMIT 0")  # The view needs every table.
     except sqlite3.DatabaseError as error:
         verdict, version = str(error), 0
     if verdict == "ok" and version == FORMAT_VERSION:
