@@ -1,0 +1,91 @@
+import math
+
+import pytest
+import torch
+
+from fedmeta.models.language import LanguageTask
+from fedmeta.privacy.mechanisms import Allowance, LocalGaussian, SampledGaussian, Sampling
+from fedmeta.training.batches import records_per_piece
+from tests.training.participation import streams, trainer, update_of
+from tests.training.reference import (
+    PATHS,
+    as_records,
+    assert_same_vector,
+    language_task,
+    loop_sum,
+    random_batch,
+    random_weights,
+)
+
+TASK = language_task()
+START = random_weights(TASK)
+
+
+def noiseless(clip):
+    return SampledGaussian(rate=1.0, divisor=7, clip=clip, noise_multiplier=0.0)
+
+
+def loop_changes(batch, clip, steps, learning_rate=1.0):
+    """Each iterate of clipped gradient descent, less the start. The divisor is not the number of records."""
+    iterates = [START.double()]
+    for _ in range(steps):
+        iterates.append(iterates[-1] - learning_rate * loop_sum(TASK, iterates[-1], batch, clip) / 7)
+    return torch.stack(iterates[1:]) - START
+
+
+@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("release", ["last", "average"])
+def test_an_update_leads_to_the_last_or_the_average_iterate(release, path):
+    batch = random_batch(TASK, 4, slots=2)
+    settings = {"learning_rate": 2.0, "windows": 2, "release": release, "path": path}
+    update = update_of(TASK, START, as_records(batch), noiseless(0.5), steps=3, **settings)
+    changes = loop_changes(batch, 0.5, steps=3, learning_rate=2.0)
+    assert_same_vector(update, changes[-1] if release == "last" else changes.mean(0))
+
+
+def test_without_task_global_privacy_the_same_steps_are_not_clipped():
+    batch = random_batch(TASK, 4)
+    update = update_of(TASK, START, as_records(batch), Sampling(1.0, 7), steps=3)
+    assert_same_vector(update, loop_changes(batch, math.inf, steps=3)[-1])
+
+
+def test_a_record_of_forty_windows_moves_the_update_by_one_clip():
+    records = as_records(random_batch(TASK, 1, slots=40))
+    update = update_of(TASK, START, records, noiseless(0.01), windows=8, learning_rate=700.0)
+    assert float(update.norm()) == pytest.approx(700 * 0.01 / 7, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("batches", "clip", "path"),
+    [(noiseless(0.5), 0.5, "fast"), (noiseless(0.5), 0.5, "opacus"), (Sampling(1.0, 7), math.inf, "fast")],
+)
+def test_a_large_batch_is_summed_in_pieces(batches, clip, path):
+    class Bulky(LanguageTask):
+        def values_per_window(self):
+            return 1_000_000
+
+    task, batch = language_task(Bulky), random_batch(TASK, 19)
+    assert records_per_piece(task, 1) < batch.size
+    update = update_of(task, START, as_records(batch), batches, path=path)
+    assert_same_vector(update, loop_changes(batch, clip, steps=1)[-1])
+
+
+@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("release", ["last", "average"])
+@pytest.mark.parametrize("earlier_start", [START * 2, START * math.nan], ids=["sound", "diverged"])
+def test_nothing_of_one_client_carries_to_the_next(earlier_start, release, path):
+    allowance = Allowance(3, SampledGaussian(0.5, 3, 0.5, 0.1), LocalGaussian(10.0, 0.01))
+    ann, bob = (as_records(random_batch(TASK, 6, seed=seed)) for seed in (1, 2))
+    warm, cold = (trainer(TASK, release=release, path=path) for _ in range(2))
+    warm.update(earlier_start, ann, allowance, streams("ann"))
+    first, second = (each.update(START, bob, allowance, streams("bob")) for each in (warm, cold))
+    assert torch.equal(first, second)
+
+
+def test_later_participations_change_neither_the_start_nor_an_earlier_update():
+    client, start, allowance = trainer(TASK), START.clone(), Allowance(1, noiseless(0.5))
+    update = client.update(start, as_records(random_batch(TASK, 3, seed=1)), allowance, streams())
+    kept = update.clone()
+    client.update(start, as_records(random_batch(TASK, 3, seed=2)), allowance, streams())
+    assert torch.equal(update, kept)
+    assert torch.equal(start, START)
