@@ -87,8 +87,9 @@ class GeneratedCorpus:
     def __init__(self, settings: DataSettings) -> None:
         self._profile = PROFILES[settings.source]
         self._seed = settings.seed or 0
-        self._clients = settings.clients or self._profile.clients
         self._records = settings.records
+        listed = len(self._records) if isinstance(self._records, tuple) else None
+        self._clients = listed or settings.clients or self._profile.clients
         self.language = _language(self._profile)
         self.name = f"generated {settings.source}"
         self.record_unit = self._profile.record_unit
@@ -96,11 +97,13 @@ class GeneratedCorpus:
 
     def roster(self, min_records: int) -> list[str]:
         clients = [f"{self._profile.client_noun}-{index}" for index in range(self._clients)]
-        if min_records <= (self._records or _FEWEST_RECORDS):
+        if min_records <= np.min(self._records or _FEWEST_RECORDS):
             return clients
         return [client for client in clients if self.size(client) >= min_records]
 
     def size(self, client: str) -> int:
+        if isinstance(self._records, tuple):
+            return self._records[int(client.rpartition("-")[2])]
         if self._records is not None:
             return self._records
         quantile = (self._entropy(client) % 2**32 + 0.5) / 2**32

@@ -1,8 +1,8 @@
 """The `[data]` table."""
 
-from typing import Self
+from typing import Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from fedmeta.settings import Settings
 
@@ -16,8 +16,8 @@ class DataSettings(Settings):
     """`phones` or `hospitals` (both generated), `shakespeare`, or the path of a JSON Lines file."""
     clients: int | None = Field(None, ge=1, le=10_000_000)
     """Generated sources: the number of clients. Left out: 2,000 phones or 1,000 hospitals."""
-    records: int | None = Field(None, ge=1, le=1_000_000)
-    """Generated sources: records per client. Left out, sizes vary."""
+    records: int | tuple[int, ...] | None = None
+    """Generated sources: records per client, or a list with each client's. Left out, sizes vary."""
     seed: int | None = Field(None, ge=0)
     """Generated sources: picks the federation (0 if left out). It has no effect on noise."""
     client_column: str = "client"
@@ -47,12 +47,23 @@ class DataSettings(Settings):
     test_fraction: float = Field(0.1, ge=0, lt=1)
     """The share of clients held out for scores."""
 
+    @field_validator("records", mode="before")
+    @classmethod
+    def _refuse_other_sizes(cls, value: Any) -> Any:
+        listed = isinstance(value, list | tuple) and len(value) > 0
+        for size in value if listed else [] if value is None else [value]:
+            if type(size) is not int or not 1 <= size <= 1_000_000:
+                raise ValueError(f"data.records holds {size!r}; it must be a whole number from 1 to 1,000,000")
+        return tuple(value) if listed else value
+
     @model_validator(mode="after")
     def _refuse_contradictions(self) -> Self:
         if self.source not in GENERATED_SOURCES:
             for key in ("clients", "records", "seed"):
                 if getattr(self, key) is not None:
                     raise ValueError(f"data.{key} is for generated sources, and data.source is {self.source!r}")
+        if isinstance(self.records, tuple) and self.clients not in (None, len(self.records)):
+            raise ValueError(f"data.records lists {len(self.records)} clients, and data.clients is {self.clients}")
         if self.public is not None and self.public_fraction is not None:
             raise ValueError("data.public and data.public_fraction both name the public text; give one")
         held_out = (self.public_fraction or 0) + self.validation_fraction + self.test_fraction

@@ -17,8 +17,8 @@ from fedmeta.training.flat import FlatModel
 
 Scores = dict[str, Score]
 
-ALONE = Recipe(learning_rate=0.02, batch_size=32, checked_share=0.15, least_steps_per_check=6, patience=2)
-PUBLIC_ONLY = Recipe(learning_rate=0.01, batch_size=64, checked_share=0.1, least_steps_per_check=20, patience=2)
+ALONE = Recipe(learning_rate=0.01, batch_size=32, checked_share=0.15, least_steps_per_check=6, patience=2)
+PUBLIC_ONLY = Recipe(learning_rate=0.003, batch_size=64, checked_share=0.1, least_steps_per_check=20, patience=2)
 
 
 def score_meta_model(

@@ -21,7 +21,7 @@ class EvaluationSettings(Settings):
     """At most this many clients are scored. 0 scores none."""
     every: int = Field(0, ge=0)
     """Also score every so many rounds. 0 scores only the final model."""
-    steps: int = Field(10, ge=0)
+    steps: int = Field(40, ge=0)
     """Steps of personalisation: plain SGD, without noise."""
     learning_rate: float = Field(1.0, gt=0)
     """The learning rate of personalisation."""

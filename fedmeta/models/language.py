@@ -24,6 +24,12 @@ class LanguageTask(Settings):
     def build_model(self) -> nn.Module:
         return LstmLanguageModel(self.vocabulary, self.model)
 
+    def count_parameters(self) -> int:
+        """Without building the model, which may be too large to build."""
+        embedding, hidden, layers = self.model.embedding, self.model.hidden, self.model.layers
+        gate_inputs = embedding + (2 * layers - 1) * hidden + 2 * layers
+        return self.vocabulary * embedding + 4 * hidden * gate_inputs + (hidden + 1) * self.vocabulary
+
     def values_per_window(self) -> int:
         return self.window * max(self.vocabulary, 4 * self.model.hidden)
 

@@ -11,8 +11,6 @@ from typing import Any
 from torch import nn
 
 from fedmeta.client.host import ClientData
-from fedmeta.data.corpus import digest
-from fedmeta.errors import InputError
 from fedmeta.evaluation.evaluator import Evaluator
 from fedmeta.evaluation.jobs import Scores
 from fedmeta.files import write_atomically
@@ -25,9 +23,9 @@ from fedmeta.runs.model_file import save_model
 from fedmeta.runs.observer import Observer
 from fedmeta.runs.preparation import Preparation
 from fedmeta.runs.reporting import write_report
+from fedmeta.runs.resumption import origin_of, require_same_run
 from fedmeta.runs.summary import round_entry, summarise
-from fedmeta.scenario.loading import load_scenario, scenario_to_toml
-from fedmeta.scenario.schema import Scenario
+from fedmeta.scenario.loading import scenario_to_toml
 from fedmeta.server.app import Coordinator, RoundReport, build_server_app
 from fedmeta.server.checkpoint import Checkpoint
 from fedmeta.simulation.grid import SimulationGrid
@@ -99,17 +97,16 @@ class OpenRun:
 def open_run(preparation: Preparation, folder: RunFolder, *, resume: bool = False) -> Iterator[OpenRun]:
     scenario, federation = preparation.scenario, preparation.federation
     with folder.locked():
+        checkpoint = Checkpoint(folder.checkpoint, origin_of(preparation))
         if resume:
-            _require_same_training(load_scenario(folder.scenario), scenario)
+            saved = checkpoint.load()
+            require_same_run(saved.progress.origin, origin_of(preparation))
         else:
             folder.require_unused()
         with closing((Ledger.reopen if resume else Ledger.create)(folder.ledger, preparation.budgets)) as ledger:
-            # The settings are in the fingerprint too, since a user may edit the folder's own scenario.
-            fingerprint = digest(federation.fingerprint, sorted(_fixed_settings(scenario).items()))
-            checkpoint = Checkpoint(folder.checkpoint, fingerprint)
             coordinator = Coordinator(preparation.plan, scenario.server, ledger, key_source(scenario.seed), checkpoint)
             if resume:
-                coordinator.restore()
+                coordinator.restore(saved)
                 history = folder.read_metrics()
                 ledger.require_rounds(history[-1]["round"] if history else 0)
                 folder.write_metrics([entry for entry in history if entry["round"] <= coordinator.round])
@@ -119,27 +116,3 @@ def open_run(preparation: Preparation, folder: RunFolder, *, resume: bool = Fals
                 coordinator.save()
             write_atomically(folder.scenario, scenario_to_toml(scenario))
             yield OpenRun(preparation, folder, coordinator)
-
-
-def _require_same_training(stored: Scenario, given: Scenario) -> None:
-    before, after = _fixed_settings(stored), _fixed_settings(given)
-    for key in before | after:
-        if before.get(key) != after.get(key):
-            raise InputError(f"cannot resume: {key} was {before.get(key)!r} and is now {after.get(key)!r}")
-
-
-def _fixed_settings(scenario: Scenario) -> dict[str, Any]:
-    """Workers, scoring and the places of files may change. The data's content is checked by its fingerprint."""
-    free = {"simulation", "compare", "data.source", "data.tokenizer", "data.public"}
-    free |= {f"evaluation.{key}" for key in ("clients", "every", "steps", "learning_rate", "batch_size", "baselines")}
-
-    def flattened(table: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-        for name, value in table.items():
-            if (key := prefix + name) not in free:
-                yield from flattened(value, f"{key}.") if isinstance(value, dict) else [(key, value)]
-
-    fixed = dict(flattened(scenario.model_dump(), ""))
-    # A seeded replay is free only if it repeats the lost rounds bit for bit.
-    if scenario.seed is not None:
-        fixed["simulation.gradients"] = scenario.simulation.gradients
-    return fixed

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from functools import cache, partial
 
-import torch
-
 from fedmeta.data.federation import Federation
 from fedmeta.data.loading import load_federation
 from fedmeta.errors import InputError
@@ -45,6 +43,7 @@ def federation_of(scenario: Scenario) -> Federation:
 
 def prepare(scenario: Scenario, federation: Federation | None = None) -> Preparation:
     """Raises `InputError` for whatever would make the run impossible. It writes nothing."""
+    scenario = scenario.resolved()
     federation = federation or federation_of(scenario)
     holdout = Holdout(federation, scenario.evaluation, scenario.data.max_records)
     if not any(holdout.training_size(client) for client in federation.training):
@@ -63,9 +62,13 @@ def prepare(scenario: Scenario, federation: Federation | None = None) -> Prepara
     return Preparation(scenario, holdout, Plan.of(scenario, task), parameters, budgets, guarantees, warnings)
 
 
+def affordable_rounds(scenario: Scenario, clients: int) -> int:
+    """The rounds that it takes to use every participation of so many clients."""
+    return -(-clients * scenario.client.max_participations // min(scenario.server.cohort, clients))
+
+
 def _count_parameters(task: LanguageTask) -> int:
-    with torch.device("meta"):
-        parameters = sum(parameter.numel() for parameter in task.build_model().parameters())
+    parameters = task.count_parameters()
     if parameters > MOST_PARAMETERS:
         raise InputError(f"the model has {parameters:,} parameters; the limit is {MOST_PARAMETERS:,}")
     return parameters
@@ -78,7 +81,7 @@ def _calibrate(scenario: Scenario, holdout: Holdout) -> Budgets:
     workload = Workload(client.steps, client.batch_size, client.max_participations, round_rates=sizes_are_actual)
     allowance_for = cache(partial(calibrate_client, privacy, workload))
 
-    affordable = -(-len(roster) * client.max_participations // min(server.cohort, len(roster)))
+    affordable = affordable_rounds(scenario, len(roster))
     if "global" in privacy.protect:
         # Stopping when the clients are spent would reveal who was sampled, so every planned round runs.
         rounds = server.rounds or affordable

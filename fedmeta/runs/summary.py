@@ -22,7 +22,7 @@ def round_entry(report: RoundReport, seconds: float, scores: Scores) -> dict[str
         "updates": report.updates,
         "epsilon": dict(zip(GUARANTEE_NAMES, report.spend, strict=True)),
         "clip": report.clip,
-        **(_figures(scores, _MODEL_SCORES) if scores else {}),
+        **(figures(scores, _MODEL_SCORES) if scores else {}),
     }
 
 
@@ -42,25 +42,27 @@ def summarise(
         "groups": groups,
         "parameters": preparation.parameters,
         "rounds": len(history),
-        "stopped": _why_it_stopped(preparation, all_spent),
+        "stopped": _why_it_stopped(preparation, all_spent, len(history)),
         "client_updates": sum(entry["updates"] for entry in history),
         "updates_per_second": sum(entry["updates"] for entry in history[1:]) / seconds if seconds else None,
         "scored": f"{evaluation.group} {evaluation.holdout}",
         "scored_words": scores["meta"].words if scores else 0,
-        **_figures(scores, (*_MODEL_SCORES, *BASELINES)),
+        **figures(scores, (*_MODEL_SCORES, *BASELINES)),
         "warnings": list(preparation.warnings),
     }
 
 
-def _figures(scores: Scores, names: tuple[str, ...]) -> dict[str, dict[str, float | None]]:
+def figures(scores: Scores, names: tuple[str, ...]) -> dict[str, dict[str, float | None]]:
     return {
         measure: {name: getattr(scores[name], measure) if name in scores else None for name in names}
         for measure in _MEASURES
     }
 
 
-def _why_it_stopped(preparation: Preparation, all_spent: bool) -> str:
+def _why_it_stopped(preparation: Preparation, all_spent: bool, rounds: int) -> str:
     budgets = preparation.budgets
+    if lost := budgets.rounds - rounds:
+        return f"all {budgets.rounds:,} planned rounds are spent, {lost:,} of them lost to an interruption"
     if budgets.cohorts is not None:
         return f"all {budgets.rounds:,} planned rounds have run, as global privacy requires"
     if all_spent:

@@ -45,7 +45,7 @@ def load_scenario(source: ScenarioSource = None, overrides: Mapping[str, Any] | 
 
 def scenario_for_arm(scenario: Scenario, arm: Arm) -> Scenario:
     """The scenario with only this arm's mechanism on, and with the arm's own settings."""
-    table, changes = scenario.model_dump(exclude={"compare"}), scenario.compare.get(arm, {})
+    table, changes = scenario.model_dump(exclude={"compare"}, exclude_unset=True), scenario.compare.get(arm, {})
     # TOML cannot remove a key, so an arm's epsilon or multiplier replaces whichever of them the scenario has.
     privacy = changes.get("privacy")
     own = privacy.get(arm) if isinstance(privacy, Mapping) else None

@@ -13,6 +13,8 @@ from fedmeta.training.settings import ClientSettings
 
 Arm = Literal["none", "global", "task_global", "local"]
 ARMS: tuple[Arm, ...] = get_args(Arm)
+# How far a participation would move if every record's clipped gradient pointed the same way.
+_CLIPPED_DISTANCE = 10.0
 
 
 class ServerSettings(Settings):
@@ -61,6 +63,13 @@ class Scenario(Settings):
     simulation: SimulationSettings = SimulationSettings()
     compare: dict[Arm, dict[str, Any]] = Field(default_factory=dict)
     """For each arm of `fedmeta compare`, the settings that it changes."""
+
+    def resolved(self) -> Self:
+        """With the one default that depends on other settings: clipped gradients need a rate to match."""
+        if "learning_rate" in self.client.model_fields_set or "task_global" not in self.privacy.protect:
+            return self
+        rate = _CLIPPED_DISTANCE / (self.privacy.task_global.clip * self.client.steps)
+        return self.model_copy(update={"client": self.client.model_copy(update={"learning_rate": rate})})
 
     @model_validator(mode="after")
     def _refuse_public_sizes_of_secret_clients(self) -> Self:

@@ -17,7 +17,7 @@ from fedmeta.protocol.messages import write_request
 from fedmeta.protocol.plan import Plan
 from fedmeta.scenario.schema import ServerSettings
 from fedmeta.server.aggregation import RunningSum
-from fedmeta.server.checkpoint import Checkpoint
+from fedmeta.server.checkpoint import Checkpoint, Saved
 from fedmeta.server.cohorts import CohortChooser
 from fedmeta.server.meta_model import MetaModel
 
@@ -68,9 +68,8 @@ class Coordinator:
         if self._checkpoint:
             self._checkpoint.save(self.round, self.clip, self.meta.state())
 
-    def restore(self) -> None:
-        assert self._checkpoint is not None
-        progress, state = self._checkpoint.load()
+    def restore(self, saved: Saved) -> None:
+        progress, state = saved
         self._ledger.require_rounds(progress.round)
         self.meta.restore(state)
         if self._mechanism and progress.clip:

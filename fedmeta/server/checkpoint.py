@@ -1,8 +1,8 @@
-"""The server's state on disk. It holds no key and no seed."""
+"""The server's state on disk. It holds no secret key."""
 
 import time
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import safetensors.torch
 from pydantic import BaseModel, ValidationError
@@ -16,17 +16,30 @@ from fedmeta.files import write_atomically
 _WORK_PER_SAVE = 30
 
 
+class Origin(BaseModel):
+    """What a run began from."""
+
+    scenario: str
+    data: str
+    """The federation's fingerprint."""
+
+
 class Progress(BaseModel):
     version: Literal[1] = 1
     round: int
     clip: float | None
     """The global clip bound for the next round, which adaptive clipping moves."""
-    data_fingerprint: str
+    origin: Origin
+
+
+class Saved(NamedTuple):
+    progress: Progress
+    state: dict[str, Tensor]
 
 
 class Checkpoint:
-    def __init__(self, path: Path, data_fingerprint: str) -> None:
-        self._path, self._fingerprint = path, data_fingerprint
+    def __init__(self, path: Path, origin: Origin) -> None:
+        self._path, self._origin = path, origin
         self._next_save = 0.0
 
     @property
@@ -35,19 +48,15 @@ class Checkpoint:
 
     def save(self, round_: int, clip: float | None, state: dict[str, Tensor]) -> None:
         started = time.monotonic()
-        progress = Progress(round=round_, clip=clip, data_fingerprint=self._fingerprint)
+        progress = Progress(round=round_, clip=clip, origin=self._origin)
         write_atomically(self._path, safetensors.torch.save(state, {"fedmeta": progress.model_dump_json()}))
         self._next_save = started + (time.monotonic() - started) * _WORK_PER_SAVE
 
-    def load(self) -> tuple[Progress, dict[str, Tensor]]:
+    def load(self) -> Saved:
         try:
             with safe_open(self._path, "pt") as stored:
                 progress = Progress.model_validate_json((stored.metadata() or {}).get("fedmeta", ""))
                 state = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
         except (OSError, SafetensorError, ValidationError) as error:
             raise InputError(f"cannot resume from the checkpoint {self._path}: {error}") from None
-        if progress.data_fingerprint != self._fingerprint:
-            raise InputError(
-                f"cannot resume: the data or the stored scenario has changed since {self._path} was written"
-            )
-        return progress, state
+        return Saved(progress, state)

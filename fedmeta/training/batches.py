@@ -7,13 +7,15 @@ from numpy.typing import NDArray
 from fedmeta.data.records import Records
 from fedmeta.models.task import Batch, Task
 from fedmeta.privacy.randomness import Stream
+from fedmeta.training.gradients.padding import records_per_block
 
 # About 12 MB for the largest activation of a piece, which keeps it in the processor's last cache.
 _VALUES_PER_PIECE = 3_000_000
 
 
 def records_per_piece(task: Task, slots: int) -> int:
-    return max(1, _VALUES_PER_PIECE // (slots * task.values_per_window()))
+    block = records_per_block(slots)
+    return block * max(1, _VALUES_PER_PIECE // (block * slots * task.values_per_window()))
 
 
 def draw_windows(records: Records, sampled: NDArray[np.intp], slots: int, stream: Stream) -> Batch:

@@ -12,8 +12,8 @@ class TrainingSettings(Settings):
 
     optimizer: Literal["sgd"] = "sgd"
     """The optimizer of the client's steps."""
-    learning_rate: float = Field(30.0, gt=0)
-    """Its learning rate. Under task-global privacy a step is at most about this times the clip."""
+    learning_rate: float = Field(1.0, gt=0)
+    """Its learning rate. Left out: 1, or under task-global privacy 10 / (clip * steps)."""
     steps: int = Field(1, ge=1, le=1_000_000)
     """Steps in one participation."""
     batch_size: int = Field(64, ge=1)

@@ -37,8 +37,8 @@ class Trainer:
             allowance.batches.release(model.gradient, noise)
             optimizer.step()
             if average is not None:
-                average.add_(model.weights, alpha=1 / allowance.steps)
-        update = (model.weights if average is None else average) - start
+                average.add_(model.weights - start, alpha=1 / allowance.steps)
+        update = model.weights - start if average is None else average
         if allowance.local is not None:
             allowance.local.release(update, stream_for("local noise"))
         return update

@@ -113,7 +113,7 @@ def test_an_edit_to_the_folders_own_scenario_is_refused(folder, old, new):
     crash(folder, {})
     stored = folder / "scenario.toml"
     stored.write_text(stored.read_text().replace(old, new))
-    assert_refused(folder, "the stored scenario has changed")
+    assert_refused(folder, "cannot resume: .* was .* and is now")
 
 
 def test_changed_data_is_refused_and_moved_data_is_not(tmp_path, folder):
@@ -121,7 +121,7 @@ def test_changed_data_is_refused_and_moved_data_is_not(tmp_path, folder):
     crash(folder, own_file(path, chatter()) | {"server.cohort": 2})
     moved = path.rename(tmp_path / "moved.jsonl")
     own_file(path, chatter(seed=1))
-    assert_refused(folder, "the data .* has changed")
+    assert_refused(folder, "the data has changed")
     assert fedmeta.run(overrides={"data.source": moved}, out=folder, resume=True).metrics["rounds"] == 4
 
 

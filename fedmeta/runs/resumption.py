@@ -1,0 +1,42 @@
+"""What may change between a run and its resumption."""
+
+import tomllib
+from collections.abc import Iterator
+from typing import Any
+
+from fedmeta.errors import InputError
+from fedmeta.runs.preparation import Preparation
+from fedmeta.scenario.loading import load_scenario, scenario_to_toml
+from fedmeta.scenario.schema import Scenario
+from fedmeta.server.checkpoint import Origin
+
+
+def origin_of(preparation: Preparation) -> Origin:
+    return Origin(scenario=scenario_to_toml(preparation.scenario), data=preparation.federation.fingerprint)
+
+
+def require_same_run(stored: Origin, given: Origin) -> None:
+    """`stored` comes from the checkpoint, since a user may edit the folder's own scenario."""
+    before, after = (_fixed_settings(load_scenario(tomllib.loads(each.scenario))) for each in (stored, given))
+    for key in before | after:
+        if before.get(key) != after.get(key):
+            raise InputError(f"cannot resume: {key} was {before.get(key)!r} and is now {after.get(key)!r}")
+    if stored.data != given.data:
+        raise InputError("cannot resume: the data has changed since the run began")
+
+
+def _fixed_settings(scenario: Scenario) -> dict[str, Any]:
+    """Workers, scoring and the places of files may change. The data's content is checked by its fingerprint."""
+    free = {"simulation", "compare", "data.source", "data.tokenizer", "data.public"}
+    free |= {f"evaluation.{key}" for key in ("clients", "every", "steps", "learning_rate", "batch_size", "baselines")}
+
+    def flattened(table: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+        for name, value in table.items():
+            if (key := prefix + name) not in free:
+                yield from flattened(value, f"{key}.") if isinstance(value, dict) else [(key, value)]
+
+    fixed = dict(flattened(scenario.model_dump(), ""))
+    # A seeded replay is free only if it repeats the lost rounds bit for bit.
+    if scenario.seed is not None:
+        fixed["simulation.gradients"] = scenario.simulation.gradients
+    return fixed
