@@ -17,12 +17,18 @@ if TYPE_CHECKING:
     from fedmeta.runs.reporting import write_report
     from fedmeta.scenario.loading import load_scenario
     from fedmeta.scenario.schema import Scenario
+    from fedmeta.studies.auditing.audit import audit
+    from fedmeta.studies.comparison import compare
+    from fedmeta.studies.planning import plan
 
 _HOMES = {
     "Guarantees": "privacy.guarantees",
     "Observer": "runs.observer",
     "RunResult": "runs.execution",
     "Scenario": "scenario.schema",
+    "audit": "studies.auditing.audit",
+    "compare": "studies.comparison",
+    "plan": "studies.planning",
     "load_model": "runs.model_file",
     "load_scenario": "scenario.loading",
     "run": "runs.api",
@@ -36,8 +42,11 @@ __all__ = [
     "Observer",
     "RunResult",
     "Scenario",
+    "audit",
+    "compare",
     "load_model",
     "load_scenario",
+    "plan",
     "run",
     "write_report",
 ]

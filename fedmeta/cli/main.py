@@ -29,6 +29,7 @@ OutOption = Annotated[
     Path | None,
     typer.Option("--out", metavar="DIR", help="A new or empty folder. Left out: one under runs/."),
 ]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
 
 
 def _overrides(assignments: list[str] | None) -> dict[str, Any]:
@@ -62,6 +63,64 @@ def init(file: Annotated[Path, typer.Argument(help="The file to create.")] = Pat
     except OSError as error:
         raise InputError(f"cannot create {file}: {error.strerror}") from None
     print(f"Wrote {file}. Edit it, then: fedmeta run {file}")
+
+
+@app.command()
+def plan(scenario: ScenarioArgument = None, assignments: SetOption = None, as_json: JsonOption = False) -> None:
+    """Show a run's noise, budgets and participation, without training."""
+    from fedmeta.cli.study_tables import show_forecast
+
+    forecast = fedmeta.plan(scenario, overrides=_overrides(assignments))
+    if as_json:
+        print(forecast.guarantees.to_json(), end="")
+        for warning in forecast.warnings:
+            print(f"Warning: {warning}", file=sys.stderr)
+    else:
+        show_forecast(forecast)
+
+
+@app.command()
+def compare(
+    scenario: ScenarioArgument = None,
+    assignments: SetOption = None,
+    out: OutOption = None,
+    arms: Annotated[
+        list[str] | None,
+        typer.Option("--arm", metavar="ARM", help="Only none, global, task_global or local. Repeatable."),
+    ] = None,
+) -> None:
+    """Train one federation under each privacy model, and show them in one table."""
+    from fedmeta.cli.progress import showing_progress
+    from fedmeta.cli.study_tables import show_comparison
+
+    with showing_progress() as observer:
+        comparison = fedmeta.compare(scenario, overrides=_overrides(assignments), out=out, arms=arms, observer=observer)
+    show_comparison(comparison)
+
+
+@app.command()
+def audit(
+    scenario: ScenarioArgument = None,
+    assignments: SetOption = None,
+    as_json: JsonOption = False,
+    trials: Annotated[
+        int | None,
+        typer.Option(help="Trials in each of the two worlds. More give a tighter bound.", show_default=False),
+    ] = None,
+) -> None:
+    """Attack the real mechanisms for a lower bound on epsilon. Exits with 1 if it is above the claim."""
+    from fedmeta.cli.progress import showing_progress
+    from fedmeta.cli.study_tables import show_audit
+
+    if as_json:
+        found = fedmeta.audit(scenario, overrides=_overrides(assignments), trials=trials)
+        print(found.model_dump_json(indent=2))
+    else:
+        with showing_progress() as observer:
+            found = fedmeta.audit(scenario, overrides=_overrides(assignments), trials=trials, observer=observer)
+        show_audit(found)
+    if not found.passed:
+        raise typer.Exit(1)
 
 
 @app.command()

@@ -5,8 +5,11 @@ from decimal import ROUND_CEILING, Context, Decimal
 from functools import lru_cache
 
 import dp_accounting
+import numpy as np
 from dp_accounting.pld.privacy_loss_distribution import PrivacyLossDistribution, from_gaussian_mechanism
 from dp_accounting.rdp import RdpAccountant, compute_epsilon
+from dp_accounting.rdp.rdp_privacy_accountant import compute_delta
+from numpy.typing import NDArray
 from scipy.optimize import brentq
 
 from fedmeta.errors import InputError
@@ -51,14 +54,23 @@ class Accountant:
             self._spent[compositions] = min(self.epsilon, by_name[self.name](compositions))
         return self._spent[compositions]
 
+    def deltas_at(self, epsilons: NDArray[np.float64]) -> NDArray[np.float64]:
+        """For each of ascending epsilons, a delta with which the whole event satisfies it."""
+        if self._release is not None:
+            return np.asarray(self._release.self_compose(self._event.compositions).get_delta_for_epsilon(epsilons))
+        divergences = self._divergences(self._event.compositions)
+        return np.array([compute_delta(_RDP_ORDERS, divergences, epsilon)[0] for epsilon in epsilons])
+
     def _gaussian_epsilon(self, compositions: int) -> float:
         merged = self._event.noise_multiplier / math.sqrt(compositions)
         return float(dp_accounting.get_epsilon_gaussian(merged, self._delta))
 
     def _rdp_epsilon(self, compositions: int) -> float:
+        return float(compute_epsilon(_RDP_ORDERS, self._divergences(compositions), self._delta)[0])
+
+    def _divergences(self, compositions: int) -> NDArray[np.float64]:
         accountant = RdpAccountant(_RDP_ORDERS).compose(self._event.repeated(compositions).dp_event())
-        divergences = accountant.rdp + compositions * _RDP_ROUNDING_PER_COMPOSITION
-        return float(compute_epsilon(_RDP_ORDERS, divergences, self._delta)[0])
+        return np.asarray(accountant.rdp + compositions * _RDP_ROUNDING_PER_COMPOSITION)
 
     def _pld_epsilon(self, compositions: int) -> float:
         assert self._release is not None
@@ -84,7 +96,7 @@ class Accountant:
         grid = math.inf
         while self.epsilon > 0 and (finer := self._grid_for(self.epsilon)) < grid / 1.5:
             grid = finer
-            release = release_distribution(self._event, grid)
+            release = _release_distribution(self._event, grid)
             epsilon = self._solve(release.self_compose(self._event.compositions))
             if epsilon < math.inf:
                 self.name, self.epsilon, self._release = "pld", epsilon, release
@@ -103,7 +115,7 @@ class Accountant:
         )
 
 
-def release_distribution(event: Event, grid: float) -> PrivacyLossDistribution:
+def _release_distribution(event: Event, grid: float) -> PrivacyLossDistribution:
     """The pessimistic privacy loss distribution of one of the event's releases."""
     return from_gaussian_mechanism(
         event.noise_multiplier,
@@ -147,12 +159,17 @@ def calibrate(epsilon: float, delta: float, sample_rate: float, compositions: in
 
         # The central limit of the composition, where the search starts.
         low = high = -0.5 * math.log(math.log1p((multiplier * sample_rate) ** -2))
-        while excess(high) > 0:
-            low, high = high, high + 0.3
-        while excess(low) <= 0:
-            low, high = low - 0.3, low
+        while (above := excess(high)) > 0:
+            low, high = high, high + _stride(above)
+        while (below := excess(low)) <= 0:
+            low, high = low - _stride(below), low
         multiplier = math.exp(brentq(excess, low, high, xtol=2e-5))
     rounded = _ROUND_UP.plus(Decimal(multiplier))
     while spent(float(rounded)) > epsilon:
         rounded = _ROUND_UP.next_plus(rounded)
     return float(rounded)
+
+
+def _stride(log_excess: float) -> float:
+    """How far to move the log of the multiplier. Epsilon falls about as its square, or more slowly."""
+    return min(0.7, 0.05 + abs(log_excess) / 2)

@@ -95,18 +95,17 @@ def describe_study(cost: StudyCost) -> str:
     return f"All {cost.trials} trials read the same clients. Together they give {totals}."
 
 
-def score_rows(summary: Mapping[str, Any]) -> list[tuple[str, str, str, str]]:
-    """Title, top-1, top-3 and perplexity of each model that was scored."""
-    return [
-        (
-            title,
-            format_percent(summary["accuracy"][name]),
-            format_percent(summary["top3_accuracy"][name]),
-            "-" if summary["perplexity"][name] is None else f"{summary['perplexity'][name]:,.0f}",
-        )
-        for name, title in _SCORE_TITLES.items()
-        if summary["accuracy"][name] is not None
-    ]
+def score_cells(figures: Mapping[str, Any], name: str) -> tuple[str, str, str]:
+    """Top-1, top-3 and perplexity."""
+    perplexity = figures["perplexity"][name]
+    accuracies = format_percent(figures["accuracy"][name]), format_percent(figures["top3_accuracy"][name])
+    return *accuracies, "-" if perplexity is None else f"{perplexity:,.0f}"
+
+
+def score_rows(summary: Mapping[str, Any]) -> list[tuple[str, ...]]:
+    """One for each model that was scored."""
+    scored = (name for name in _SCORE_TITLES if summary["accuracy"][name] is not None)
+    return [(_SCORE_TITLES[name], *score_cells(summary, name)) for name in scored]
 
 
 def describe_progress(summary: Mapping[str, Any]) -> str:

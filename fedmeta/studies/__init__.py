@@ -1,1 +1,3 @@
 """Plan, compare and audit."""
+
+import fedmeta.protocol  # noqa: F401  (switches Flower's telemetry off before Flower is imported)

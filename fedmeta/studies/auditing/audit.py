@@ -1,0 +1,121 @@
+"""Runs the audit of each mechanism that is on."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Literal
+
+from pydantic import BaseModel, computed_field
+
+from fedmeta.errors import InputError
+from fedmeta.privacy.settings import GuaranteeName
+from fedmeta.runs.observer import Observer
+from fedmeta.runs.preparation import Preparation, prepare
+from fedmeta.scenario.loading import ScenarioSource, load_scenario
+from fedmeta.simulation.pool import one_thread
+from fedmeta.studies.auditing.bounds import CONFIDENCE, Worlds, choose_attack, score_attack
+from fedmeta.studies.auditing.client_games import LocalGame, TaskGlobalGame
+from fedmeta.studies.auditing.game import Game
+from fedmeta.studies.auditing.server_game import GlobalGame
+
+_GAMES: dict[GuaranteeName, Callable[[Preparation], Game]] = {
+    "task_global": TaskGlobalGame,
+    "local": LocalGame,
+    "global": GlobalGame,
+}
+_RELEASES_PER_WORLD = 10_000
+_FEWEST_TRIALS = 50
+_METHOD = (
+    "The trials run the real client and server code on generated canaries, with the scenario's own noise, "
+    "clip and sampling rate, and with the model shrunk to a few hundred parameters. Each has fresh noise. "
+    "Separate trials chose the attack and its threshold."
+)
+
+
+class MechanismAudit(BaseModel):
+    claimed_epsilon: float
+    delta: float
+    lower_bound: float
+    assumptions: list[str]
+    """What `lower_bound` rests on. A mechanism that keeps its claim passes whether or not they hold."""
+    assumption_free_lower_bound: float
+    false_alarms: float
+    detections: float
+    """With `false_alarms`, the attack's rates, each at the limit of confidence that understates it."""
+    trials: int
+    """In each of the two worlds."""
+    threshold_trials: int
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def passed(self) -> bool:
+        return self.lower_bound <= self.claimed_epsilon
+
+
+class Audit(BaseModel):
+    version: Literal[1] = 1
+    confidence: float = CONFIDENCE
+    method: str = _METHOD
+    mechanisms: dict[GuaranteeName, MechanismAudit]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def passed(self) -> bool:
+        return all(each.passed for each in self.mechanisms.values())
+
+
+def audit(
+    scenario: ScenarioSource = None,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    trials: int | None = None,
+    observer: Observer | None = None,
+) -> Audit:
+    """A 95% lower bound on the epsilon of each mechanism that is on, beside its claim.
+
+    The scenario's data gives only the roster: no record of it is trained on. `trials` is the number in each
+    of the two worlds; left out, enough for 10,000 releases.
+    """
+    observer = observer or Observer()
+    if trials is not None and trials < _FEWEST_TRIALS:
+        raise InputError(f"--trials is {trials}; it must be at least {_FEWEST_TRIALS}")
+    preparation = prepare(load_scenario(scenario, overrides))
+    claimed = [name for name, guarantee in preparation.guarantees.items() if guarantee.basis == "mechanism"]
+    if not claimed:
+        raise InputError("the scenario claims no guarantee, so there is nothing to audit; see privacy.protect")
+    with one_thread():
+        return Audit(mechanisms={name: _audit_one(preparation, name, trials, observer) for name in claimed})
+
+
+def _audit_one(preparation: Preparation, name: GuaranteeName, trials: int | None, observer: Observer) -> MechanismAudit:
+    game, guarantee = _GAMES[name](preparation), preparation.guarantees[name]
+    assert guarantee.epsilon is not None
+    assert guarantee.delta is not None
+    trials = trials or _RELEASES_PER_WORLD // game.played.compositions
+    threshold_trials = max(_FEWEST_TRIALS, trials // 4)
+    observer.working(f"Auditing {name} with {2 * (trials + threshold_trials):,} trials")
+
+    def play(numbers: range) -> Worlds:
+        return Worlds([game.play(2 * n, False) for n in numbers], [game.play(2 * n + 1, True) for n in numbers])
+
+    attack = choose_attack(play(range(trials, trials + threshold_trials)), game.played, guarantee.delta)
+    bounds = score_attack(attack, play(range(trials)), game.played, game.claimed, guarantee.delta)
+    return MechanismAudit(
+        claimed_epsilon=guarantee.epsilon,
+        delta=guarantee.delta,
+        lower_bound=bounds.fitted,
+        assumptions=list(_assumptions(game)),
+        assumption_free_lower_bound=bounds.assumption_free,
+        false_alarms=bounds.false_alarms,
+        detections=bounds.detections,
+        trials=trials,
+        threshold_trials=threshold_trials,
+    )
+
+
+def _assumptions(game: Game) -> Iterator[str]:
+    sampled = "" if game.played.sample_rate == 1 else f", sampled at rate {game.played.sample_rate:.3g}"
+    yield (
+        f"The trade-off between false alarms and detections has the shape of a Gaussian mechanism's{sampled}, "
+        "so that one measured point gives the noise multiplier, and so epsilon at delta."
+    )
+    if game.played != game.claimed:
+        yield f"All {game.claimed.compositions:,} releases leak like the {game.played.compositions} that were run."

@@ -1,0 +1,158 @@
+"""The audits of the two mechanisms that run in a client. The attacker is the server."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import torch
+from flwr.app import Message, MessageType
+from torch import Tensor
+from torch.nn.utils import parameters_to_vector
+from torch.optim import Optimizer
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+
+from fedmeta.client.host import ClientData
+from fedmeta.data.records import Records
+from fedmeta.models.task import Batch, seeded_model
+from fedmeta.privacy.accounting import account
+from fedmeta.privacy.event import Event
+from fedmeta.privacy.mechanisms import Allowance, SampledGaussian, Sampling
+from fedmeta.privacy.randomness import key_source
+from fedmeta.protocol.messages import read_update, write_request
+from fedmeta.runs.preparation import Preparation
+from fedmeta.simulation.grid import SimulationGrid
+from fedmeta.simulation.pool import InProcessPool
+from fedmeta.simulation.worker import Hosting, Tenant
+from fedmeta.studies.auditing.game import CANARY, MOST_RELEASES, OVERSHOOT, View, shrunk, two_directions
+from fedmeta.training.flat import FlatModel
+
+
+class _Client:
+    """The real ClientApp, with the scenario's optimizer, keys and gradient path."""
+
+    def __init__(self, preparation: Preparation, allowance: Allowance) -> None:
+        scenario = preparation.scenario
+        self.plan, self._allowance = shrunk(preparation.plan), allowance
+        self.model = FlatModel(seeded_model(self.plan.task, seed=0))
+        words = np.arange(1, self.plan.task.window + 2, dtype=np.int32)
+        # Equal windows add up in a line if they are not clipped together.
+        copies = 2 * self.plan.training.windows
+        self.canary = Records.from_counts(np.tile(words, (copies, 1)), [copies])
+        self._records = self.canary
+        pool = InProcessPool()
+        pool.host(Hosting(self.plan, key_source(scenario.seed), scenario.simulation.gradients))
+        self._grid = SimulationGrid(pool, [CANARY], lambda name: Tenant(ClientData(name, self._records), allowance))
+
+    def train(
+        self, round_: int, weights: Tensor, *, with_canary: bool, steer: Callable[[Tensor], Tensor | None]
+    ) -> Tensor:
+        """The reply to one request.
+
+        `steer` sees each privatised gradient and may replace the weights after the step. Any optimizer may do
+        both, so the guarantee has to hold for this one.
+        """
+        steered: Tensor | None = None
+
+        def before_step(optimizer: Optimizer, *_: object) -> None:
+            nonlocal steered
+            steered = steer(parameters_to_vector(each.grad for each in optimizer.param_groups[0]["params"]))
+
+        def after_step(optimizer: Optimizer, *_: object) -> None:
+            if steered is not None:
+                parameters = optimizer.param_groups[0]["params"]
+                for parameter, values in zip(
+                    parameters, steered.split([each.numel() for each in parameters]), strict=True
+                ):
+                    parameter.data.copy_(values.view_as(parameter))
+
+        self._records = self.canary if with_canary else self.canary[:0]
+        request = Message(write_request(self.plan, round_, weights), self._grid.nodes[CANARY], MessageType.TRAIN)
+        with register_optimizer_step_pre_hook(before_step), register_optimizer_step_post_hook(after_step):
+            (reply,) = self._grid.send_and_receive([request])
+        update = read_update(reply, self.model.layout)
+        return parameters_to_vector(change for change in update.values() if isinstance(change, Tensor))
+
+
+class TaskGlobalGame:
+    """A client with one canary record, and the same client without it."""
+
+    def __init__(self, preparation: Preparation) -> None:
+        budgets = preparation.budgets
+        delta = budgets.settings.task_global.delta
+
+        def event_of(allowance: Allowance) -> Event:
+            event = allowance.task_global_event(budgets.participations)
+            assert event is not None
+            return event
+
+        weakest = max(
+            dict.fromkeys(budgets.allowances.values()), key=lambda each: account(event_of(each), delta).epsilon
+        )
+        assert isinstance(weakest.batches, SampledGaussian)
+        self._mechanism = weakest.batches
+        self._participations = min(budgets.participations, 2)
+        self._steps = min(weakest.steps, MOST_RELEASES // self._participations)
+        self.claimed = event_of(weakest)
+        self.played = self.claimed.repeated(self._steps * self._participations)
+        self._client = _Client(preparation, replace(weakest, steps=self._steps, local=None))
+        traps = [self._trap(seed) for seed in (1, 2)]
+        self._weights = [weights for weights, _ in traps]
+        self._directions = torch.stack([direction for _, direction in traps])
+
+    def _trap(self, seed: int) -> tuple[Tensor, Tensor]:
+        """Weights at which the canary's gradient is far above the clip, and its direction by plain autograd."""
+        task = self._client.plan.task
+        model = FlatModel(seeded_model(task, seed))
+        batch = Batch(torch.tensor(self._client.canary.windows[:1])[None], torch.ones(1, 1, dtype=torch.bool))
+        for _ in range(100):
+            model.zero_gradient()
+            task.losses(model.module, batch).sum().backward()
+            if model.gradient.norm() > OVERSHOOT * self._mechanism.clip:
+                break
+            model.module.get_parameter("output.weight").data.mul_(2)
+        return model.weights, model.gradient / model.gradient.norm()
+
+    def play(self, trial: int, present: bool) -> View:
+        view = View([], [])
+        scale = self._mechanism.divisor / self._mechanism.clip
+
+        def steer(gradient: Tensor) -> Tensor | None:
+            turn = len(view.aimed) % 2
+            along = (self._directions @ gradient * scale).tolist()
+            view.aimed.append(along[turn])
+            view.other.append(along[1 - turn])
+            # The last step is left alone, so that the reply is the optimizer's own.
+            return self._weights[1 - turn] if len(view.aimed) % self._steps else None
+
+        for participation in range(self._participations):
+            round_ = trial * self._participations + participation
+            reply = self._client.train(round_, self._weights[len(view.aimed) % 2], with_canary=present, steer=steer)
+            view.other.extend((self._directions @ reply).tolist())
+        return view
+
+
+class LocalGame:
+    """A client whose training ends far out in one direction, and one that ends as far out in the opposite one."""
+
+    def __init__(self, preparation: Preparation) -> None:
+        budgets = preparation.budgets
+        local = next(iter(budgets.allowances.values())).local
+        assert local is not None
+        self._clip = local.clip
+        self.claimed = local.event(budgets.participations)
+        self.played = local.event(min(budgets.participations, MOST_RELEASES))
+        self._client = _Client(preparation, Allowance(1, Sampling(rate=1, divisor=1), local))
+        self._directions = two_directions(len(self._client.model.weights))
+
+    def play(self, trial: int, present: bool) -> View:
+        view = View([], [])
+        start = torch.zeros_like(self._client.model.weights)
+        for participation in range(self.played.compositions):
+            turn = participation % 2
+            end = self._directions[turn] * (OVERSHOOT * self._clip * (1 if present else -1))
+            round_ = trial * self.played.compositions + participation
+            reply = self._client.train(round_, start, with_canary=False, steer=lambda _, end=end: end)  # type: ignore[misc]
+            along = ((self._directions @ reply / self._clip + 1) / 2).tolist()
+            view.aimed.append(along[turn])
+            view.other.append(along[1 - turn])
+        return view

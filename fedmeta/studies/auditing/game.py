@@ -1,0 +1,47 @@
+"""What the three audits share: a small model, and the attacker's view of one trial."""
+
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+from fedmeta.models.settings import ModelSettings
+from fedmeta.privacy.event import Event
+from fedmeta.protocol.plan import Plan
+
+CANARY = "canary"
+OVERSHOOT = 20
+"""A canary is this many times its clip bound, so that a clip which is skipped shows."""
+MOST_RELEASES = 4
+
+_VOCABULARY, _WINDOW, _WIDTH = 8, 2, 4
+
+
+class View(NamedTuple):
+    aimed: list[float]
+    """Each release along its canary's direction, scaled so that the two worlds should be 0 and 1."""
+    other: list[float]
+    """Whatever else may give the canary away, such as the same noise in another release."""
+
+
+class Game(Protocol):
+    claimed: Event
+    """The mechanism's event for the whole run."""
+    played: Event
+    """Its first few compositions, which one trial runs."""
+
+    def play(self, trial: int, present: bool) -> View:
+        """Run the real code once, in one of two neighbouring worlds. Each trial number has its own noise."""
+
+
+def shrunk(plan: Plan) -> Plan:
+    """Noise and clipping treat every parameter alike, so a small model tests them as well as a large one."""
+    model = ModelSettings(embedding=_WIDTH, hidden=_WIDTH, layers=min(2, plan.task.model.layers))
+    changes = {"model": model, "vocabulary": _VOCABULARY, "window": _WINDOW, "unknown_id": None}
+    return plan.model_copy(update={"task": plan.task.model_copy(update=changes)})
+
+
+def two_directions(parameters: int) -> Tensor:
+    """Unit vectors that touch every layer. Releases take turns, so noise that two of them share cancels."""
+    random = torch.Generator().manual_seed(0)
+    return torch.nn.functional.normalize(torch.randn(2, parameters, generator=random))

@@ -1,0 +1,90 @@
+"""`fedmeta compare`: one federation and one seed under each privacy model."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from fedmeta.errors import InputError
+from fedmeta.evaluation.evaluator import Evaluator
+from fedmeta.evaluation.settings import BASELINES
+from fedmeta.files import write_atomically
+from fedmeta.privacy.composition import study_cost
+from fedmeta.privacy.guarantees import StudyCost
+from fedmeta.runs.api import label_of
+from fedmeta.runs.execution import RunResult, open_run
+from fedmeta.runs.folder import RunFolder, fresh_path, require_empty
+from fedmeta.runs.observer import Observer, WarningObserver
+from fedmeta.runs.preparation import Preparation, federation_of, prepare
+from fedmeta.runs.summary import figures
+from fedmeta.scenario.loading import ScenarioSource, load_scenario, scenario_for_arm
+from fedmeta.scenario.schema import ARMS, Arm, Scenario
+from fedmeta.simulation.launch import open_pool
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Comparison:
+    arms: dict[Arm, RunResult]
+    baselines: dict[str, dict[str, float | None]]
+    """By measure and then by baseline, personalised as the scenario's own `[evaluation]` says."""
+    cost: StudyCost
+    """What all the arms cost together."""
+    folder: Path
+
+
+def compare(
+    scenario: ScenarioSource = None,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    out: str | os.PathLike[str] | None = None,
+    arms: Sequence[str] | None = None,
+    observer: Observer | None = None,
+) -> Comparison:
+    """Run each arm with only its own mechanism on and its `[compare.ARM]` settings, in a subfolder of `out`."""
+    observer = observer or WarningObserver()
+    settings = load_scenario(scenario, overrides)
+    folder = Path(out or fresh_path(f"{label_of(settings)}-compare"))
+    require_empty(folder)
+    observer.working("Loading the data and calibrating the noise")
+    prepared = _prepare_arms(settings, arms or ARMS)
+    cost = study_cost([each.guarantees for each in prepared.values()])
+
+    results: dict[Arm, RunResult] = {}
+    observer.working("Starting the workers")
+    with RunFolder(folder).locked(), open_pool(settings.simulation.workers) as pool:
+        for arm, alone in prepared.items():
+            preparation = replace(alone, guarantees=alone.guarantees.model_copy(update={"study": cost}))
+            with open_run(preparation, RunFolder(folder / arm)) as opened:
+                observer.prepared(preparation, folder / arm)
+                results[arm] = opened.finish(pool, observer)
+        holdout = replace(preparation.holdout, settings=settings.evaluation)
+        baselines = figures(Evaluator(preparation.plan.task, holdout, pool.run_all).baselines(), BASELINES)
+        comparison = Comparison(results, baselines, cost, folder)
+        write_atomically(folder / "comparison.json", _to_json(comparison))
+    return comparison
+
+
+def _prepare_arms(scenario: Scenario, names: Sequence[str]) -> dict[Arm, Preparation]:
+    """Every arm is checked before any trains."""
+    if unknown := sorted(set(names) - set(ARMS)):
+        raise InputError(f"{unknown[0]!r} is not an arm; choose among {', '.join(ARMS)}")
+    scenarios = {arm: scenario_for_arm(scenario, arm) for arm in ARMS if arm in names}
+    # The last arm is a protected one if any is, and then the vocabulary is public for all.
+    federation = federation_of(list(scenarios.values())[-1])
+    return {arm: prepare(each, federation) for arm, each in scenarios.items()}
+
+
+def _to_json(comparison: Comparison) -> str:
+    arms = {
+        arm: {
+            "epsilon": {name: guarantee.epsilon for name, guarantee in result.guarantees.items()},
+            **{key: result.metrics[key] for key in ("rounds", "client_updates", *comparison.baselines)},
+        }
+        for arm, result in comparison.arms.items()
+    }
+    content = {"arms": arms, "baselines": comparison.baselines, "study": comparison.cost.model_dump()}
+    return json.dumps({"version": FORMAT_VERSION, **content}, indent=2) + "\n"

@@ -1,0 +1,133 @@
+"""`fedmeta plan`: the noise, the budgets and the participation of a run, without training."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from scipy.stats import binom
+
+from fedmeta.privacy.budgets import Budgets
+from fedmeta.privacy.detection import best_detection
+from fedmeta.privacy.event import Event
+from fedmeta.privacy.guarantees import Guarantees
+from fedmeta.privacy.mechanisms import SampledGaussian
+from fedmeta.privacy.settings import GuaranteeName
+from fedmeta.runs.preparation import Preparation, affordable_rounds, prepare
+from fedmeta.scenario.loading import ScenarioSource, load_scenario
+
+FALSE_ALARMS = 0.01
+
+
+@dataclass(frozen=True)
+class NoiseForecast:
+    """One mechanism's noise beside the signal of terms that all reach the clip and all point one way."""
+
+    mechanism: GuaranteeName
+    event: Event
+    deviation: float
+    """On each parameter, in one release."""
+    noise_norm: float
+    largest_signal: float
+    releases: float
+    """Expected over the whole run. Their noise adds in squares, and their signal at best in a line."""
+
+    @property
+    def noise_over_signal(self) -> float:
+        """For the whole run."""
+        return self.noise_norm / self.largest_signal / math.sqrt(self.releases)
+
+
+@dataclass(frozen=True)
+class Forecast:
+    guarantees: Guarantees
+    """What the run's `privacy.json` will hold."""
+    data: str
+    record: str
+    training_clients: int
+    parameters: int
+    rounds: int
+    """The rounds that will run."""
+    affordable_rounds: int
+    """The full cohorts that the clients' budgets can fill."""
+    participations: int
+    client_updates: float
+    """Exact, or under global privacy the expected number."""
+    noise: tuple[NoiseForecast, ...]
+    detection: dict[GuaranteeName, float]
+    """The best rate at which any attacker tells neighbours apart, at 1% false alarms. 1 without a guarantee."""
+    warnings: tuple[str, ...]
+
+
+def plan(scenario: ScenarioSource = None, *, overrides: Mapping[str, Any] | None = None) -> Forecast:
+    """What `fedmeta.run` would do with the same arguments. It reads the data for its roster, and writes nothing."""
+    preparation = prepare(load_scenario(scenario, overrides))
+    budgets, federation, guarantees = preparation.budgets, preparation.federation, preparation.guarantees
+    updates = _client_updates(budgets, preparation.scenario.server.cohort)
+    noise = tuple(_noise(budgets, preparation.parameters, updates))
+    return Forecast(
+        guarantees=guarantees,
+        data=federation.name,
+        record=federation.record_unit,
+        training_clients=len(federation.training),
+        parameters=preparation.parameters,
+        rounds=budgets.rounds,
+        affordable_rounds=affordable_rounds(preparation.scenario, len(federation.training)),
+        participations=budgets.participations,
+        client_updates=updates,
+        noise=noise,
+        detection={name: _detection(guarantees, name) for name, _ in guarantees.items()},
+        warnings=(*preparation.warnings, *_doubts(preparation, noise)),
+    )
+
+
+def _client_updates(budgets: Budgets, cohort: int) -> float:
+    clients = len(budgets.allowances)
+    if budgets.cohorts is None:
+        return min(budgets.rounds * min(cohort, clients), clients * budgets.participations)
+    # A client trains in its k-th sampled round, for each k up to its participations.
+    reaches = binom.sf(range(min(budgets.participations, budgets.rounds)), budgets.rounds, budgets.cohorts.rate)
+    return clients * float(reaches.sum())
+
+
+def _noise(budgets: Budgets, parameters: int, updates: float) -> Iterator[NoiseForecast]:
+    def forecast(name: GuaranteeName, event: Event, deviation: float, signal: float, releases: float) -> NoiseForecast:
+        return NoiseForecast(name, event, deviation, deviation * math.sqrt(parameters), signal, releases)
+
+    # Where clients have different plans, the commonest stands for them all.
+    ((allowance, _),) = Counter(budgets.allowances.values()).most_common(1)
+    batches, local, cohorts = allowance.batches, allowance.local, budgets.cohorts
+    if isinstance(batches, SampledGaussian):
+        event = batches.event(allowance.steps * budgets.participations)
+        yield forecast(
+            "task_global", event, batches.deviation, batches.clip * batches.divisor, updates * allowance.steps
+        )
+    if local is not None:
+        yield forecast("local", local.event(budgets.participations), local.deviation, local.clip, updates)
+    if cohorts is not None:
+        signal = cohorts.clip * updates / budgets.rounds
+        yield forecast("global", cohorts.event(budgets.rounds), cohorts.deviation, signal, budgets.rounds)
+
+
+def _detection(guarantees: Guarantees, name: GuaranteeName) -> float:
+    guarantee = guarantees.local if guarantees[name].basis == "implied" else guarantees[name]
+    if guarantee.delta is None:
+        return 1.0
+    return max(float(best_detection(event, guarantee.delta, FALSE_ALARMS)[0]) for event in guarantee.events)
+
+
+def _doubts(preparation: Preparation, noise: tuple[NoiseForecast, ...]) -> Iterator[str]:
+    for each in noise:
+        if each.noise_over_signal > 1:
+            yield (
+                f"This plan cannot learn much: over the whole run, the {each.mechanism} noise is "
+                f"{each.noise_over_signal:,.1f} times the largest possible signal. More clients, a smaller model "
+                "or a larger epsilon would help."
+            )
+    budgets = preparation.budgets
+    if budgets.rounds < budgets.participations and {"task_global", "local"} & set(budgets.settings.protect):
+        yield (
+            f"The noise is calibrated for {budgets.participations:,} participations, and there are only "
+            f"{budgets.rounds:,} rounds. Lower client.max_participations for less noise."
+        )
