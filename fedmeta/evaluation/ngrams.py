@@ -21,7 +21,7 @@ class Unigram(nn.Module):
 
     def __init__(self, task: LanguageTask, windows: NDArray[Any]) -> None:
         super().__init__()
-        counts = np.bincount(_known_pairs(task, windows)[1], minlength=task.vocabulary) + 1
+        counts = np.bincount(_known_pairs(task, windows)[1], minlength=task.outputs) + 1
         self.chances = torch.tensor(counts / counts.sum(), dtype=torch.float32)
 
     def forward(self, tokens: Tensor) -> Tensor:
@@ -34,7 +34,7 @@ class Bigram(Unigram):
     def __init__(self, task: LanguageTask, windows: NDArray[Any]) -> None:
         super().__init__(task, windows)
         pairs = _known_pairs(task, windows)
-        self._counts = coo_array((np.ones(len(pairs[0]), np.float32), pairs), (task.vocabulary,) * 2).tocsr()
+        self._counts = coo_array((np.ones(len(pairs[0]), np.float32), pairs), (task.vocabulary, task.outputs)).tocsr()
 
     def forward(self, tokens: Tensor) -> Tensor:
         counts = torch.from_numpy(self._counts[tokens.flatten().numpy()].toarray())

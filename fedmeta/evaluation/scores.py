@@ -49,7 +49,7 @@ def score_model(task: LanguageTask, model: nn.Module, windows: NDArray[Any]) -> 
         piece = torch.tensor(windows[start : start + rows])
         known = task.is_known(piece[:, 1:])
         logits, targets = task.logits(model, piece)[known], piece[:, 1:][known].long()
-        hits = logits.topk(min(3, task.vocabulary)).indices == targets[:, None]
+        hits = logits.topk(min(3, task.outputs)).indices == targets[:, None]
         total += Score(
             words=int((piece[:, 1:] >= 0).sum()),
             known_words=len(targets),

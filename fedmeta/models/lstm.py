@@ -10,13 +10,13 @@ _GATE_BIASES = (2.0, -3.0, 0.0, 2.0)  # input, forget, candidate, output
 
 
 class LstmLanguageModel(nn.Module):
-    """Token ids [rows, positions] to the next token's logits [rows, positions, vocabulary]."""
+    """Token ids [rows, positions] to the next token's logits [rows, positions, outputs]."""
 
-    def __init__(self, vocabulary: int, settings: ModelSettings) -> None:
+    def __init__(self, vocabulary: int, outputs: int, settings: ModelSettings) -> None:
         super().__init__()
         self.embedding = nn.Embedding(vocabulary, settings.embedding)
         self.lstm = nn.LSTM(settings.embedding, settings.hidden, settings.layers, batch_first=True)
-        self.output = nn.Linear(settings.hidden, vocabulary)
+        self.output = nn.Linear(settings.hidden, outputs)
         self._initialise_for_noise()
 
     @torch.no_grad()

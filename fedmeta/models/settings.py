@@ -16,3 +16,5 @@ class ModelSettings(Settings):
     """The width of each LSTM layer."""
     layers: int = Field(1, ge=1, le=32)
     """The number of LSTM layers."""
+    predicted_words: int | None = Field(None, ge=3)
+    """Predict only the first so many tokens, the commonest in a built vocabulary. The rest are read, and missed."""

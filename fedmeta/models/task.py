@@ -31,6 +31,9 @@ class Task(Protocol):
         Every layer's input must have the records, or their slots in order, along its batch dimension.
         """
 
+    def lookups(self, batch: Batch) -> dict[str, Tensor]:
+        """For each embedding table, by parameter name, the rows that each record reads. -1 fills the rest."""
+
     def values_per_window(self) -> int:
         """About how many floats a window's largest activation holds, which sizes the pieces of a batch."""
 
