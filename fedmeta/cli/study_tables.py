@@ -61,20 +61,18 @@ def _show_noise(forecast: "Forecast") -> None:
 
 
 def show_comparison(comparison: "Comparison") -> None:
+    board = wording.scoreboard(next(iter(comparison.arms.values())).metrics)
     rows = []
     for arm, result in comparison.arms.items():
         epsilon = None if arm == "none" else result.guarantees[arm].epsilon
-        before = format_percent(result.metrics["accuracy"]["meta"])
-        rows.append(
-            (TITLES[arm], format_epsilon(epsilon), before, *wording.score_cells(result.metrics, "personalized"))
-        )
+        before = board.columns[0].cell(result.metrics, "meta")
+        rows.append((TITLES[arm], format_epsilon(epsilon), before, *board.cells(result.metrics, "personalized")))
     rows += [
-        (f"baseline: {name}", "", "", *wording.score_cells(comparison.baselines, name))
-        for name, accuracy in comparison.baselines["accuracy"].items()
-        if accuracy is not None
+        (f"baseline: {name}", "", "", *board.cells(comparison.baselines, name))
+        for name in board.scored(comparison.baselines)
     ]
-    title = f"Next-word accuracy on {result.metrics['data']} ({result.metrics['scored']})"
-    show_table(title, ("", "epsilon", "meta", "personalised", "top-3", "perplexity"), rows)
+    title = f"{board.title} on {result.metrics['data']} ({result.metrics['scored']})"
+    show_table(title, ("", "epsilon", "meta", "personalised", *board.headings[1:]), rows)
     console.print("", *wording.limits(result.guarantees), sep="\n")
     console.print(f"\nEach arm's model, guarantees and report are in {comparison.folder}", soft_wrap=True)
 

@@ -28,7 +28,9 @@ def show_run(result: RunResult) -> None:
     summary = result.metrics
     console.print(wording.describe_progress(summary), soft_wrap=True)
     if rows := wording.score_rows(summary):
-        title = f"Next-word accuracy on {summary['data']} ({summary['scored']}, {summary['scored_words']:,} words)"
-        show_table(title, ("model", "top-1", "top-3", "perplexity"), rows)
+        board = wording.scoreboard(summary)
+        words = f", {summary['scored_words']:,} words" if summary["scored_words"] else ""
+        title = f"{board.title} on {summary['data']} ({summary['scored']}{words})"
+        show_table(title, ("model", *board.headings), rows)
     show_guarantees(result.guarantees, summary["record"])
     console.print(f"\nThe model and its report are in {result.folder}", soft_wrap=True)

@@ -1,7 +1,11 @@
 """A loaded federation: who is in which group, and each client's records."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
 
 from fedmeta.data.records import Records
 
@@ -23,7 +27,8 @@ class Federation:
     generated: bool
     record_unit: str
     """What one record is, in plain words."""
-    vocabulary: "Vocabulary"
+    vocabulary: "Vocabulary | None"
+    """None where the records are not text."""
     public: tuple[str, ...] = field(repr=False)
     training: tuple[str, ...] = field(repr=False)
     validation: tuple[str, ...] = field(repr=False)
@@ -34,6 +39,8 @@ class Federation:
     """Changes with the groups, the tokens or the windows. Derived from private text: never publish it."""
     warnings: tuple[str, ...]
     store: RecordStore = field(repr=False)
+    optimum: Callable[[str], NDArray[np.float64]] | None = field(default=None, repr=False)
+    """Each client's best weights, where they are known. Only scoring may read them."""
 
     def records(self, client: str) -> Records:
         """All of a client's records, in order. The arrays are shared: do not write to them."""

@@ -1,12 +1,9 @@
 """Generated federations. A client's text is made on demand, from `data.seed` and its id alone."""
 
-import hashlib
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from itertools import pairwise
-from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +12,7 @@ from numpy.typing import NDArray
 from fedmeta.data.corpus import Texts, digest
 from fedmeta.data.language import FREE, Language, Words
 from fedmeta.data.records import Records
+from fedmeta.data.roster import GeneratedRoster
 from fedmeta.data.settings import DataSettings
 from fedmeta.data.vocabulary import Vocabulary
 from fedmeta.data.windows import cut_windows, tokenize
@@ -61,8 +59,6 @@ PROFILES = {
     ),
 }
 
-_FEWEST_RECORDS = 10
-_LOG_SIZE = NormalDist(sigma=0.6)
 _PUBLIC_WORDS = 80_000
 _PUBLIC_CLIENTS = 160
 _RECORDS_AT_ONCE = 4096
@@ -85,30 +81,20 @@ class _Rows(NamedTuple):
 
 class GeneratedCorpus:
     def __init__(self, settings: DataSettings) -> None:
-        self._profile = PROFILES[settings.source]
-        self._seed = settings.seed or 0
-        self._records = settings.records
-        listed = len(self._records) if isinstance(self._records, tuple) else None
-        self._clients = listed or settings.clients or self._profile.clients
+        self._profile = profile = PROFILES[settings.source]
+        self._clients = GeneratedRoster.of(
+            settings, profile.client_noun, default_clients=profile.clients, median_records=profile.median_records
+        )
         self.language = _language(self._profile)
         self.name = f"generated {settings.source}"
         self.record_unit = self._profile.record_unit
         self.warnings: tuple[str, ...] = ()
 
     def roster(self, min_records: int) -> list[str]:
-        clients = [f"{self._profile.client_noun}-{index}" for index in range(self._clients)]
-        if min_records <= np.min(self._records or _FEWEST_RECORDS):
-            return clients
-        return [client for client in clients if self.size(client) >= min_records]
+        return self._clients.with_at_least(min_records)
 
     def size(self, client: str) -> int:
-        if isinstance(self._records, tuple):
-            return self._records[int(client.rpartition("-")[2])]
-        if self._records is not None:
-            return self._records
-        quantile = (self._entropy(client) % 2**32 + 0.5) / 2**32
-        size = self._profile.median_records * math.exp(_LOG_SIZE.inv_cdf(quantile))
-        return max(_FEWEST_RECORDS, round(size))
+        return self._clients.size(client)
 
     def texts(self, clients: Sequence[str]) -> Texts:
         return self._spell({client: self.size(client) for client in clients})
@@ -124,11 +110,11 @@ class GeneratedCorpus:
 
     def fingerprint(self) -> str:
         # A sample of text shows a change in the generator, or in NumPy's random streams.
-        return digest(self.name, self._seed, self._records, self._spell({"sample": 64}))
+        return digest(self.name, self._clients.seed, self._clients.records, self._spell({"sample": 64}))
 
     def generate(self, client: str, size: int) -> Iterator[_Rows]:
         """A client's records as numbers in the lexicon, a block at a time to bound the memory."""
-        random = np.random.default_rng(self._entropy(client))
+        random = np.random.default_rng(self._clients.entropy(client))
         topics = random.integers(*_STYLE_WORDS, size=_TOPIC_WORDS)
         phrases = random.integers(*_STYLE_WORDS, size=(_PHRASES, _PHRASE_LENGTH))
         for done in range(0, size, _RECORDS_AT_ONCE):
@@ -163,9 +149,6 @@ class GeneratedCorpus:
                 texts.rows.extend(" ".join(words[start:stop]) for start, stop in pairwise(offsets))
                 texts.rows_per_record.extend(block.rows_per_record.tolist())
         return texts
-
-    def _entropy(self, client: str) -> int:
-        return int.from_bytes(hashlib.sha256(f"{self._seed}/{client}".encode()).digest()[:16])
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,12 +2,13 @@
 
 from pathlib import Path
 
+from fedmeta.data.convex import ConvexProblems, convex_problems
 from fedmeta.data.corpus import Corpus, Texts, digest
 from fedmeta.data.federation import Federation
 from fedmeta.data.files import check_files, load_file, read_public_file
 from fedmeta.data.generated import GeneratedCorpus
 from fedmeta.data.groups import Groups, split_roster
-from fedmeta.data.settings import BUILT_IN_SOURCES, GENERATED_SOURCES, PUBLIC_CHOICES, DataSettings
+from fedmeta.data.settings import BUILT_IN_SOURCES, CONVEX_SOURCES, GENERATED_SOURCES, PUBLIC_CHOICES, DataSettings
 from fedmeta.data.shakespeare import load_shakespeare
 from fedmeta.data.vocabulary import START, UNKNOWN, Vocabulary
 from fedmeta.data.windows import tokenize
@@ -21,6 +22,32 @@ def load_federation(settings: DataSettings, *, protected: bool, hold_out_clients
 
     Without `hold_out_clients`, the validation and test clients train too.
     """
+    if settings.source in CONVEX_SOURCES:
+        return _load_convex(settings, hold_out_clients)
+    return _load_text(settings, protected, hold_out_clients)
+
+
+def _load_convex(settings: DataSettings, hold_out_clients: bool) -> Federation:
+    problems = convex_problems(settings)
+    groups = _form_groups(problems, settings, hold_out_clients)
+    return Federation(
+        name=problems.name,
+        generated=True,
+        record_unit=problems.record_unit,
+        vocabulary=None,
+        public=groups.public,
+        training=groups.training,
+        validation=groups.validation,
+        test=groups.test,
+        public_text=None,
+        fingerprint=digest(problems.fingerprint(), groups),
+        warnings=(),
+        store=problems,
+        optimum=problems.optimum,
+    )
+
+
+def _load_text(settings: DataSettings, protected: bool, hold_out_clients: bool) -> Federation:
     check_files(settings)
     if not _names_public_text(settings):
         if settings.source == "shakespeare":
@@ -75,7 +102,7 @@ def _open_corpus(settings: DataSettings) -> Corpus:
     return load_shakespeare() if settings.source == "shakespeare" else load_file(settings)
 
 
-def _form_groups(corpus: Corpus, settings: DataSettings, hold_out_clients: bool) -> Groups:
+def _form_groups(corpus: Corpus | ConvexProblems, settings: DataSettings, hold_out_clients: bool) -> Groups:
     roster = corpus.roster(settings.min_records)
     if not roster:
         raise InputError(

@@ -6,20 +6,37 @@ from pydantic import Field, field_validator, model_validator
 
 from fedmeta.settings import Settings
 
-GENERATED_SOURCES = ("phones", "hospitals")
+CONVEX_SOURCES = ("quadratic", "logistic")
+GENERATED_SOURCES = ("phones", "hospitals", *CONVEX_SOURCES)
 BUILT_IN_SOURCES = (*GENERATED_SOURCES, "shakespeare")
 PUBLIC_CHOICES = ("tokenizer", "public", "public_fraction")
+
+_SHARED_DEFAULTS = {"dimension": 16, "spread": 0.1, "centre": 1.0}
+_CONVEX_DEFAULTS = {"quadratic": {**_SHARED_DEFAULTS, "noise": 1.0}, "logistic": _SHARED_DEFAULTS}
+_TEXT_KEYS = (
+    *("client_column", "text_column", "record_column", "time_column"),
+    *("vocabulary", "window", "tokenizer", "public"),
+)
+_MOST_VALUES_PER_CLIENT = 2**28
 
 
 class DataSettings(Settings):
     source: str = Field("phones", min_length=1)
-    """`phones` or `hospitals` (both generated), `shakespeare`, or the path of a JSON Lines file."""
+    """`phones`, `hospitals`, `quadratic` or `logistic` (all generated), `shakespeare`, or a JSON Lines path."""
     clients: int | None = Field(None, ge=1, le=10_000_000)
-    """Generated sources: the number of clients. Left out: 2,000 phones or 1,000 hospitals."""
+    """Generated sources: the number of clients. Left out: 2,000 phones, and 1,000 of any other."""
     records: int | tuple[int, ...] | None = None
     """Generated sources: records per client, or a list with each client's. Left out, sizes vary."""
     seed: int | None = Field(None, ge=0)
     """Generated sources: picks the federation (0 if left out). It has no effect on noise."""
+    dimension: int | None = Field(None, ge=1, le=100_000)
+    """Convex sources: the number of weights, d. Left out, 16."""
+    spread: float | None = Field(None, ge=0, le=1e6)
+    """Convex sources: V, the distance of the clients' optima from their centre. Left out, 0.1."""
+    centre: float | None = Field(None, ge=0, le=1e6)
+    """Convex sources: the distance of that centre from zero, where the model starts. Left out, 1."""
+    noise: float | None = Field(None, ge=0, le=1e6)
+    """`quadratic`: each coordinate's deviation around the client's optimum. Left out, 1."""
     client_column: str = "client"
     """The column that names a row's client."""
     text_column: str = "text"
@@ -47,6 +64,11 @@ class DataSettings(Settings):
     test_fraction: float = Field(0.1, ge=0, lt=1)
     """The share of clients held out for scores."""
 
+    def resolved(self) -> Self:
+        """With the defaults that only a convex source has."""
+        defaults = _CONVEX_DEFAULTS.get(self.source, {})
+        return self.model_copy(update={key: value for key, value in defaults.items() if getattr(self, key) is None})
+
     @field_validator("records", mode="before")
     @classmethod
     def _refuse_other_sizes(cls, value: Any) -> Any:
@@ -55,6 +77,29 @@ class DataSettings(Settings):
             if type(size) is not int or not 1 <= size <= 1_000_000:
                 raise ValueError(f"data.records holds {size!r}; it must be a whole number from 1 to 1,000,000")
         return tuple(value) if listed else value
+
+    @model_validator(mode="after")
+    def _refuse_keys_of_another_task(self) -> Self:
+        # A run's own scenario.toml spells out every default, so only a changed value is a mistake.
+        for key in self.model_dump(exclude_defaults=True):
+            if key in _TEXT_KEYS and self.source in CONVEX_SOURCES:
+                raise ValueError(f"data.{key} is for text, and the records of {self.source!r} are numbers")
+            takers = [source for source, defaults in _CONVEX_DEFAULTS.items() if key in defaults]
+            if takers and self.source not in takers:
+                raise ValueError(
+                    f"data.{key} is for {' and '.join(map(repr, takers))}, and data.source is {self.source!r}"
+                )
+        return self
+
+    @model_validator(mode="after")
+    def _refuse_clients_too_large_to_hold(self) -> Self:
+        largest = max(self.records) if isinstance(self.records, tuple) else self.records
+        if largest and self.dimension and largest * self.dimension > _MOST_VALUES_PER_CLIENT:
+            raise ValueError(
+                f"data.records times data.dimension is {largest * self.dimension:,}; a client can hold at most "
+                f"{_MOST_VALUES_PER_CLIENT:,} numbers"
+            )
+        return self
 
     @model_validator(mode="after")
     def _refuse_contradictions(self) -> Self:

@@ -17,6 +17,8 @@ class ScoredClient(NamedTuple):
 
     earlier: NDArray[Any]
     later: NDArray[Any]
+    optimum: NDArray[Any] | None = None
+    """Its best weights, where they are known."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,8 @@ class Holdout:
         else:
             cut = int(len(records) * _SHARE_FOR_PERSONALISING)
             later = records[cut:]
-        return ScoredClient(records[:cut].windows, later.windows)
+        optimum = self.federation.optimum
+        return ScoredClient(records[:cut].windows, later.windows, optimum(client) if optimum else None)
 
     def _size_before_held_back(self, client: str) -> int:
         """A fixed number is held back, never a share. With a share, one more record could both enter the

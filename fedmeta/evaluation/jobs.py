@@ -1,6 +1,6 @@
 """The units of evaluation that a worker runs. Each takes and returns plain data."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,20 +9,28 @@ from numpy.typing import NDArray
 from fedmeta.evaluation.fitting import Recipe, fit_from_scratch, personalise
 from fedmeta.evaluation.holdout import ScoredClient
 from fedmeta.evaluation.ngrams import Bigram, Unigram
-from fedmeta.evaluation.scores import Score, score_model
+from fedmeta.evaluation.scores import Score, score_client, score_model
 from fedmeta.evaluation.settings import EvaluationSettings
 from fedmeta.models.language import LanguageTask
-from fedmeta.models.task import seeded_model
+from fedmeta.models.task import Task, seeded_model
 from fedmeta.training.flat import FlatModel
 
 Scores = dict[str, Score]
+Job = Callable[[], Scores]
+
+_JOBS_PER_SCORE = 16
 
 ALONE = Recipe(learning_rate=0.01, batch_size=32, checked_share=0.15, least_steps_per_check=6, patience=2)
 PUBLIC_ONLY = Recipe(learning_rate=0.003, batch_size=64, checked_share=0.1, least_steps_per_check=20, patience=2)
 
 
+def in_chunks(clients: Sequence[ScoredClient]) -> list[Sequence[ScoredClient]]:
+    """One for each job. Their number is fixed, so that a score does not depend on the workers."""
+    return [clients[i::_JOBS_PER_SCORE] for i in range(min(_JOBS_PER_SCORE, len(clients)))]
+
+
 def score_meta_model(
-    task: LanguageTask,
+    task: Task,
     clients: Sequence[ScoredClient],
     weights: NDArray[np.float32],
     settings: EvaluationSettings,
@@ -31,10 +39,16 @@ def score_meta_model(
     meta = personalised = Score()
     for client in clients:
         model.weights.numpy()[:] = weights
-        meta += score_model(task, model.module, client.later)
+        meta += score_client(task, model.module, client)
         personalise(task, model, client.earlier, settings)
-        personalised += score_model(task, model.module, client.later)
+        personalised += score_client(task, model.module, client)
     return {"meta": meta, "personalized": personalised}
+
+
+def score_from_start(task: Task, clients: Sequence[ScoredClient], settings: EvaluationSettings) -> Scores:
+    """Learning alone as the same personalisation, from the weights that the meta-model started with."""
+    start = FlatModel(seeded_model(task, seed=0)).weights.numpy()
+    return {"alone": score_meta_model(task, clients, start, settings)["personalized"]}
 
 
 def score_alone(task: LanguageTask, clients: Sequence[ScoredClient]) -> Scores:

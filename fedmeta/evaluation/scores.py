@@ -1,14 +1,18 @@
-"""Next-word accuracy and perplexity."""
+"""What each task is scored by: next-word accuracy and perplexity, or excess risk."""
 
 import math
 from dataclasses import astuple, dataclass
+from functools import singledispatch
 from typing import Any
 
 import torch
 from numpy.typing import NDArray
 from torch import nn
 
+from fedmeta.evaluation.holdout import ScoredClient
+from fedmeta.models.convex import ConvexTask
 from fedmeta.models.language import LanguageTask
+from fedmeta.models.task import Task
 from fedmeta.training.batches import records_per_piece
 
 
@@ -21,9 +25,18 @@ class Score:
     first_guesses: int = 0
     first_three_guesses: int = 0
     entropy: float = 0.0
+    optima: int = 0
+    """Clients that were scored against their known optimum."""
+    excess_risk: float = 0.0
 
     def __add__(self, other: "Score") -> "Score":
         return Score(*(mine + theirs for mine, theirs in zip(astuple(self), astuple(other), strict=True)))
+
+    @property
+    def loss(self) -> float | None:
+        """The mean excess risk of a client, or else the mean cross-entropy of a known word. None once diverged."""
+        total, count = (self.excess_risk, self.optima) if self.optima else (self.entropy, self.known_words)
+        return total / count if count and math.isfinite(total) else None
 
     @property
     def accuracy(self) -> float | None:
@@ -39,6 +52,26 @@ class Score:
         if not self.known_words or not self.entropy / self.known_words < 700:
             return None
         return math.exp(self.entropy / self.known_words)
+
+
+@singledispatch
+def score_client(task: Task, model: nn.Module, client: ScoredClient) -> Score:
+    """The model on one client's held-out data, by the measure that belongs to the task."""
+    raise NotImplementedError(f"{type(task).__name__} has no score")
+
+
+@score_client.register
+def _score_words(task: LanguageTask, model: nn.Module, client: ScoredClient) -> Score:
+    return score_model(task, model, client.later)
+
+
+@score_client.register
+def _score_risk(task: ConvexTask, model: nn.Module, client: ScoredClient) -> Score:
+    if not len(client.later):
+        return Score()
+    weights = nn.utils.parameters_to_vector(model.parameters()).detach()
+    risk = task.excess_risk(weights, torch.tensor(client.optimum), torch.tensor(client.later))
+    return Score(optima=1, excess_risk=risk)
 
 
 @torch.no_grad()

@@ -1,6 +1,6 @@
 """Next-word prediction as a task."""
 
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from pydantic import Field
@@ -15,6 +15,7 @@ from fedmeta.settings import Settings
 class LanguageTask(Settings):
     """A window is `window + 1` token ids, each the target of the one before it. Negative ids are padding."""
 
+    kind: Literal["language"] = "language"
     model: ModelSettings
     vocabulary: int = Field(ge=1)
     window: int = Field(ge=1)
@@ -42,7 +43,11 @@ class LanguageTask(Settings):
         return logits
 
     def is_known(self, targets: Tensor) -> Tensor:
-        return (targets >= 0) & (targets < self.outputs) & (targets != (-1 if self.unknown_id is None else self.unknown_id))
+        return (
+            (targets >= 0)
+            & (targets < self.outputs)
+            & (targets != (-1 if self.unknown_id is None else self.unknown_id))
+        )
 
     def lookups(self, batch: Batch) -> dict[str, Tensor]:
         # A word with no word after it in its window is read, and has no gradient.

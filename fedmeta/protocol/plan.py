@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from fedmeta.models.language import LanguageTask
+from fedmeta.models.spec import TaskSpec
 from fedmeta.privacy.settings import MechanismSettings
 from fedmeta.scenario.schema import Scenario
 from fedmeta.settings import Settings
@@ -13,13 +13,13 @@ class Plan(Settings):
     """Public, and a request only: it holds no seed, path or noise, and a client's gate decides what it allows."""
 
     version: Literal[1] = 1
-    task: LanguageTask
+    task: TaskSpec
     training: TrainingSettings
     task_global: MechanismSettings | None
     local: MechanismSettings | None
 
     @classmethod
-    def of(cls, scenario: Scenario, task: LanguageTask) -> Self:
+    def of(cls, scenario: Scenario, task: TaskSpec) -> Self:
         privacy = scenario.privacy
         return cls(
             task=task,

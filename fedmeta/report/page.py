@@ -27,6 +27,7 @@ def render_run(
     return templates.get_template("run.html.jinja").render(
         summary=summary,
         progress=wording.describe_progress(summary),
+        board=wording.scoreboard(summary),
         scores=wording.score_rows(summary),
         guarantees=wording.guarantee_rows(guarantees, summary["record"]),
         limits=wording.limits(guarantees),
@@ -39,16 +40,17 @@ def render_run(
 
 
 def _learning_plot(summary: Entry, history: Sequence[Entry]) -> str | None:
-    scored = [entry for entry in history if entry.get("accuracy", {}).get("meta") is not None]
-    if not scored:
-        return None
-    curves = {
-        name: [(entry["round"], 100 * entry["accuracy"][name]) for entry in scored] for name in ("personalized", "meta")
-    }
+    board = wording.scoreboard(summary)
+    measure, factor = board.columns[0].measure, board.axis_factor
+    curves: dict[str, list[tuple[float, float]]] = {}
+    for entry in history:
+        for name in ("personalized", "meta"):
+            if (value := entry.get(measure, {}).get(name)) is not None:
+                curves.setdefault(name, []).append((entry["round"], factor * value))
     levels: dict[str, float] = {
-        name: 100 * summary["accuracy"][name] for name in BASELINES if summary["accuracy"][name] is not None
+        name: factor * summary[measure][name] for name in BASELINES if summary[measure][name] is not None
     }
-    return line_plot(curves, "round", "top-1 accuracy (%)", levels)
+    return line_plot(curves, "round", board.axis, levels) if curves else None
 
 
 def _budget_plot(guarantees: Guarantees, history: Sequence[Entry]) -> str | None:

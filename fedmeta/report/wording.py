@@ -1,6 +1,6 @@
 """Guarantees and figures in plain words, for the terminal and the report alike."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from decimal import ROUND_CEILING, Context, Decimal
 from typing import Any, NamedTuple
 
@@ -74,12 +74,12 @@ def _meaning(name: GuaranteeName, guarantee: Guarantee, record: str) -> str:
 def limits(guarantees: Guarantees) -> list[str]:
     """What the guarantees leave out."""
     if all(guarantee.basis == "none" for _, guarantee in guarantees.items()):
-        lines = ["This run is not private: the model can reveal the text that it was trained on."]
+        lines = ["This run is not private: the model can reveal the records that it was trained on."]
     elif guarantees.noise == "seeded":
         lines = ["The noise is seeded, so anyone can redraw it: the model is NOT publishable. Remove `seed` for that."]
     else:
-        lines = ["The noise is secret. Only model.safetensors, tokenizer.json and privacy.json are publishable."]
-    lines.append("Outside every guarantee: who is on the roster, the public text, and the scores from held-out data.")
+        lines = ["The noise is secret. Only model.safetensors, privacy.json and any tokenizer.json are publishable."]
+    lines.append("Outside every guarantee: who is on the roster, the public data, and the scores from held-out data.")
     if guarantees.study is not None:
         lines.append(describe_study(guarantees.study))
     return lines
@@ -95,17 +95,57 @@ def describe_study(cost: StudyCost) -> str:
     return f"All {cost.trials} trials read the same clients. Together they give {totals}."
 
 
-def score_cells(figures: Mapping[str, Any], name: str) -> tuple[str, str, str]:
-    """Top-1, top-3 and perplexity."""
-    perplexity = figures["perplexity"][name]
-    accuracies = format_percent(figures["accuracy"][name]), format_percent(figures["top3_accuracy"][name])
-    return *accuracies, "-" if perplexity is None else f"{perplexity:,.0f}"
+class Column(NamedTuple):
+    measure: str
+    heading: str
+    show: Callable[[float], str]
+
+    def cell(self, figures: Mapping[str, Any], name: str) -> str:
+        value = figures[self.measure][name]
+        return "-" if value is None else self.show(value)
+
+
+class Scoreboard(NamedTuple):
+    """How one kind of task's scores are shown. The first column is the one that is plotted."""
+
+    title: str
+    columns: tuple[Column, ...]
+    axis: str
+    axis_factor: float
+
+    @property
+    def headings(self) -> list[str]:
+        return [column.heading for column in self.columns]
+
+    def cells(self, figures: Mapping[str, Any], name: str) -> list[str]:
+        return [column.cell(figures, name) for column in self.columns]
+
+    def scored(self, figures: Mapping[str, Any]) -> list[str]:
+        """The models and baselines that have a score."""
+        return [name for name in _SCORE_TITLES if figures[self.columns[0].measure].get(name) is not None]
+
+
+_NEXT_WORDS = Scoreboard(
+    "Next-word accuracy",
+    (
+        Column("accuracy", "top-1", format_percent),
+        Column("top3_accuracy", "top-3", format_percent),
+        Column("perplexity", "perplexity", "{:,.0f}".format),
+    ),
+    "top-1 accuracy (%)",
+    100,
+)
+_EXCESS_RISK = Scoreboard("Excess risk", (Column("loss", "excess risk", "{:.4g}".format),), "excess risk", 1)
+
+
+def scoreboard(summary: Mapping[str, Any]) -> Scoreboard:
+    return _NEXT_WORDS if summary.get("task", "language") == "language" else _EXCESS_RISK
 
 
 def score_rows(summary: Mapping[str, Any]) -> list[tuple[str, ...]]:
     """One for each model that was scored."""
-    scored = (name for name in _SCORE_TITLES if summary["accuracy"][name] is not None)
-    return [(_SCORE_TITLES[name], *score_cells(summary, name)) for name in scored]
+    board = scoreboard(summary)
+    return [(_SCORE_TITLES[name], *board.cells(summary, name)) for name in board.scored(summary)]
 
 
 def describe_progress(summary: Mapping[str, Any]) -> str:

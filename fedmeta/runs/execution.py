@@ -36,7 +36,7 @@ from fedmeta.simulation.worker import Hosting, Tenant
 @dataclass(frozen=True)
 class RunResult:
     model: nn.Module
-    """The meta-model: token ids to next-token logits."""
+    """The meta-model. For text, it maps token ids to next-token logits."""
     metrics: dict[str, Any]
     """The contents of `summary.json`."""
     history: list[dict[str, Any]]
@@ -111,7 +111,8 @@ def open_run(preparation: Preparation, folder: RunFolder, *, resume: bool = Fals
                 ledger.require_rounds(history[-1]["round"] if history else 0)
                 folder.write_metrics([entry for entry in history if entry["round"] <= coordinator.round])
             else:
-                write_atomically(folder.tokenizer, federation.vocabulary.to_json())
+                if federation.vocabulary is not None:
+                    write_atomically(folder.tokenizer, federation.vocabulary.to_json())
                 write_atomically(folder.privacy, preparation.guarantees.to_json())
                 coordinator.save()
             write_atomically(folder.scenario, scenario_to_toml(scenario))

@@ -11,7 +11,7 @@ from torch import nn
 
 from fedmeta.errors import InputError
 from fedmeta.files import write_atomically
-from fedmeta.models.language import LanguageTask
+from fedmeta.models.spec import TaskSpec
 from fedmeta.models.task import seeded_model
 
 MODEL_FILE = "model.safetensors"
@@ -21,16 +21,16 @@ class _Metadata(BaseModel):
     """Published with the weights, so it holds no seed and nothing derived from private data."""
 
     version: Literal[1] = 1
-    task: LanguageTask
+    task: TaskSpec
 
 
-def save_model(path: Path, task: LanguageTask, module: nn.Module) -> None:
+def save_model(path: Path, task: TaskSpec, module: nn.Module) -> None:
     tensors = {name: tensor.clone() for name, tensor in module.state_dict().items()}
     write_atomically(path, safetensors.torch.save(tensors, {"fedmeta": _Metadata(task=task).model_dump_json()}))
 
 
 def load_model(path: str | os.PathLike[str]) -> nn.Module:
-    """The model in a run folder or in a `model.safetensors`. It maps token ids to next-token logits."""
+    """The model in a run folder or in a `model.safetensors`. Its task says what it reads and returns."""
     file = Path(path, MODEL_FILE) if Path(path).is_dir() else Path(path)
     try:
         with safe_open(file, "pt") as stored:

@@ -7,12 +7,13 @@ from fedmeta.data.federation import Federation
 from fedmeta.data.loading import load_federation
 from fedmeta.errors import InputError
 from fedmeta.evaluation.holdout import Holdout
-from fedmeta.models.language import LanguageTask
+from fedmeta.models.spec import TaskSpec
 from fedmeta.privacy.budgets import Budgets
 from fedmeta.privacy.calibration import Workload, calibrate_client, calibrate_server
 from fedmeta.privacy.guarantees import Guarantees
 from fedmeta.protocol.plan import Plan
 from fedmeta.runs.cautions import cautions
+from fedmeta.runs.tasks import task_of
 from fedmeta.scenario.schema import Scenario
 
 MOST_PARAMETERS = 500_000_000
@@ -43,18 +44,12 @@ def federation_of(scenario: Scenario) -> Federation:
 
 def prepare(scenario: Scenario, federation: Federation | None = None) -> Preparation:
     """Raises `InputError` for whatever would make the run impossible. It writes nothing."""
-    scenario = scenario.resolved()
+    scenario = scenario.resolved().model_copy(update={"data": scenario.data.resolved()})
     federation = federation or federation_of(scenario)
     holdout = Holdout(federation, scenario.evaluation, scenario.data.max_records)
     if not any(holdout.training_size(client) for client in federation.training):
         raise InputError(f"evaluation.records is {scenario.evaluation.records}, which leaves no record to train on")
-    vocabulary = federation.vocabulary
-    task = LanguageTask(
-        model=scenario.model,
-        vocabulary=vocabulary.size,
-        window=scenario.data.window,
-        unknown_id=vocabulary.unknown_id,
-    )
+    task = task_of(scenario, federation)
     parameters = _count_parameters(task)
     budgets = _calibrate(scenario, holdout)
     guarantees = budgets.guarantees()
@@ -67,7 +62,7 @@ def affordable_rounds(scenario: Scenario, clients: int) -> int:
     return -(-clients * scenario.client.max_participations // min(scenario.server.cohort, clients))
 
 
-def _count_parameters(task: LanguageTask) -> int:
+def _count_parameters(task: TaskSpec) -> int:
     parameters = task.count_parameters()
     if parameters > MOST_PARAMETERS:
         raise InputError(f"the model has {parameters:,} parameters; the limit is {MOST_PARAMETERS:,}")

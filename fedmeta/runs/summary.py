@@ -9,7 +9,7 @@ from fedmeta.runs.preparation import Preparation
 from fedmeta.server.app import RoundReport
 
 FORMAT_VERSION = 1
-_MEASURES = ("accuracy", "top3_accuracy", "perplexity")
+_MEASURES = ("loss", "accuracy", "top3_accuracy", "perplexity")
 _MODEL_SCORES = ("meta", "personalized")
 
 
@@ -35,6 +35,7 @@ def summarise(
     seconds = sum(entry["seconds"] for entry in history[1:])
     return {
         "version": FORMAT_VERSION,
+        "task": preparation.plan.task.kind,
         "data": federation.name,
         "generated": federation.generated,
         "record": federation.record_unit,

@@ -1,0 +1,40 @@
+"""Which baselines a task has, and the jobs that score each."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+from fedmeta.data.records import Records
+from fedmeta.evaluation import jobs
+from fedmeta.evaluation.holdout import ScoredClient
+from fedmeta.evaluation.jobs import Job, in_chunks
+from fedmeta.evaluation.settings import Baseline, EvaluationSettings
+from fedmeta.models.language import LanguageTask
+from fedmeta.models.spec import TaskSpec
+
+
+class Work(NamedTuple):
+    jobs: list[Job]
+    depends_on: str = ""
+    """The settings, beyond the task and the data, that change the score."""
+
+
+def baselines_of(
+    task: TaskSpec, clients: Sequence[ScoredClient], public: Records | None, settings: EvaluationSettings
+) -> dict[Baseline, Work]:
+    """The longest single job comes first. Those that need public text are left out when there is none."""
+    personalisation = settings.model_dump_json(include={"steps", "learning_rate", "batch_size"})
+    if not isinstance(task, LanguageTask):
+        from_zero: list[Job] = [partial(jobs.score_from_start, task, chunk, settings) for chunk in in_chunks(clients)]
+        return {"alone": Work(from_zero, personalisation)}
+    alone = Work([partial(jobs.score_alone, task, chunk) for chunk in in_chunks(clients)])
+    if public is None:
+        return {"alone": alone}
+    return {
+        "public_only": Work(
+            [partial(jobs.score_public_only, task, clients, public.windows, settings)], personalisation
+        ),
+        "unigram": Work([partial(jobs.score_ngram, task, clients, public.windows, "unigram")]),
+        "bigram": Work([partial(jobs.score_ngram, task, clients, public.windows, "bigram")]),
+        "alone": alone,
+    }
