@@ -8,6 +8,7 @@ from fedmeta.data.settings import DataSettings
 from fedmeta.evaluation.settings import EvaluationSettings
 from fedmeta.models.settings import ModelSettings
 from fedmeta.privacy.settings import PrivacySettings
+from fedmeta.scenario.sweep import SweepSettings
 from fedmeta.settings import Settings
 from fedmeta.training.settings import ClientSettings
 
@@ -15,6 +16,8 @@ Arm = Literal["none", "global", "task_global", "local"]
 ARMS: tuple[Arm, ...] = get_args(Arm)
 # How far a participation would move if every record's clipped gradient pointed the same way.
 _CLIPPED_DISTANCE = 10.0
+# Sign and Adam steps do not scale with the gradient, so the clip has no say in their rate.
+_SCALE_FREE_RATE = 0.01
 
 
 class ServerSettings(Settings):
@@ -47,6 +50,8 @@ class SimulationSettings(Settings):
     """The implementation of the clipped sum."""
     device: Literal["cpu"] = "cpu"
     """Where clients train."""
+    plugin_folder: str | None = None
+    """Where `module:name` plug-ins are looked for, besides the working folder. Left out, the scenario's folder."""
 
 
 class Scenario(Settings):
@@ -63,12 +68,19 @@ class Scenario(Settings):
     simulation: SimulationSettings = SimulationSettings()
     compare: dict[Arm, dict[str, Any]] = Field(default_factory=dict)
     """For each arm of `fedmeta compare`, the settings that it changes."""
+    sweep: SweepSettings | None = None
+    """The trials of `fedmeta sweep`."""
 
     def resolved(self) -> Self:
-        """With the one default that depends on other settings: clipped gradients need a rate to match."""
-        if "learning_rate" in self.client.model_fields_set or "task_global" not in self.privacy.protect:
+        """With the one default that depends on other settings: a rate to match the optimizer and the clip."""
+        if "learning_rate" in self.client.model_fields_set:
             return self
-        rate = _CLIPPED_DISTANCE / (self.privacy.task_global.clip * self.client.steps)
+        if self.client.optimizer != "sgd":
+            rate = _SCALE_FREE_RATE
+        elif "task_global" in self.privacy.protect:
+            rate = _CLIPPED_DISTANCE / (self.privacy.task_global.clip * self.client.steps)
+        else:
+            return self
         return self.model_copy(update={"client": self.client.model_copy(update={"learning_rate": rate})})
 
     @model_validator(mode="after")
@@ -79,4 +91,10 @@ class Scenario(Settings):
                     f'client.nominal_records = "actual" makes each client\'s size public, and {name} privacy '
                     "keeps it secret; give a number"
                 )
+        return self
+
+    @model_validator(mode="after")
+    def _refuse_adafest_without_its_noise(self) -> Self:
+        if getattr(self.client, "adafest", None) is not None and "task_global" not in self.privacy.protect:
+            raise ValueError('client.adafest selects rows with task-global noise; add "task_global" to privacy.protect')
         return self
