@@ -1,11 +1,11 @@
 """Next-word prediction as a task."""
 
-from typing import Any, Literal
+from typing import Literal
 
-import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from fedmeta.models.cross_entropy import cross_entropy
 from fedmeta.models.lstm import LstmLanguageModel
 from fedmeta.models.settings import ModelSettings
 from fedmeta.models.task import Batch
@@ -59,22 +59,5 @@ class LanguageTask(Settings):
         targets = batch.windows[..., 1:].long()
         counted = (self.is_known(targets) & batch.present[..., None]).flatten(1)
         logits = self.logits(model, batch.windows.flatten(0, 1))
-        entropies = _CrossEntropy.apply(logits.flatten(0, 1), targets.clamp(0, self.outputs - 1).view(-1, 1))  # type: ignore[no-untyped-call]
-        losses: Tensor = entropies.view_as(counted).where(counted, 0).sum(1) / counted.sum(1).clamp(min=1)
-        return losses
-
-
-class _CrossEntropy(torch.autograd.Function):
-    """Cross-entropy whose backward pass reuses the softmax, where torch's makes three passes and two arrays."""
-
-    @staticmethod
-    def forward(ctx: Any, logits: Tensor, targets: Tensor) -> Tensor:
-        ctx.probabilities, ctx.targets = logits.softmax(1), targets
-        chance: Tensor = ctx.probabilities.gather(1, targets)
-        return -chance.clamp(min=torch.finfo(chance.dtype).tiny).log()
-
-    @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
-        gradient = ctx.probabilities.mul_(upstream).scatter_add_(1, ctx.targets, -upstream)
-        del ctx.probabilities  # Overwritten: a second backward pass must fail.
-        return gradient, None
+        entropies = cross_entropy(logits.flatten(0, 1), targets.flatten(1).where(counted, -1).flatten())
+        return entropies.view_as(counted).sum(1) / counted.sum(1).clamp(min=1)

@@ -152,5 +152,14 @@ def describe_progress(summary: Mapping[str, Any]) -> str:
     speed = summary["updates_per_second"]
     return (
         f"{summary['rounds']:,} rounds, {summary['client_updates']:,} client updates"
-        f"{'' if speed is None else f' ({speed:,.1f} a second)'}. Stopped because {summary['stopped']}."
+        f"{'' if speed is None else f' ({speed:,.1f} a second)'}{_mean_update(summary)}. "
+        f"Stopped because {summary['stopped']}."
     )
+
+
+def _mean_update(summary: Mapping[str, Any]) -> str:
+    if not summary.get("bytes_sent"):
+        return ""
+    updates, rows = summary["client_updates"], summary["rows_sent"]
+    size = f", averaging {summary['bytes_sent'] / updates:,.0f} bytes"
+    return size if rows is None else f"{size} and {rows / updates:,.0f} embedding rows"

@@ -70,7 +70,8 @@ class OpenRun:
         """Run the ServerApp. Returns the last round's scores, if any round was left to run."""
         preparation, coordinator = self._preparation, self._coordinator
         scenario, last_round = preparation.scenario, preparation.budgets.rounds
-        pool.host(Hosting(preparation.plan, key_source(scenario.seed), scenario.simulation.gradients))
+        keys = key_source(scenario.seed)
+        pool.host(Hosting(preparation.plan, keys, scenario.simulation.gradients, plugins=preparation.plugins))
         grid = SimulationGrid(pool, preparation.federation.training, self._tenant)
         scores: Scores = {}
         started = time.perf_counter()

@@ -15,6 +15,8 @@ from fedmeta.protocol.plan import Plan
 from fedmeta.runs.cautions import cautions
 from fedmeta.runs.tasks import task_of
 from fedmeta.scenario.schema import Scenario
+from fedmeta.training.plugins.finding import Plugins
+from fedmeta.training.plugins.loading import load_plugins
 
 MOST_PARAMETERS = 500_000_000
 
@@ -28,6 +30,7 @@ class Preparation:
     budgets: Budgets
     guarantees: Guarantees
     warnings: tuple[str, ...]
+    plugins: Plugins
 
     @property
     def federation(self) -> Federation:
@@ -45,6 +48,7 @@ def federation_of(scenario: Scenario) -> Federation:
 def prepare(scenario: Scenario, federation: Federation | None = None) -> Preparation:
     """Raises `InputError` for whatever would make the run impossible. It writes nothing."""
     scenario = scenario.resolved().model_copy(update={"data": scenario.data.resolved()})
+    plugins = load_plugins(scenario.client, scenario.simulation.plugin_folder)
     federation = federation or federation_of(scenario)
     holdout = Holdout(federation, scenario.evaluation, scenario.data.max_records)
     if not any(holdout.training_size(client) for client in federation.training):
@@ -54,7 +58,7 @@ def prepare(scenario: Scenario, federation: Federation | None = None) -> Prepara
     budgets = _calibrate(scenario, holdout)
     guarantees = budgets.guarantees()
     warnings = (*federation.warnings, *cautions(scenario, federation, budgets, guarantees))
-    return Preparation(scenario, holdout, Plan.of(scenario, task), parameters, budgets, guarantees, warnings)
+    return Preparation(scenario, holdout, Plan.of(scenario, task), parameters, budgets, guarantees, warnings, plugins)
 
 
 def affordable_rounds(scenario: Scenario, clients: int) -> int:
@@ -73,7 +77,9 @@ def _calibrate(scenario: Scenario, holdout: Holdout) -> Budgets:
     client, server, privacy = scenario.client, scenario.server, scenario.privacy
     roster = holdout.federation.training
     sizes_are_actual = client.nominal_records == "actual"
-    workload = Workload(client.steps, client.batch_size, client.max_participations, round_rates=sizes_are_actual)
+    workload = Workload(
+        client.steps, client.batch_size, client.max_participations, round_rates=sizes_are_actual, adafest=client.adafest
+    )
     allowance_for = cache(partial(calibrate_client, privacy, workload))
 
     affordable = affordable_rounds(scenario, len(roster))

@@ -20,6 +20,8 @@ def round_entry(report: RoundReport, seconds: float, scores: Scores) -> dict[str
         "seconds": seconds,
         "cohort": report.cohort,
         "updates": report.updates,
+        "bytes_sent": report.bytes_sent,
+        "rows_sent": report.rows_sent,
         "epsilon": dict(zip(GUARANTEE_NAMES, report.spend, strict=True)),
         "clip": report.clip,
         **(figures(scores, _MODEL_SCORES) if scores else {}),
@@ -46,6 +48,8 @@ def summarise(
         "stopped": _why_it_stopped(preparation, all_spent, len(history)),
         "client_updates": sum(entry["updates"] for entry in history),
         "updates_per_second": sum(entry["updates"] for entry in history[1:]) / seconds if seconds else None,
+        "bytes_sent": _total(history, "bytes_sent") or 0,
+        "rows_sent": _total(history, "rows_sent"),
         "scored": f"{evaluation.group} {evaluation.holdout}",
         "scored_words": scores["meta"].words if scores else 0,
         **figures(scores, (*_MODEL_SCORES, *BASELINES)),
@@ -58,6 +62,12 @@ def figures(scores: Scores, names: tuple[str, ...]) -> dict[str, dict[str, float
         measure: {name: getattr(scores[name], measure) if name in scores else None for name in names}
         for measure in _MEASURES
     }
+
+
+def _total(history: list[dict[str, Any]], key: str) -> int | None:
+    """None if no round has a count."""
+    counts = [entry[key] for entry in history if entry.get(key) is not None]
+    return sum(counts) if counts else None
 
 
 def _why_it_stopped(preparation: Preparation, all_spent: bool, rounds: int) -> str:
