@@ -9,7 +9,7 @@ from fedmeta.evaluation import jobs
 from fedmeta.evaluation.holdout import ScoredClient
 from fedmeta.evaluation.jobs import Job, in_chunks
 from fedmeta.evaluation.settings import Baseline, EvaluationSettings
-from fedmeta.models.language import LanguageTask
+from fedmeta.models.convex import ConvexTask
 from fedmeta.models.spec import TaskSpec
 
 
@@ -23,13 +23,12 @@ def baselines_of(
     task: TaskSpec, clients: Sequence[ScoredClient], public: Records | None, settings: EvaluationSettings
 ) -> dict[Baseline, Work]:
     """The longest single job comes first. Those that need public text are left out when there is none."""
-    personalisation = settings.model_dump_json(include={"steps", "learning_rate", "batch_size"})
-    if not isinstance(task, LanguageTask):
-        from_zero: list[Job] = [partial(jobs.score_from_start, task, chunk, settings) for chunk in in_chunks(clients)]
-        return {"alone": Work(from_zero, personalisation)}
+    if isinstance(task, ConvexTask):
+        return {"alone": Work([partial(jobs.score_ridge, task, chunk) for chunk in in_chunks(clients)])}
     alone = Work([partial(jobs.score_alone, task, chunk) for chunk in in_chunks(clients)])
     if public is None:
         return {"alone": alone}
+    personalisation = settings.model_dump_json(include={"steps", "learning_rate", "batch_size"})
     return {
         "public_only": Work(
             [partial(jobs.score_public_only, task, clients, public.windows, settings)], personalisation

@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 from fedmeta.evaluation.fitting import Recipe, fit_from_scratch, personalise
 from fedmeta.evaluation.holdout import ScoredClient
 from fedmeta.evaluation.ngrams import Bigram, Unigram
+from fedmeta.evaluation.ridge import fit_ridge
 from fedmeta.evaluation.scores import Score, score_client, score_model
 from fedmeta.evaluation.settings import EvaluationSettings
+from fedmeta.models.convex import ConvexTask
 from fedmeta.models.language import LanguageTask
 from fedmeta.models.task import Task, seeded_model
 from fedmeta.training.flat import FlatModel
@@ -45,10 +47,15 @@ def score_meta_model(
     return {"meta": meta, "personalized": personalised}
 
 
-def score_from_start(task: Task, clients: Sequence[ScoredClient], settings: EvaluationSettings) -> Scores:
-    """Learning alone as the same personalisation, from the weights that the meta-model started with."""
-    start = FlatModel(seeded_model(task, seed=0)).weights.numpy()
-    return {"alone": score_meta_model(task, clients, start, settings)["personalized"]}
+def score_ridge(task: ConvexTask, clients: Sequence[ScoredClient]) -> Scores:
+    """Learning alone. The prior is given the true optimum's norm, which favours the baseline and needs no tuning."""
+    model, total = FlatModel(seeded_model(task, seed=0)), Score()
+    for client in clients:
+        assert client.optimum is not None
+        deviation = float(np.sqrt(np.square(client.optimum).mean()))
+        model.weights.numpy()[:] = fit_ridge(task, client.earlier, deviation) if len(client.earlier) else 0
+        total += score_client(task, model.module, client)
+    return {"alone": total}
 
 
 def score_alone(task: LanguageTask, clients: Sequence[ScoredClient]) -> Scores:

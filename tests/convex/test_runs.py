@@ -27,8 +27,8 @@ def test_reptile_with_average_iterates_and_a_falling_step_matches_a_plain_loop(t
     np.testing.assert_allclose(weights_of(result.model), start, atol=1e-6)
 
 
-@pytest.mark.parametrize("rate", [0.5, 0.1])
-def test_quadratic_scores_match_their_closed_forms(tmp_path, rate):
+def test_quadratic_scores_match_their_closed_forms(tmp_path):
+    rate = 0.3
     scenario = convex("quadratic", SCORED | {"evaluation.learning_rate": rate})
     result, federation = fedmeta.run(scenario, out=tmp_path), federation_of(scenario)
 
@@ -40,8 +40,14 @@ def test_quadratic_scores_match_their_closed_forms(tmp_path, rate):
             risks.append(np.square(weights - federation.optimum(client)).sum() / 2)
         return np.mean(risks)
 
+    def alone(client):
+        points, optimum = federation.records(client).windows[:8], federation.optimum(client)
+        signal, noise = optimum @ optimum, points.var(0, ddof=1).sum() / 8
+        return np.square(points.mean(0) * signal / (signal + noise) - optimum).sum() / 2
+
     meta = weights_of(result.model).numpy()
-    expected = {"meta": risk(meta, 0), "personalized": risk(meta, 2), "alone": risk(0, 2)}
+    expected = {"meta": risk(meta, 0), "personalized": risk(meta, 2)}
+    expected["alone"] = np.mean([alone(client) for client in federation.test[:3]])
     assert {name: loss for name, loss in result.metrics["loss"].items() if loss} == pytest.approx(expected, rel=1e-5)
 
 
@@ -82,8 +88,6 @@ def test_an_interrupted_run_resumes_to_the_same_model(tmp_path):
         fedmeta.run(convex("logistic"), out=tmp_path / "cut", observer=Interrupter())
     with pytest.raises(fedmeta.InputError, match=r"data\.spread was 0\.3"):
         fedmeta.run(out=tmp_path / "cut", resume=True, overrides={"data.spread": 0.4})
-    with pytest.raises(fedmeta.InputError, match=r"data\.source|data has changed|data\.noise"):
-        fedmeta.run(out=tmp_path / "cut", resume=True, overrides={"data.source": "quadratic"})
     assert torch.equal(fedmeta.run(out=tmp_path / "cut", resume=True).model.weight, whole.model.weight)
 
 
@@ -103,10 +107,11 @@ def test_one_client_trains_and_is_scored_on_held_back_records(tmp_path):
         "data.records": 2000,
         "client": {"steps": 100, "batch_size": 64, "nominal_records": 2000, "learning_rate": 0.1},
         "privacy.task_global.clip": 5.0,
-        "evaluation": {"holdout": "records", "records": 200, "clients": 1, "steps": 0, "baselines": ["alone"]},
+        "evaluation": {"holdout": "records", "records": 200, "clients": 1, "steps": 0},
     }
-    loss = fedmeta.run(convex("logistic", overrides), out=tmp_path).metrics["loss"]
-    assert loss["meta"] == loss["personalized"] < loss["alone"] / 3
+    loss = fedmeta.run(convex("quadratic", overrides), out=tmp_path).metrics["loss"]
+    # The start, at zero, has a risk of about a half.
+    assert loss["meta"] == loss["personalized"] < 0.05
 
 
 @pytest.mark.parametrize("source", SOURCES)

@@ -3,6 +3,7 @@ import math
 import pytest
 import torch
 
+from fedmeta.evaluation.ridge import fit_ridge
 from fedmeta.models.convex import LogisticTask, QuadraticTask
 from fedmeta.models.task import Batch
 from fedmeta.training.flat import FlatModel
@@ -36,6 +37,20 @@ def test_the_fast_path_sums_the_clipped_closed_form_gradients(task):
     choose_clipped_sum(model, task).accumulate(Batch(windows[:, None], present[:, None]), clip)
     expected = sum(gradient * min(1, clip / gradient.norm()) for gradient in gradients)
     torch.testing.assert_close(model.gradient, expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("labels", ["random", "separable"])
+def test_the_logistic_ridge_estimate_zeroes_the_penalised_gradient(labels):
+    features = draw(30, 4) * torch.tensor([10, 1, 0.1, 0.01])
+    windows = torch.cat([features, (draw(30, 1, seed=1) if labels == "random" else features[:, :1]) > 0], 1)
+    weights = torch.tensor(fit_ridge(LOGISTIC, windows.numpy(), 0.7))
+    gradient = sum(gradient_of(LOGISTIC, weights, window) for window in windows.double())
+    torch.testing.assert_close(gradient, -weights / 0.7**2, rtol=0, atol=0.01)
+
+
+@pytest.mark.parametrize("task", [QUADRATIC, LOGISTIC], ids=lambda task: task.kind)
+def test_a_prior_without_width_keeps_the_ridge_estimate_at_zero(task):
+    assert not fit_ridge(task, draw(6, 5).numpy(), 0.0).any()
 
 
 def test_logistic_excess_risk_is_the_mean_divergence_of_the_chances():
