@@ -8,10 +8,10 @@ from flwr.clientapp import ClientApp
 from fedmeta.client.host import Host
 from fedmeta.protocol.arrays import to_tensor
 from fedmeta.protocol.internals import error_reply
-from fedmeta.protocol.messages import read_request, write_update
+from fedmeta.protocol.messages import SparseRows, Update, read_request, write_update
 from fedmeta.protocol.plan import Plan
-from fedmeta.training.flat import unflatten
-from fedmeta.training.trainer import Trainer
+from fedmeta.training.flat import Layout, unflatten
+from fedmeta.training.trainer import Change, Trainer
 
 # An exception's own text can quote a record, and Flower would forward it.
 FAILURE_TEXT = "the client did not train"
@@ -21,17 +21,18 @@ def build_client_app(host: Host) -> ClientApp:
     app = ClientApp()
 
     @lru_cache(maxsize=1)
-    def trainer_for(plan: Plan) -> Trainer:
-        return Trainer(plan.task, plan.training, host.gradients)
+    def trainer_for(plan_json: str) -> Trainer:
+        plan = Plan.model_validate_json(plan_json)
+        return Trainer(plan.task, plan.training, host.gradients, host.plugins, host.on_failure)
 
     def answer(message: Message, context: Context) -> Message:
         request = read_request(message)
         client, records = host.data.load(context, request.plan)
         allowance = host.gate.admit(client, request.plan, request.round)
-        trainer = trainer_for(request.plan)
+        trainer = trainer_for(request.plan.model_dump_json())
         start = to_tensor(request.weights, "float32", tuple(trainer.model.weights.shape))
-        update = trainer.update(start, records, allowance, partial(host.keys.stream, request.round, client))
-        return Message(write_update(unflatten(update, trainer.model.layout)), reply_to=message)
+        change = trainer.update(start, records, allowance, partial(host.keys.stream, request.round, client))
+        return Message(write_update(_as_update(change, trainer.model.layout)), reply_to=message)
 
     @app.train()
     def train(message: Message, context: Context) -> Message:
@@ -42,3 +43,8 @@ def build_client_app(host: Host) -> ClientApp:
             return error_reply(message, FAILURE_TEXT)
 
     return app
+
+
+def _as_update(change: Change, layout: Layout) -> Update:
+    dense = unflatten(change.flat, layout)
+    return {**dense, **{name: SparseRows(rows, dense[name][rows]) for name, rows in change.rows.items()}}

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from flwr.app import Context
@@ -12,6 +12,7 @@ from fedmeta.privacy.mechanisms import Allowance
 from fedmeta.privacy.randomness import KeySource
 from fedmeta.protocol.plan import Plan
 from fedmeta.training.gradients.choice import GradientPath
+from fedmeta.training.plugins.finding import Plugins
 
 
 class ClientData(NamedTuple):
@@ -40,3 +41,4 @@ class Host:
     gradients: GradientPath = "fast"
     on_failure: Callable[[Exception], None] = _log_failure
     """Receives the detail that the server must not see."""
+    plugins: Plugins = field(default_factory=Plugins)

@@ -14,10 +14,13 @@ from fedmeta.privacy.mechanisms import (
     SampledGaussian,
     Sampling,
 )
-from fedmeta.privacy.settings import GlobalSettings, MechanismSettings, PrivacySettings
+from fedmeta.privacy.selection import SparseGaussian
+from fedmeta.privacy.settings import AdaFestSettings, GlobalSettings, MechanismSettings, PrivacySettings
 
 # Votes with this much more noise than the merged event leave the updates at most 2.4 times its noise.
 _LEAST_VOTE_MARGIN = 1.1
+# Keeps floating-point rounding from merging two multipliers to less than was calibrated.
+_SPLIT_MARGIN = 1 + 1e-9
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,7 @@ class Workload:
     participations: int
     round_rates: bool = False
     """Round each rate to a power of the square root of 2, so that many sizes share few calibrations."""
+    adafest: AdaFestSettings | None = None
 
 
 def calibrate_client(settings: PrivacySettings, workload: Workload, nominal_records: int) -> Allowance:
@@ -39,11 +43,21 @@ def calibrate_client(settings: PrivacySettings, workload: Workload, nominal_reco
     batches = Sampling(rate, rate * nominal_records)
     if "task_global" in settings.protect:
         multiplier = _multiplier(settings.task_global, rate, workload.steps * workload.participations)
-        batches = SampledGaussian(batches.rate, batches.divisor, settings.task_global.clip, multiplier)
+        batches = _record_mechanism(batches, settings.task_global.clip, multiplier, workload.adafest)
     local = None
     if "local" in settings.protect:
         local = LocalGaussian(settings.local.clip, _multiplier(settings.local, 1.0, workload.participations))
     return Allowance(workload.steps, batches, local)
+
+
+def _record_mechanism(
+    batches: Sampling, clip: float, merged: float, adafest: AdaFestSettings | None
+) -> SampledGaussian:
+    if adafest is None:
+        return SampledGaussian(batches.rate, batches.divisor, clip, merged)
+    multiplier = merged * math.hypot(1, 1 / adafest.noise_ratio) * _SPLIT_MARGIN
+    counts = (adafest.count_clip, multiplier * adafest.noise_ratio, adafest.threshold)
+    return SparseGaussian(batches.rate, batches.divisor, clip, multiplier, *counts)
 
 
 def calibrate_server(settings: GlobalSettings, roster_size: int, cohort: int, rounds: int) -> CohortGaussian:
@@ -60,8 +74,7 @@ def calibrate_server(settings: GlobalSettings, roster_size: int, cohort: int, ro
             f"{adaptive.vote_deviation:g} would use up the global budget. Raise server.cohort, set "
             f"privacy.global.adaptive.vote_noise above {_LEAST_VOTE_MARGIN * merged / 2:.3g}, or clip at a fixed bound"
         )
-    # The last factor keeps floating-point rounding from merging to less than was calibrated.
-    multiplier = remaining_multiplier(merged, adaptive.noise_multiplier) * (1 + 1e-9)
+    multiplier = remaining_multiplier(merged, adaptive.noise_multiplier) * _SPLIT_MARGIN
     return CohortGaussian(rate, expected_cohort, settings.clip, multiplier, adaptive)
 
 

@@ -37,6 +37,15 @@ class MechanismSettings(Settings):
         return self
 
 
+class AdaFestSettings(Settings):
+    count_clip: float = Field(1.0, ge=1e-3, le=1e3)
+    """The bound on the norm of one record's 0/1 vector of rows."""
+    noise_ratio: float = Field(2.0, ge=0.01, le=100)
+    """The counts' noise multiplier over the gradient's. Together they keep the task-global budget."""
+    threshold: float = Field(3.0, ge=0, le=6)
+    """The noised count that keeps a row, in deviations of that noise. At 3, 1 untouched row in 741 passes."""
+
+
 class AdaptiveClipSettings(Settings):
     quantile: float = Field(0.5, gt=0, lt=1)
     """The share of updates that the clip bound should leave whole."""

@@ -17,6 +17,7 @@ from fedmeta.scenario.schema import Arm, Scenario
 ScenarioSource = Scenario | Mapping[str, Any] | str | os.PathLike[str] | None
 Table = dict[str, Any]
 
+_PATHS = ("data.source", "data.tokenizer", "data.public", "simulation.plugin_folder")
 _LARGEST_FILE = 64 << 20
 _SHARED_BY_ARMS = ("seed", "data", "model", "simulation", "compare")
 _SCORED_DATA = ("holdout", "records", "group", "clients")
@@ -34,7 +35,8 @@ def load_scenario(source: ScenarioSource = None, overrides: Mapping[str, Any] | 
     elif isinstance(source, Scenario):
         table = source.model_dump(exclude_unset=True)
     else:
-        table = _with_absolute_paths(_read(Path(source)), Path(source).parent)
+        beside = {"simulation": {"plugin_folder": "."}}
+        table = _with_absolute_paths(_merged(beside, _read(Path(source))), Path(source).parent)
     for key, value in (overrides or {}).items():
         table = _merged(table, _nested(key, value))
     scenario = _validated(_with_absolute_paths(table, Path.cwd()))
@@ -124,12 +126,10 @@ def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> Table:
 
 
 def _with_absolute_paths(table: Table, folder: Path) -> Table:
-    data = table.get("data")
-    if not isinstance(data, dict):
-        return table
-    paths = {key: data[key] for key in ("source", "tokenizer", "public") if isinstance(data.get(key), str)}
-    if paths.get("source") in BUILT_IN_SOURCES:
-        del paths["source"]
-    # Path.expanduser raises on a name such as "~draft.jsonl".
-    absolute = {key: str((folder / os.path.expanduser(path)).absolute()) for key, path in paths.items() if path}  # noqa: PTH111
-    return _merged(table, {"data": absolute})
+    for key in _PATHS:
+        section, name = key.split(".")
+        path = table[section].get(name) if isinstance(table.get(section), dict) else None
+        if isinstance(path, str) and path and not (key == "data.source" and path in BUILT_IN_SOURCES):
+            # Path.expanduser raises on a name such as "~draft.jsonl".
+            table = _merged(table, _nested(key, str((folder / os.path.expanduser(path)).absolute())))  # noqa: PTH111
+    return table

@@ -22,6 +22,9 @@ class RunningSum:
         self._layout, self._clip = layout, clip
         self._parts = unflatten(total.zero_(), layout)
         self.updates = 0
+        self.bytes_sent = 0
+        self.rows_sent: int | None = None
+        """The rows of the tables that came sparsely, if any did."""
         self.votes = 0.0
         """+1/2 for each valid update that was within the clip, and -1/2 for each other."""
 
@@ -36,8 +39,11 @@ class RunningSum:
         for name, change in update.items():
             if isinstance(change, SparseRows):
                 self._parts[name].index_add_(0, change.rows, change.values, alpha=factor)
+                self.rows_sent = (self.rows_sent or 0) + len(change.rows)
+                self.bytes_sent += change.rows.nbytes + change.values.nbytes
             else:
                 self._parts[name].add_(change, alpha=factor)
+                self.bytes_sent += change.nbytes
         self.updates += 1
         self.votes += 0.5 if factor == 1 else -0.5
 

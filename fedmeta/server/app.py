@@ -34,6 +34,10 @@ class RoundReport:
     """The most that any client has spent so far."""
     clip: float | None
     """The bound that the server clipped this round's updates to."""
+    bytes_sent: int
+    """In the arrays of the valid updates."""
+    rows_sent: int | None
+    """Embedding rows in them, if they were sparse."""
 
 
 class Coordinator:
@@ -108,7 +112,8 @@ class Coordinator:
         if self._mechanism:
             self._mechanism = self._mechanism.adapted(total.votes, self._keys.stream(round_, "vote noise"))
         self.round = round_
-        return RoundReport(round_, cohort, total.updates, self._ledger.highest_spend(round_), clip)
+        spend = self._ledger.highest_spend(round_)
+        return RoundReport(round_, cohort, total.updates, spend, clip, total.bytes_sent, total.rows_sent)
 
     def _charged_cohort(self, round_: int) -> list[str]:
         if round_ <= self._ledger.rounds_charged():

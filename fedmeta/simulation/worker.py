@@ -1,7 +1,7 @@
 """Hosts simulated clients, several to a call, behind the real ClientApp."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 from flwr.app import Context, Error, Metadata
@@ -14,6 +14,7 @@ from fedmeta.privacy.randomness import KeySource
 from fedmeta.protocol.internals import Packed, pack, simulated_context, unpack
 from fedmeta.protocol.plan import Plan
 from fedmeta.training.gradients.choice import GradientPath
+from fedmeta.training.plugins.finding import Plugins
 
 T = TypeVar("T")
 
@@ -26,6 +27,7 @@ class Hosting:
     """The plan that their allowances were calibrated for."""
     keys: KeySource
     gradients: GradientPath = "fast"
+    plugins: Plugins = field(default_factory=Plugins)
 
 
 class Tenant(NamedTuple):
@@ -52,7 +54,9 @@ class _SimulatedHost:
 
     def __init__(self, hosting: Hosting) -> None:
         self._plan = hosting.plan
-        self.app = build_client_app(Host(self, self, hosting.keys, hosting.gradients, self._stop_the_run))
+        self.app = build_client_app(
+            Host(self, self, hosting.keys, hosting.gradients, self._stop_the_run, hosting.plugins)
+        )
 
     def load(self, context: Context, plan: Plan) -> ClientData:
         return self.tenant.data

@@ -1,7 +1,7 @@
 """A model's trainable parameters as one vector."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import torch
 from torch import Tensor, nn
@@ -27,13 +27,31 @@ class FlatModel:
         self.layout: Layout = {name: tuple(parameter.shape) for name, parameter in named.items()}
         self.weights = torch.cat([parameter.detach().flatten() for parameter in self.parameters])
         self.gradient = torch.zeros_like(self.weights)
-        for parameter, view in zip(self.parameters, unflatten(self.weights, self.layout).values(), strict=True):
-            parameter.data = view
+        self._weight_views = list(unflatten(self.weights, self.layout).values())
         self._gradient_views = list(unflatten(self.gradient, self.layout).values())
+        self.reset(self.weights)
+
+    def reset(self, weights: Tensor) -> None:
+        """Start from these weights, with a zero gradient, whatever an optimizer did to the parameters."""
+        self.weights.copy_(weights)
+        for parameter, view in zip(self.parameters, self._weight_views, strict=True):
+            parameter.grad, parameter.data = None, view
         self.zero_gradient()
 
-    def zero_gradient(self) -> None:
-        self.gradient.zero_()
-        # An optimizer may have dropped or replaced the views.
+    def reattach(self) -> None:
+        """Take in a step that replaced a parameter's data instead of changing it in place."""
+        for parameter, view in zip(self.parameters, self._weight_views, strict=True):
+            if not parameter.is_set_to(view):
+                parameter.data = view.copy_(parameter.data.clone())
+
+    def zero_gradient(self, parts: Iterable[Tensor] | None = None) -> None:
+        """`parts` are the views of the gradient to clear, if the rest is known to be zero."""
+        for part in [self.gradient] if parts is None else parts:
+            part.zero_()
+        # An optimizer may have dropped the views, or replaced their data.
         for parameter, view in zip(self.parameters, self._gradient_views, strict=True):
-            parameter.grad = view
+            parameter.grad = view.detach()
+
+
+def has_tied_weights(module: nn.Module) -> bool:
+    return len(list(module.parameters())) != len(list(module.named_parameters(remove_duplicate=False)))

@@ -1,19 +1,23 @@
 """The `[client]` table."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
+from fedmeta.privacy.settings import AdaFestSettings
 from fedmeta.settings import Settings
+from fedmeta.training.plugins.names import Options, PluginName
 
 
 class TrainingSettings(Settings):
     """How every client trains. This part is public, and travels in the plan."""
 
-    optimizer: Literal["sgd"] = "sgd"
-    """The optimizer of the client's steps."""
+    optimizer: PluginName = "sgd"
+    """`sgd`, `signsgd`, `adam`, `adam-bc`, an entry point, or `module:Class`."""
+    optimizer_options: Options = Field(default_factory=dict)
+    """Keyword arguments of the optimizer, such as `momentum`."""
     learning_rate: float = Field(1.0, gt=0)
-    """Its learning rate. Left out: 1, or under task-global privacy 10 / (clip * steps)."""
+    """Its learning rate. Left out: for `sgd` 1, or 10 / (clip * steps) under task-global privacy; else 0.01."""
     steps: int = Field(1, ge=1, le=1_000_000)
     """Steps in one participation."""
     batch_size: int = Field(64, ge=1)
@@ -24,6 +28,20 @@ class TrainingSettings(Settings):
     """How many rounds a client may take part in. The noise is calibrated for all of them."""
     release: Literal["last", "average"] = "last"
     """Whether the update leads to the last iterate or to the average of the iterates."""
+    clipping: PluginName | None = None
+    """A clipping rule for task-global privacy: an entry point, or `module:function`."""
+    clipping_options: Options = Field(default_factory=dict)
+    """Keyword arguments of the clipping rule."""
+    adafest: AdaFestSettings | None = None
+    """If present, each step updates only a private selection of the embedding's rows."""
+    embedding_rows: int | None = Field(None, ge=0)
+    """Train and send only the embedding's first so many rows, the commonest public words. 0 freezes it."""
+
+    @model_validator(mode="after")
+    def _refuse_two_choices_of_rows(self) -> Self:
+        if self.adafest is not None and self.embedding_rows is not None:
+            raise ValueError("client.adafest and client.embedding_rows each choose the rows to train; give one")
+        return self
 
 
 class ClientSettings(TrainingSettings):

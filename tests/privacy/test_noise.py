@@ -24,16 +24,16 @@ def transformed(bits):
 
 
 def closed_form(bits):
-    coarse, fine, turn = bits.astype(np.int64)
+    coarse, turn, fine = bits.astype(np.int64)
     uniform = ((coarse & HIGHEST) * 2.0**31 + (fine & HIGHEST) + 0.5) * 2.0**-62
     angle = (turn - LOWEST) * 2.0**-32 * np.pi / 2
-    return np.where([coarse < 0, fine < 0], -1, 1) * np.sqrt(-2 * np.log(uniform)) * [np.cos(angle), np.sin(angle)]
+    return np.where([coarse < 0, turn % 2 == 1], -1, 1) * np.sqrt(-2 * np.log(uniform)) * [np.cos(angle), np.sin(angle)]
 
 
 def test_box_muller_matches_the_closed_form_at_every_radius():
     random = np.random.default_rng(0)
     bits = random.integers(LOWEST, HIGHEST, (3, 100_001))
-    bits[:2, 50_000:] >>= random.integers(0, 32, (2, 50_001))
+    bits[::2, 50_000:] >>= random.integers(0, 32, (2, 50_001))
     expected = closed_form(bits)
     # float32 holds the uniform to 6e-8, and so the squared radius to about as much.
     tolerance = 3e-6 + 2e-7 / np.hypot(*expected).clip(min=5e-4)
@@ -41,7 +41,7 @@ def test_box_muller_matches_the_closed_form_at_every_radius():
 
 
 def test_extreme_bits_give_finite_tails_beyond_nine_deviations_on_both_sides():
-    normals = transformed(np.array(list(itertools.product([LOWEST, -1, 0, HIGHEST], repeat=3))).T)
+    normals = transformed(np.array(list(itertools.product([LOWEST, -1, 0, HIGHEST - 1, HIGHEST], repeat=3))).T)
     assert np.isfinite(normals).all()
     assert (normals.max(1) > 9).all()
     assert (normals.min(1) < -9).all()
@@ -93,3 +93,13 @@ def test_the_scale_applies_to_signal_and_noise_alike():
     values = np.arange(101, dtype=np.float32)
     add_gaussian(values, 2.0, SeededKeys(0).stream(), scale=0.25)
     np.testing.assert_allclose(values, (np.arange(101) + 2 * noise(101)) / 4, atol=1e-5)
+
+
+def test_the_stream_is_asked_for_more_bits_when_a_draw_reaches_the_tail():
+    class Zeros:
+        def fill(self, array):
+            array[:] = 0
+
+    values = np.zeros(2, np.float32)
+    add_gaussian(values, 1.0, Zeros())
+    assert np.hypot(*values) > 9

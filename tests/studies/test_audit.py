@@ -12,7 +12,7 @@ from fedmeta.privacy.randomness import SeededKeys
 from fedmeta.server import aggregation
 from fedmeta.studies.auditing.bounds import Worlds, choose_attack, score_attack
 from fedmeta.studies.auditing.game import View
-from fedmeta.training.gradients import fused
+from fedmeta.training.plugins import clipping
 from tests.support import budget, tiny
 
 FULL_BATCH = {"client.steps": 1, "client.batch_size": 8, "server.cohort": 100, "server.rounds": 1}
@@ -31,7 +31,7 @@ def halve_noise(monkeypatch):
 
 
 def skip_clipping(monkeypatch):
-    for module in (mechanisms, fused, aggregation):
+    for module in (mechanisms, clipping, aggregation):
         monkeypatch.setattr(module, "clip_factors", lambda norms, clip: torch.ones_like(norms).float())
 
 

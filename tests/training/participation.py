@@ -18,4 +18,4 @@ def streams(*labels):
 
 
 def update_of(task, start, records, batches, *, steps=1, local=None, **settings):
-    return trainer(task, **settings).update(start, records, Allowance(steps, batches, local), streams())
+    return trainer(task, **settings).update(start, records, Allowance(steps, batches, local), streams()).flat

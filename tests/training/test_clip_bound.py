@@ -95,7 +95,7 @@ def test_an_infinite_record_adds_zero_and_leaves_the_others_alone(column, positi
     assert_same_vector(clipped_sum(LINEAR, weights, batch, 1.0, path), expected)
 
 
-@pytest.mark.parametrize(("hidden", "records"), [(64, 1), (64, 3), (65, 10), (65, 15)])
+@pytest.mark.parametrize(("hidden", "records"), [(64, 1), (64, 3), (64, 8), (65, 10), (65, 15), (65, 16), (33, 40)])
 def test_chaotic_weights_do_not_let_one_record_move_the_others(hidden, records, path):
     task = language_task(embedding=32, hidden=hidden, window=30)
     weights, batch = random_weights(task, scale=2.0), random_batch(task, records + 1)

@@ -122,6 +122,6 @@ def test_buffers_are_neither_sent_nor_noised(path):
     task = altered_task(add_buffers)
     client, start = trainer(task, path=path), random_weights(language_task(embedding=12, hidden=12))
     allowance = Allowance(2, SampledGaussian(1.0, 3, 1.0, 1.0), LocalGaussian(1.0, 1.0))
-    assert client.update(start, as_records(random_batch(task, 3)), allowance, streams()).shape == start.shape
+    assert client.update(start, as_records(random_batch(task, 3)), allowance, streams()).flat.shape == start.shape
     assert not {"positions", "scales"} & set(client.model.layout)
     assert [buffer.tolist() for buffer in client.model.module.buffers()] == [[0, 1, 2, 3, 4], [1] * 5]

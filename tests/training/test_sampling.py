@@ -25,7 +25,8 @@ def test_each_step_takes_a_fresh_poisson_sample_at_the_accounted_rate():
     allowance = Allowance(2, SampledGaussian(rate=0.4, divisor=1, clip=2.0, noise_multiplier=0.0))
     client, trials = trainer(task), 600
     seen = Counter(
-        tuple((-client.update(torch.zeros(2), records, allowance, streams(trial))).tolist()) for trial in range(trials)
+        tuple((-client.update(torch.zeros(2), records, allowance, streams(trial)).flat).tolist())
+        for trial in range(trials)
     )
     outcomes = list(itertools.product(range(3), repeat=2))
     chances = stats.binom.pmf(outcomes, 2, allowance.task_global_event(1).sample_rate).prod(1)

@@ -78,13 +78,13 @@ def test_nothing_of_one_client_carries_to_the_next(earlier_start, release, path)
     ann, bob = (as_records(random_batch(TASK, 6, seed=seed)) for seed in (1, 2))
     warm, cold = (trainer(TASK, release=release, path=path) for _ in range(2))
     warm.update(earlier_start, ann, allowance, streams("ann"))
-    first, second = (each.update(START, bob, allowance, streams("bob")) for each in (warm, cold))
+    first, second = (each.update(START, bob, allowance, streams("bob")).flat for each in (warm, cold))
     assert torch.equal(first, second)
 
 
 def test_later_participations_change_neither_the_start_nor_an_earlier_update():
     client, start, allowance = trainer(TASK), START.clone(), Allowance(1, noiseless(0.5))
-    update = client.update(start, as_records(random_batch(TASK, 3, seed=1)), allowance, streams())
+    update = client.update(start, as_records(random_batch(TASK, 3, seed=1)), allowance, streams()).flat
     kept = update.clone()
     client.update(start, as_records(random_batch(TASK, 3, seed=2)), allowance, streams())
     assert torch.equal(update, kept)

@@ -28,13 +28,13 @@ def test_every_step_adds_the_accounted_noise_though_many_batches_are_empty(count
     allowance = calibrate_client(privacy(task_global=BUDGET), Workload(9, 2, participations=2), nominal_records=20)
     event = allowance.task_global_event(2)
     assert (event.sample_rate, event.compositions) == (0.1, 18)
-    update = trainer(TASK, learning_rate=0.01, path=path).update(START, records(count), allowance, streams())
+    update = trainer(TASK, learning_rate=0.01, path=path).update(START, records(count), allowance, streams()).flat
     assert_deviation(update, 0.01 * math.sqrt(9) * event.noise_multiplier * 0.3 / 2)
 
 
 def test_local_noise_is_added_once_for_twice_the_clip():
     allowance = calibrate_client(privacy(local=BUDGET), Workload(3, 4, participations=2), nominal_records=8)
-    update = trainer(TASK).update(START, records(8), allowance, streams())
+    update = trainer(TASK).update(START, records(8), allowance, streams()).flat
     assert_deviation(update, allowance.local_event(2).noise_multiplier * 2 * 0.3)
 
 
@@ -65,7 +65,7 @@ def test_under_local_privacy_a_client_that_diverges_looks_like_one_without_recor
 def test_neighbouring_clients_differ_by_one_clipped_record_and_nothing_else(count):
     allowance = calibrate_client(privacy(task_global=noise(1.0)), Workload(1, 16, 1), nominal_records=8)
     smaller, larger = (
-        trainer(TASK).update(START, records(3)[:size], allowance, streams()) for size in (count, count + 1)
+        trainer(TASK).update(START, records(3)[:size], allowance, streams()).flat for size in (count, count + 1)
     )
     assert 0 < (larger - smaller).norm() <= 1.0001 / 8
 
@@ -81,4 +81,4 @@ def test_two_clients_in_two_rounds_with_one_seed_get_four_unrelated_noise_vector
     client = trainer(TASK)
     allowance = calibrate_client(privacy(task_global=noise(1.0)), Workload(1, 4, 2), nominal_records=8)
     labels = [(round_, name) for round_ in (1, 2) for name in ("ann", "bob")]
-    assert_uncorrelated(*(client.update(START, records(0), allowance, streams(*each)).numpy() for each in labels))
+    assert_uncorrelated(*(client.update(START, records(0), allowance, streams(*each)).flat.numpy() for each in labels))

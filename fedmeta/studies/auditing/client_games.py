@@ -18,13 +18,15 @@ from fedmeta.privacy.accounting import account
 from fedmeta.privacy.event import Event
 from fedmeta.privacy.mechanisms import Allowance, SampledGaussian, Sampling
 from fedmeta.privacy.randomness import key_source
-from fedmeta.protocol.messages import read_update, write_request
+from fedmeta.privacy.selection import SparseGaussian
+from fedmeta.protocol.messages import write_request
 from fedmeta.runs.preparation import Preparation
+from fedmeta.server.aggregation import RunningSum
 from fedmeta.simulation.grid import SimulationGrid
 from fedmeta.simulation.pool import InProcessPool
 from fedmeta.simulation.worker import Hosting, Tenant
-from fedmeta.studies.auditing.game import CANARY, MOST_RELEASES, OVERSHOOT, View, shrunk, two_directions
-from fedmeta.training.flat import FlatModel
+from fedmeta.studies.auditing.game import CANARY, MOST_RELEASES, OVERSHOOT, WINDOW, View, shrunk, two_directions
+from fedmeta.training.flat import FlatModel, unflatten
 
 
 class _Client:
@@ -34,13 +36,13 @@ class _Client:
         scenario = preparation.scenario
         self.plan, self._allowance = shrunk(preparation.plan), allowance
         self.model = FlatModel(seeded_model(self.plan.task, seed=0))
-        words = np.arange(1, self.plan.task.window + 2, dtype=np.int32)
+        words = np.arange(1, WINDOW + 2, dtype=np.int32)
         # Equal windows add up in a line if they are not clipped together.
         copies = 2 * self.plan.training.windows
         self.canary = Records.from_counts(np.tile(words, (copies, 1)), [copies])
         self._records = self.canary
         pool = InProcessPool()
-        pool.host(Hosting(self.plan, key_source(scenario.seed), scenario.simulation.gradients))
+        pool.host(Hosting(self.plan, key_source(scenario.seed), scenario.simulation.gradients, preparation.plugins))
         self._grid = SimulationGrid(pool, [CANARY], lambda name: Tenant(ClientData(name, self._records), allowance))
 
     def train(
@@ -55,7 +57,7 @@ class _Client:
 
         def before_step(optimizer: Optimizer, *_: object) -> None:
             nonlocal steered
-            steered = steer(parameters_to_vector(each.grad for each in optimizer.param_groups[0]["params"]))
+            steered = steer(parameters_to_vector(each.grad.to_dense() for each in optimizer.param_groups[0]["params"]))
 
         def after_step(optimizer: Optimizer, *_: object) -> None:
             if steered is not None:
@@ -69,8 +71,9 @@ class _Client:
         request = Message(write_request(self.plan, round_, weights), self._grid.nodes[CANARY], MessageType.TRAIN)
         with register_optimizer_step_pre_hook(before_step), register_optimizer_step_post_hook(after_step):
             (reply,) = self._grid.send_and_receive([request])
-        update = read_update(reply, self.model.layout)
-        return parameters_to_vector(change for change in update.values() if isinstance(change, Tensor))
+        update = torch.empty_like(weights)
+        RunningSum(update, self.model.layout, clip=None).add(CANARY, reply)
+        return update
 
 
 class TaskGlobalGame:
@@ -90,11 +93,15 @@ class TaskGlobalGame:
         )
         assert isinstance(weakest.batches, SampledGaussian)
         self._mechanism = weakest.batches
+        if isinstance(self._mechanism, SparseGaussian):
+            # The claim holds at any threshold, and at zero a selection says most about one record.
+            self._mechanism = replace(self._mechanism, threshold=0.0)
         self._participations = min(budgets.participations, 2)
         self._steps = min(weakest.steps, MOST_RELEASES // self._participations)
         self.claimed = event_of(weakest)
         self.played = self.claimed.repeated(self._steps * self._participations)
-        self._client = _Client(preparation, replace(weakest, steps=self._steps, local=None))
+        self._client = _Client(preparation, Allowance(self._steps, self._mechanism))
+        self._canary_rows = torch.tensor(self._client.canary.windows[0, :-1])
         traps = [self._trap(seed) for seed in (1, 2)]
         self._weights = [weights for weights, _ in traps]
         self._directions = torch.stack([direction for _, direction in traps])
@@ -120,7 +127,8 @@ class TaskGlobalGame:
             turn = len(view.aimed) % 2
             along = (self._directions @ gradient * scale).tolist()
             view.aimed.append(along[turn])
-            view.other.append(along[1 - turn])
+            table = unflatten(gradient, self._client.model.layout)["embedding.weight"]
+            view.other.extend([along[1 - turn], float(table[self._canary_rows].any(1).sum())])
             # The last step is left alone, so that the reply is the optimizer's own.
             return self._weights[1 - turn] if len(view.aimed) % self._steps else None
 

@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
+from fedmeta.models.language import LanguageTask
 from fedmeta.models.settings import ModelSettings
 from fedmeta.privacy.event import Event
 from fedmeta.protocol.plan import Plan
@@ -14,7 +15,7 @@ OVERSHOOT = 20
 """A canary is this many times its clip bound, so that a clip which is skipped shows."""
 MOST_RELEASES = 4
 
-_VOCABULARY, _WINDOW, _WIDTH = 8, 2, 4
+VOCABULARY, WINDOW, _WIDTH = 8, 2, 4
 
 
 class View(NamedTuple):
@@ -35,10 +36,10 @@ class Game(Protocol):
 
 
 def shrunk(plan: Plan) -> Plan:
-    """Noise and clipping treat every parameter alike, so a small model tests them as well as a large one."""
-    model = ModelSettings(embedding=_WIDTH, hidden=_WIDTH, layers=min(2, plan.task.model.layers))
-    changes = {"model": model, "vocabulary": _VOCABULARY, "window": _WINDOW, "unknown_id": None}
-    return plan.model_copy(update={"task": plan.task.model_copy(update=changes)})
+    """Noise and clipping treat every parameter alike, so a small LSTM tests them as well as any model."""
+    layers = min(2, plan.task.model.layers) if isinstance(plan.task, LanguageTask) else 1
+    model = ModelSettings(embedding=_WIDTH, hidden=_WIDTH, layers=layers)
+    return plan.model_copy(update={"task": LanguageTask(model=model, vocabulary=VOCABULARY, window=WINDOW)})
 
 
 def two_directions(parameters: int) -> Tensor:

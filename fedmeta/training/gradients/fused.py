@@ -6,56 +6,64 @@ clip factors one matrix product per layer gives the clipped sum.
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import partial, reduce
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fedmeta.models.lstm import LstmLanguageModel
 from fedmeta.models.task import Batch, Task
-from fedmeta.privacy.mechanisms import clip_factors
-from fedmeta.training.flat import FlatModel
-from fedmeta.training.gradients.padding import padded_to_blocks
+from fedmeta.training.flat import FlatModel, has_tied_weights
+from fedmeta.training.gradients.padding import padded_to_blocks, padded_to_one_block, products_round_alike
 from fedmeta.training.gradients.recurrence import LstmRecurrence
-from fedmeta.training.gradients.terms import AffineTerm, LookupTerm, Term
+from fedmeta.training.gradients.terms import AffineTerm, KeptRows, LookupTerm, Term
+from fedmeta.training.plugins.clipping import ClippingRule, layer_factors
 
 # A layer's output, and how to make its term from that output's gradient, given the number of records.
 Tape = list[tuple[Tensor, Callable[[Tensor, int], Term]]]
 
 
 class FusedSum:
-    def __init__(self, model: FlatModel, task: Task) -> None:
-        self._module, self._task = model.module, task
-        self._layers = [layer for layer in model.module.modules() if type(layer) in _TAPED_FORWARDS]
+    def __init__(self, model: FlatModel, task: Task, rule: ClippingRule | None = None) -> None:
+        self._module, self._task, self._rule = model.module, task, rule
+        self._layers = {layer: name for name, layer in model.module.named_modules() if type(layer) in _TAPED_FORWARDS}
+        self._padded = padded_to_one_block if _rounds_rows_alike(model.module) else padded_to_blocks
 
-    def accumulate(self, batch: Batch, clip: float) -> None:
-        batch = padded_to_blocks(batch)
-        with self._taping() as tape:
-            loss = self._task.losses(self._module, batch).sum()
-        gradients = torch.autograd.grad(loss, [output for output, _ in tape], materialize_grads=True)
+    def accumulate(self, batch: Batch, clip: float, kept: KeptRows | None = None) -> None:
+        terms = self._terms(self._padded(batch))
         with torch.no_grad():
-            terms = [make(gradient, batch.size) for (_, make), gradient in zip(tape, gradients, strict=True)]
-            norms = torch.stack([term.squared_norm_bounds() for term in terms]).sum(0).sqrt()
-            factors = clip_factors(norms, clip)
-            for term in terms:
-                term.add_scaled(factors)
+            for table, rows in (kept or {}).items():
+                (lookup,) = terms[table.rpartition(".")[0]]
+                assert isinstance(lookup, LookupTerm)
+                lookup.keep_only(rows)
+            squares = {name: reduce(torch.add, (term.squared_norm_bounds() for term in terms[name])) for name in terms}
+            for name, factors in layer_factors(squares, clip, self._rule).items():
+                for term in terms[name]:
+                    term.add_scaled(factors)
+
+    def _terms(self, batch: Batch) -> dict[str, list[Term]]:
+        """By the name of their layer."""
+        with self._taping() as tapes:
+            loss = self._task.losses(self._module, batch).sum()
+        outputs = [output for tape in tapes.values() for output, _ in tape]
+        gradients = iter(torch.autograd.grad(loss, outputs, materialize_grads=True))
+        return {name: [make(next(gradients), batch.size) for _, make in tape] for name, tape in tapes.items()}
 
     @contextmanager
-    def _taping(self) -> Iterator[Tape]:
-        tape: Tape = []
-        called: set[nn.Module] = set()
+    def _taping(self) -> Iterator[dict[str, Tape]]:
+        tapes: dict[str, Tape] = {}
 
         def forward(layer: nn.Module, *arguments: Tensor) -> object:
-            if layer in called:
+            if self._layers[layer] in tapes:
                 # The two calls' gradients add up, and norms taken apart would miss their cross term.
                 raise RuntimeError(f"{layer} is called twice in one pass, which the fast path cannot clip")
-            called.add(layer)
-            return _TAPED_FORWARDS[type(layer)](layer, tape, *arguments)
+            return _TAPED_FORWARDS[type(layer)](layer, tapes.setdefault(self._layers[layer], []), *arguments)
 
         for layer in self._layers:
             vars(layer)["forward"] = partial(forward, layer)
         try:
-            yield tape
+            yield tapes
         finally:
             for layer in self._layers:
                 del vars(layer)["forward"]
@@ -63,7 +71,7 @@ class FusedSum:
 
 def obstacle_to_fusing(module: nn.Module) -> str | None:
     """Why the fast path cannot serve this model, or None if it can."""
-    if len(list(module.parameters())) != len(list(module.named_parameters(remove_duplicate=False))):
+    if has_tied_weights(module):
         return "it has tied weights"
     for name, layer in module.named_modules():
         trainable = [parameter.requires_grad for parameter in layer.parameters(recurse=False)]
@@ -77,6 +85,13 @@ def obstacle_to_fusing(module: nn.Module) -> str | None:
         ):
             return f"the LSTM {name!r} is bidirectional, projected, has dropout or is not batch-first"
     return None
+
+
+def _rounds_rows_alike(module: nn.Module) -> bool:
+    """Our own kernels treat every row alike. That leaves the products, and whatever a model does between layers."""
+    mapping = (layer for layer in module.modules() if isinstance(layer, nn.Linear | nn.LSTM))
+    weights = (weight for layer in mapping for weight in layer.parameters() if weight.dim() == 2)
+    return type(module) is LstmLanguageModel and all(products_round_alike(*weight.shape) for weight in weights)
 
 
 def _detached(parameter: Tensor | None) -> Tensor | None:

@@ -1,13 +1,15 @@
 """One layer's share of each record's gradient, held as the layer's inputs and output gradients."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 import torch
 from torch import Tensor, nn
 
-_EPSILON = torch.finfo(torch.float32).eps
-_TINY = torch.finfo(torch.float32).tiny
+from fedmeta.training.gradients.norms import bounds_by_forming, bounds_by_grams
+
+KeptRows = Mapping[str, Tensor]
+"""For some tables, by parameter name, the ascending rows outside which a gradient counts as zero."""
 
 
 class Term(Protocol):
@@ -37,14 +39,8 @@ class AffineTerm:
     def squared_norm_bounds(self) -> Tensor:
         _, positions, fan_out = self._gradient.shape
         fan_in = self._inputs.shape[2]
-        if positions * (fan_in + fan_out) <= fan_in * fan_out:
-            return _bound_from_grams(_gram(self._gradient), _gram(self._inputs), fan_in + fan_out + positions)
-        # With this many positions, forming the gradients costs less than the Gram matrices.
-        by_row = torch.linalg.vector_norm(self._gradient.mT @ self._inputs, dim=2).double()
-        lengths = _lengths(self._gradient.square().sum(2)) * _lengths(self._inputs.square().sum(2))
-        formed = (by_row.square().sum(1) + fan_in * fan_out * _TINY).sqrt() * (1 + fan_in * _EPSILON)
-        bounds: Tensor = (formed + 2 * positions * _EPSILON * lengths.sum(1)).square()
-        return bounds
+        grams_cost_less = positions * (fan_in + fan_out) <= fan_in * fan_out
+        return (bounds_by_grams if grams_cost_less else bounds_by_forming)(self._gradient, self._inputs)
 
     def add_scaled(self, factors: Tensor) -> None:
         gradient = _without_dropped(self._gradient, factors).flatten(0, 1).T
@@ -71,6 +67,9 @@ class LookupTerm:
         if layer.padding_idx is not None:
             self._rows[self._tokens == layer.padding_idx] = 0
 
+    def keep_only(self, rows: Tensor) -> None:
+        self._rows[~torch.isin(self._tokens, rows)] = 0
+
     def squared_norm_bounds(self) -> Tensor:
         by_row = self._rows.double().square().sum(1)
         return by_row.new_zeros(self._records).index_add_(0, self._owners, by_row)
@@ -78,26 +77,6 @@ class LookupTerm:
     def add_scaled(self, factors: Tensor) -> None:
         by_row = factors[self._owners, None]
         _gradient_of(self._table).index_add_(0, self._tokens, (self._rows * by_row).masked_fill_(by_row == 0, 0))
-
-
-def _bound_from_grams(of_gradients: Tensor, of_inputs: Tensor, summands: int) -> Tensor:
-    """`sum(G G^T * A A^T)`, plus all that float32 can have lost, which is everything when positions cancel.
-
-    A float32 dot product of n terms errs by at most `n * eps / 2` times the two lengths, so the whole sum
-    errs by at most `summands * eps / 2 * (sum_t |g_t| |a_t|)^2`. Twice that also covers the rounding of the
-    clipped sum itself.
-    """
-    lengths = _lengths(of_gradients.diagonal(dim1=1, dim2=2)) * _lengths(of_inputs.diagonal(dim1=1, dim2=2))
-    return (of_gradients * of_inputs).sum((1, 2)) + summands * _EPSILON * lengths.sum(1).square()
-
-
-def _lengths(squares: Tensor) -> Tensor:
-    """The floor makes the relative error bound cover squares that underflowed."""
-    return (squares.double() + _TINY / _EPSILON).sqrt()
-
-
-def _gram(values: Tensor) -> Tensor:
-    return (values @ values.mT).double()
 
 
 def _by_record(values: Tensor, records: int) -> Tensor:

@@ -1,0 +1,55 @@
+"""DP-AdaFEST (Ghazi et al. 2023): a private choice of the embedding rows that a step updates."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedmeta.privacy.event import Event, merge_multipliers
+from fedmeta.privacy.mechanisms import SampledGaussian
+from fedmeta.privacy.noise import add_gaussian
+from fedmeta.privacy.randomness import Stream
+
+Rows = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class SparseGaussian(SampledGaussian):
+    """Task-global privacy in two releases from one sample: noised counts of rows, then the gradient."""
+
+    count_clip: float
+    count_multiplier: float
+    threshold: float
+    """In deviations of the counts' noise."""
+
+    def event(self, releases: int) -> Event:
+        return Event(merge_multipliers(self.noise_multiplier, self.count_multiplier), self.rate, releases)
+
+    def select(self, lookups: Rows, table_rows: int, stream: Stream) -> Rows:
+        """The ascending rows whose noised count reaches the threshold, at a cost that ignores the other rows.
+
+        `lookups` has the rows that each record reads, filled with -1. A record counts once for each distinct
+        row, scaled so that its counts have a norm of at most `count_clip`.
+        """
+        ordered = np.sort(lookups, axis=1)
+        distinct = np.diff(ordered, axis=1, prepend=-1) > 0
+        per_record = distinct.sum(1)
+        weights = np.minimum(1, self.count_clip / np.sqrt(np.maximum(per_record, 1)))
+        touched, owners = np.unique(ordered[distinct], return_inverse=True)
+        counts = np.bincount(owners, np.repeat(weights, per_record), len(touched)).astype(np.float32)
+        deviation = self.count_multiplier * self.count_clip
+        add_gaussian(counts, deviation, stream)
+        # Leaving the untouched rows out would reveal that every kept row was touched.
+        by_chance = np.setdiff1d(self._passing_by_chance(table_rows, stream), touched, assume_unique=True)
+        return np.union1d(touched[counts >= self.threshold * deviation], by_chance)
+
+    def _passing_by_chance(self, table_rows: int, stream: Stream) -> Rows:
+        """Each row with the chance that noise alone reaches the threshold, drawn from geometric gaps."""
+        chance = math.erfc(self.threshold / math.sqrt(2)) / 2
+        passing = [np.array([-1.0])]
+        while (last := passing[-1][-1]) < table_rows:
+            gaps = np.log(stream.uniform(int(1.1 * chance * table_rows) + 16)) // math.log1p(-chance) + 1
+            passing.append(last + np.cumsum(gaps))
+        rows = np.concatenate(passing[1:])
+        return rows[rows < table_rows].astype(np.int64)

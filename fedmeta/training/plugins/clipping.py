@@ -1,0 +1,58 @@
+"""From each record's norms to its scale factors, by the plain rule or by a plug-in's."""
+
+import math
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fedmeta.privacy.mechanisms import clip_factors
+from fedmeta.training.plugins.finding import Plugin, PluginError, blaming
+
+# Below this a record is blank, and only the bound on rounding keeps its norm above zero.
+_SMALLEST_NORM = 1e-12
+# Keeps a scaled activation within float32.
+_LARGEST_FACTOR = 1e18
+
+
+@dataclass(frozen=True)
+class ClippingRule:
+    """`plugin(norms, clip, **options)` takes one record's norms by layer, and returns a factor or one a layer."""
+
+    name: str
+    plugin: Plugin
+    options: Mapping[str, Any]
+    on_failure: Callable[[Exception], None]
+
+    def wishes(self, norms: dict[str, float], clip: float) -> list[float]:
+        """One factor a layer. A record that the rule fails on contributes nothing, so a failure reveals nothing."""
+        if not _SMALLEST_NORM < math.hypot(*norms.values()) < math.inf:
+            return [0.0] * len(norms)
+        try:
+            with blaming(f"clipping rule {self.name!r}"):
+                # A copy for each record: a rule that remembered one record would let it move the others.
+                rule, options = deepcopy((self.plugin, self.options))
+                answer = rule(dict(norms), clip, **options)
+                factors = [float(answer[layer] if isinstance(answer, Mapping) else answer) for layer in norms]
+                if not all(0 <= factor < math.inf for factor in factors):
+                    raise ValueError("a factor is negative or not finite")
+        except PluginError as error:
+            self.on_failure(error)
+            return [0.0] * len(norms)
+        return [min(factor, _LARGEST_FACTOR) for factor in factors]
+
+
+def layer_factors(squared_norms: Mapping[str, Tensor], clip: float, rule: ClippingRule | None) -> dict[str, Tensor]:
+    """By layer, the factors that leave each record's whole gradient within `clip`, whatever the rule wishes."""
+    squares = torch.stack(list(squared_norms.values()), dim=1)
+    if rule is None:
+        return dict.fromkeys(squared_norms, clip_factors(squares.sum(1).sqrt(), clip))
+    norms = squares.sqrt()
+    records = (dict(zip(squared_norms, by_layer, strict=True)) for by_layer in norms.tolist())
+    wished = torch.tensor([rule.wishes(record, clip) for record in records], dtype=torch.float64)
+    factors = (wished * clip_factors(torch.linalg.vector_norm(wished * norms, dim=1), clip)[:, None]).float()
+    factors = factors.where(factors >= torch.finfo(torch.float32).tiny, 0)
+    return dict(zip(squared_norms, factors.unbind(1), strict=True))

@@ -1,0 +1,73 @@
+"""From a plug-in's name to its code."""
+
+import pkgutil
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib import invalidate_caches
+from importlib.metadata import entry_points
+from typing import Any
+
+from fedmeta.errors import FedmetaError
+from fedmeta.training.optimizers import OPTIMIZERS
+from fedmeta.training.plugins.names import NamedObject
+
+Plugin = Callable[..., Any]
+
+
+class PluginError(FedmetaError):
+    """The message names the plug-in."""
+
+
+@contextmanager
+def blaming(plugin: str) -> Iterator[None]:
+    """Name the plug-in in whatever its code raises."""
+    try:
+        yield
+    except PluginError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise PluginError(f"the {plugin} failed with {type(error).__name__}: {error}") from error
+
+
+@dataclass(frozen=True)
+class Plugins:
+    """The names that a host lets a plan use, besides the built-in ones. Nothing else is ever imported."""
+
+    allowed: tuple[str, ...] = ()
+    folders: tuple[str, ...] = ()
+    """Searched before the installed packages."""
+
+    def optimizer(self, name: str) -> Plugin:
+        if name in OPTIMIZERS:
+            return OPTIMIZERS[name]
+        return self._find(name, "optimizer", "fedmeta.optimizers", [*OPTIMIZERS])
+
+    def clipping_rule(self, name: str) -> Plugin:
+        return self._find(name, "clipping rule", "fedmeta.clipping_rules", [])
+
+    def _find(self, requested: str, kind: str, group: str, built_in: list[str]) -> Plugin:
+        if requested not in self.allowed:
+            raise PluginError(f"the {kind} {requested!r} is not one that this client allows")
+        name = self.allowed[self.allowed.index(requested)]
+        if isinstance(name, NamedObject):
+            return name.target
+        installed = entry_points(group=group)
+        if ":" not in name and name not in installed.names:
+            choices = [*built_in, *sorted(installed.names), '"module:name"']
+            raise PluginError(f"there is no {kind} {name!r}; the choices are {', '.join(choices)}")
+        with blaming(f"import of the {kind} {name!r}"):
+            found: Plugin = self._import(name) if ":" in name else installed[name].load()
+        return found
+
+    def _import(self, name: str) -> Any:
+        # The folders stay at the end of the path, for what the plug-in imports later.
+        sys.path.extend(folder for folder in self.folders if folder not in sys.path)
+        sys.path[:0] = self.folders
+        invalidate_caches()
+        try:
+            return pkgutil.resolve_name(name)
+        finally:
+            for folder in self.folders:
+                sys.path.remove(folder)

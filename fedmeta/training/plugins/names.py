@@ -1,0 +1,35 @@
+"""How a scenario names a plug-in."""
+
+import json
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, JsonValue, PlainValidator
+
+
+class NamedObject(str):
+    """A plug-in that was passed from Python. Files and messages get only its name."""
+
+    target: Callable[..., Any]
+
+
+def _name_of(plugin: object) -> str:
+    if isinstance(plugin, str) and plugin:
+        return plugin
+    if not callable(plugin):
+        raise ValueError(f'{plugin!r} is no plug-in; give a name such as "module:Class" or, from Python, the class')
+    described = plugin if hasattr(plugin, "__qualname__") else type(plugin)
+    name = NamedObject(f"{described.__module__}:{described.__qualname__}")
+    name.target = plugin
+    return name
+
+
+def _as_in_a_message(options: object) -> object:
+    try:
+        return json.loads(json.dumps(options, allow_nan=False))
+    except (TypeError, ValueError):
+        raise ValueError("options may hold only finite numbers, text, true, false, lists and tables") from None
+
+
+PluginName = Annotated[str, PlainValidator(_name_of)]
+Options = Annotated[dict[str, JsonValue], BeforeValidator(_as_in_a_message)]

@@ -1,0 +1,56 @@
+"""Steps that update only some rows of the embedding tables."""
+
+from collections.abc import Iterable, Mapping
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+
+from fedmeta.errors import InputError
+from fedmeta.privacy.mechanisms import Sampling
+from fedmeta.privacy.randomness import Stream
+from fedmeta.privacy.selection import SparseGaussian
+from fedmeta.training.flat import FlatModel, has_tied_weights, unflatten
+from fedmeta.training.gradients.terms import KeptRows
+
+
+class SparseTables:
+    """Nothing here reads or writes a whole table, unless the optimizer needs a dense gradient."""
+
+    def __init__(self, model: FlatModel, names: Iterable[str], *, sparse_gradients: bool) -> None:
+        if has_tied_weights(model.module):
+            raise InputError("the model has tied weights, so a table's gradient is not sparse")
+        self._model, self._sparse_gradients = model, sparse_gradients
+        gradients = unflatten(model.gradient, model.layout)
+        self._tables = {name: gradients.pop(name) for name in names}
+        self._dense = [gradient.view(-1) for gradient in gradients.values()]
+
+    def first_rows(self, count: int) -> KeptRows:
+        return {name: torch.arange(min(count, len(table))) for name, table in self._tables.items()}
+
+    def select(self, lookups: Mapping[str, Tensor], mechanism: SparseGaussian, stream: Stream) -> KeptRows:
+        """All tables are counted as one, so that one clip covers a record's rows in all of them."""
+        starts = torch.tensor([0, *map(len, self._tables.values())]).cumsum(0).tolist()
+        spans = dict(zip(self._tables, pairwise(starts), strict=True))
+        joined = torch.cat([(rows + spans[name][0]).where(rows >= 0, -1) for name, rows in lookups.items()], dim=1)
+        kept = torch.from_numpy(mechanism.select(joined.numpy(), starts[-1], stream))
+        return {name: kept[(kept >= start) & (kept < stop)] - start for name, (start, stop) in spans.items()}
+
+    def release(self, kept: KeptRows, batches: Sampling, noise: Stream) -> None:
+        """Privatise the dense parameters and every kept row. The optimizer sees zero for the other rows."""
+        for gradient in self._dense:
+            batches.release(gradient, noise)
+        for name, table in self._tables.items():
+            rows, values = kept[name], table[kept[name]]
+            batches.release(values.view(-1), noise)
+            if self._sparse_gradients:
+                table[rows] = 0
+                self._model.module.get_parameter(name).grad = torch.sparse_coo_tensor(
+                    rows[None], values, table.shape, is_coalesced=True, check_invariants=False
+                )
+            else:
+                table.zero_()[rows] = values
+
+    def zero_gradient(self) -> None:
+        # With sparse gradients, `release` has cleared the only rows that were written to.
+        self._model.zero_gradient(self._dense if self._sparse_gradients else None)
