@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from fedmeta.studies.auditing.audit import audit
     from fedmeta.studies.comparison import compare
     from fedmeta.studies.planning import plan
+    from fedmeta.studies.sweeping.api import sweep
 
 _HOMES = {
     "Guarantees": "privacy.guarantees",
@@ -32,6 +33,7 @@ _HOMES = {
     "load_model": "runs.model_file",
     "load_scenario": "scenario.loading",
     "run": "runs.api",
+    "sweep": "studies.sweeping.api",
     "write_report": "runs.reporting",
 }
 
@@ -48,6 +50,7 @@ __all__ = [
     "load_scenario",
     "plan",
     "run",
+    "sweep",
     "write_report",
 ]
 

@@ -99,6 +99,20 @@ def compare(
 
 
 @app.command()
+def sweep(
+    scenario: ScenarioArgument = None,
+    assignments: SetOption = None,
+    out: OutOption = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on with the sweep in --out.")] = False,
+) -> None:
+    """Run a grid of settings, or Protocol A or B, and report the best and what the search cost."""
+    from fedmeta.cli.sweep_tables import TrialLines, show_sweep
+
+    overrides = _overrides(assignments)
+    show_sweep(fedmeta.sweep(scenario, overrides=overrides, out=out, resume=resume, observer=TrialLines()))
+
+
+@app.command()
 def audit(
     scenario: ScenarioArgument = None,
     assignments: SetOption = None,

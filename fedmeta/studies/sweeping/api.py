@@ -1,0 +1,102 @@
+"""`fedmeta.sweep`."""
+
+import logging
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from fedmeta.errors import InputError
+from fedmeta.models.language import LanguageTask
+from fedmeta.runs.api import label_of
+from fedmeta.runs.folder import RunFolder, fresh_path
+from fedmeta.runs.observer import Observer
+from fedmeta.scenario.loading import ScenarioSource, load_scenario
+from fedmeta.scenario.sweep import Metric
+from fedmeta.simulation.launch import open_pool
+from fedmeta.simulation.pool import Pool, default_workers
+from fedmeta.studies.sweeping.admission import Admission
+from fedmeta.studies.sweeping.analysis import Analysis
+from fedmeta.studies.sweeping.design import Design, Trial, describe
+from fedmeta.studies.sweeping.folder import SweepFolder
+from fedmeta.studies.sweeping.output import write_results
+from fedmeta.studies.sweeping.result import Sweep, describe_cost, doubts
+from fedmeta.studies.sweeping.trials import Outcome, is_finished, read_outcome, run_trial
+
+
+def sweep(
+    scenario: ScenarioSource = None,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    out: str | os.PathLike[str] | None = None,
+    resume: bool = False,
+    observer: Observer | None = None,
+) -> Sweep:
+    """Run the trials of the scenario's `[sweep]` table, each in a subfolder of `out`, and compare them.
+
+    The arguments are those of `fedmeta.run`. Every trial is checked and calibrated before any trains.
+    Without an `observer`, the result's warnings are also logged.
+    """
+    if resume:
+        if out is None:
+            raise InputError("--resume needs --out, the folder of the sweep to go on with")
+        SweepFolder(out).require_sweep()
+        scenario = SweepFolder(out).scenario if scenario is None else scenario
+    elif out is not None:
+        SweepFolder(out).require_unused()
+    design = Design(load_scenario(scenario, overrides))
+    folder = SweepFolder(out or fresh_path(f"{label_of(design.scenario)}-sweep"))
+    result = _Runner(design, folder, observer or Observer()).finish(resume=resume)
+    for warning in () if observer else result.warnings:
+        logging.getLogger("fedmeta").warning(warning)
+    return result
+
+
+class _Runner:
+    def __init__(self, design: Design, folder: SweepFolder, observer: Observer) -> None:
+        self._design, self._folder, self._observer = design, folder, observer
+        observer.working(f"Loading the data and calibrating the noise of {len(design.trials):,} trials")
+        self._admission = Admission(design)
+        self._metric = _metric(design.settings.metric, is_text=isinstance(self._admission.task, LanguageTask))
+
+    def finish(self, *, resume: bool) -> Sweep:
+        design, folder, admission = self._design, self._folder, self._admission
+        with RunFolder(folder.path).locked():
+            (folder.require_same if resume else folder.begin)(design.scenario, admission.fingerprint)
+            self._observer.working(describe_cost(design, admission.cost))
+            workers = design.scenario.simulation.workers
+            left = sum(not is_finished(folder.trial(each)) for each in design.trials)
+            with open_pool(min(left, default_workers() if workers is None else workers)) as pool:
+                outcomes = list(self._run(pool, [each for each in design.trials if not each.awaits_tuning]))
+                tuning = Analysis(outcomes, self._metric)
+                outcomes += self._run(pool, [self._tuned(each, tuning) for each in design.trials if each.awaits_tuning])
+            analysis = Analysis(outcomes, self._metric)
+            warnings = (*admission.warnings, *doubts(outcomes, analysis))
+            result = Sweep(design, self._metric, outcomes, analysis, admission.cost, warnings, folder.path)
+            write_results(result)
+        return result
+
+    def _tuned(self, trial: Trial, tuning: Analysis) -> Trial:
+        rate = tuning.tuned_rate(trial.setting.contender, self._design.reference)
+        return replace(trial, setting=replace(trial.setting, rate=rate))
+
+    def _run(self, pool: Pool, trials: Sequence[Trial]) -> Iterator[Outcome]:
+        folder, admission = self._folder, self._admission
+        left = {each.number: each for each in trials if not is_finished(folder.trial(each))}
+        run = partial(run_trial, is_public=self._design.settings.clients == "public")
+        ended = pool.run_all(partial(run, admission.preparation_of(each), folder.trial(each)) for each in left.values())
+        for trial in trials:
+            if trial.number in left:
+                next(ended)
+            outcome = read_outcome(trial, folder.trial(trial), self._metric, admission.rounds[trial.number])
+            values = describe({**self._design.values_of(trial.setting), "seed": trial.seed})
+            score = "diverged" if outcome.score is None else f"{outcome.score:.4g}"
+            self._observer.working(f"trial {trial.number}/{len(self._design.trials)}  {values}: {score}")
+            yield outcome
+
+
+def _metric(chosen: Metric | None, *, is_text: bool) -> Metric:
+    if chosen and not is_text and not chosen.startswith("loss"):
+        raise InputError(f'sweep.metric is {chosen!r}, which is for text; use "loss.personalized" or "loss.meta"')
+    return chosen or ("accuracy.personalized" if is_text else "loss.personalized")

@@ -1,0 +1,82 @@
+"""The sweep's folder, and the proof that a resumed sweep is the same one."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+import tomli_w
+from pydantic import BaseModel, ValidationError
+
+from fedmeta.errors import InputError
+from fedmeta.files import write_atomically
+from fedmeta.runs.folder import RunFolder, require_empty
+from fedmeta.scenario.schema import Scenario
+from fedmeta.scenario.sweep import dotted
+from fedmeta.studies.sweeping.design import Trial, name_of
+
+# Workers and the places of files may change. The data's content is checked by its fingerprint.
+_FREE_KEYS = ("simulation.workers", "simulation.plugin_folder", "data.source", "data.tokenizer", "data.public")
+
+
+class _Origin(BaseModel):
+    version: Literal[1] = 1
+    settings: dict[str, str]
+    fingerprint: str
+
+
+class SweepFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        self.scenario = self.path / "sweep.toml"
+        self._origin = self.path / "origin.json"
+
+    def trial(self, trial: Trial) -> RunFolder:
+        return RunFolder(self.path.absolute() / "trials" / f"{trial.number:04}")
+
+    def require_unused(self) -> None:
+        if self._origin.exists():
+            raise InputError(f"{self.path} holds another sweep; choose another --out, or go on with it by --resume")
+        require_empty(self.path)
+
+    def require_sweep(self) -> None:
+        if not self._origin.is_file():
+            raise InputError(f"{self.path} holds no sweep: it has no {self._origin.name}")
+
+    def begin(self, scenario: Scenario, fingerprint: str) -> None:
+        self.require_unused()
+        # Without defaults, since a rate that is left out differs from trial to trial.
+        written = tomli_w.dumps(_as_toml(scenario.model_dump(exclude_unset=True)))
+        write_atomically(self._origin, _origin_of(scenario, fingerprint).model_dump_json(indent=2))
+        write_atomically(self.scenario, written)
+
+    def require_same(self, scenario: Scenario, fingerprint: str) -> None:
+        try:
+            before, now = _Origin.model_validate_json(self._origin.read_bytes()), _origin_of(scenario, fingerprint)
+        except ValidationError:
+            raise InputError(f"cannot resume: {self._origin} is damaged") from None
+        for key in before.settings | now.settings:
+            if (old := before.settings.get(key, "not set")) != (new := now.settings.get(key, "not set")):
+                raise InputError(f"cannot resume: {key} was {old} and is now {new}")
+        if before.fingerprint != now.fingerprint:
+            raise InputError("cannot resume: the data, or a default learning rate, has changed since the sweep began")
+
+
+def _origin_of(scenario: Scenario, fingerprint: str) -> _Origin:
+    settings = dict(dotted(_as_toml(scenario.model_dump(exclude={"compare"}))))
+    assert scenario.sweep is not None
+    # Trials are numbered in the order of these keys.
+    settings["the order of the keys in [sweep]"] = [*scenario.sweep.grid, *scenario.sweep.rates]
+    fixed = {key: json.dumps(value) for key, value in settings.items() if key not in _FREE_KEYS and value != {}}
+    return _Origin(settings=fixed, fingerprint=fingerprint)
+
+
+def _as_toml(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _as_toml(each) for key, each in value.items() if each is not None}
+    if isinstance(value, list | tuple):
+        return [_as_toml(each) for each in value]
+    if isinstance(value, type):
+        return f"{value.__module__}:{value.__qualname__}"
+    return value if isinstance(value, str | int | float) else name_of(value)

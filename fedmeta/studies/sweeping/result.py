@@ -1,0 +1,51 @@
+"""What a sweep found, and what to doubt in it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedmeta.privacy.guarantees import StudyCost
+from fedmeta.report.wording import describe_study
+from fedmeta.scenario.sweep import Metric
+from fedmeta.studies.sweeping.analysis import Analysis
+from fedmeta.studies.sweeping.design import Design
+from fedmeta.studies.sweeping.trials import Outcome
+
+
+@dataclass(frozen=True)
+class Sweep:
+    design: Design
+    metric: Metric
+    trials: list[Outcome]
+    analysis: Analysis
+    cost: StudyCost
+    """What all the trials cost the private clients together."""
+    warnings: tuple[str, ...]
+    folder: Path
+
+
+def describe_cost(design: Design, cost: StudyCost) -> str:
+    if design.settings.clients == "public":
+        return f"All {cost.trials} trials train and score on public clients alone. No privacy budget is spent."
+    if any(trial.seed is not None for trial in design.trials):
+        return f"{describe_study(cost)} That needs secret noise: these trials are seeded, and NOT publishable."
+    return describe_study(cost)
+
+
+def doubts(outcomes: Sequence[Outcome], analysis: Analysis) -> Iterator[str]:
+    for best in analysis.best:
+        setting = best.setting
+        where = setting.contender if setting.epsilon is None else f"{setting.contender} at epsilon {setting.epsilon:g}"
+        if edge := analysis.edge_of(best):
+            yield (
+                f"The best rate of {where}, {setting.rate:.3g}, is the {edge} that was tried. "
+                "A better one may lie beyond the grid's edge."
+            )
+    if diverged := sum(each.score is None for each in outcomes):
+        yield f"{diverged} of {len(outcomes)} trials diverged or had nothing to score. They count as worst."
+    for each in outcomes:
+        if each.lost_rounds:
+            yield (
+                f"Trial {each.trial.number} lost {each.lost_rounds} of its rounds to an interruption. "
+                "They stay spent, and its score may be worse for it."
+            )

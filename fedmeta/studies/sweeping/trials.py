@@ -1,0 +1,68 @@
+"""Runs one trial in its own folder, and reads its outcome."""
+
+import json
+import math
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fedmeta.errors import InputError
+from fedmeta.runs.execution import open_run
+from fedmeta.runs.folder import RunFolder
+from fedmeta.runs.observer import Observer
+from fedmeta.runs.preparation import Preparation
+from fedmeta.scenario.sweep import Metric
+from fedmeta.simulation.launch import open_pool
+from fedmeta.studies.sweeping.design import Trial
+
+
+@dataclass(frozen=True)
+class Outcome:
+    trial: Trial
+    score: float | None
+    """None if the trial diverged, which ranks below every number."""
+    loss: float | None
+    """Of the model that the score is of: before or after personalising."""
+    summary: dict[str, Any]
+    """The contents of the trial's `summary.json`."""
+    lost_rounds: int
+    """Charged, and then lost to an interruption."""
+    folder: Path
+
+
+def is_finished(folder: RunFolder) -> bool:
+    return folder.summary.is_file()
+
+
+def run_trial(preparation: Preparation, folder: RunFolder, *, is_public: bool) -> None:
+    """Begin the trial, or go on with it. Its clients train in this process, so that trials run side by side."""
+    # The mark lies outside the folder: deleting a trial must not let it spend its budget again.
+    mark = folder.path.with_suffix(".begun")
+    resume = folder.checkpoint.exists()
+    redo_is_free = is_public or preparation.budgets.seeded
+    if not resume and not redo_is_free and (mark.exists() or folder.metrics.exists()):
+        raise InputError(
+            f"cannot resume: the trial in {folder.path} has spent budget and its checkpoint is gone, "
+            "so a redo would go uncounted; start a new sweep, and count both"
+        )
+    if not resume and folder.path.exists():
+        shutil.rmtree(folder.path)
+    with open_run(preparation, folder, resume=resume) as opened, open_pool(0) as pool:
+        mark.touch()
+        opened.finish(pool, Observer())
+
+
+def read_outcome(trial: Trial, folder: RunFolder, metric: Metric, planned_rounds: int) -> Outcome:
+    measure, _, model = metric.partition(".")
+    try:
+        summary = json.loads(folder.summary.read_text())
+        score, loss = summary[measure][model], summary["loss"][model]
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{folder.summary} is damaged ({error!r}); delete it, and --resume scores again") from None
+    history = folder.read_metrics()
+    # The server counts an update that is not finite as zero, which leaves a finite score that means nothing.
+    dropped = any(entry["updates"] < len(entry["cohort"]) for entry in history)
+    if dropped or not all(each is not None and math.isfinite(each) for each in (score, loss)):
+        score = loss = None
+    return Outcome(trial, score, loss, summary, planned_rounds - len(history), folder.path)
