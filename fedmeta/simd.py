@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 from numba import njit, types
 from numba.extending import intrinsic
+from numpy.typing import NDArray
 
 f32 = np.float32
 i32 = np.int32
+Floats = NDArray[np.float32]
 
 # Sums may be reordered, which is what lets them vectorise. NaN and infinity keep their meaning.
 SUMS_IN_ANY_ORDER = {"contract", "reassoc", "nsz"}

@@ -8,34 +8,36 @@ from numba import njit
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fedmeta.simd import SUMS_IN_ANY_ORDER, bits_of, exp, f32, float_of, i32
+from fedmeta.simd import SUMS_IN_ANY_ORDER, Floats, bits_of, exp, f32, float_of, i32
 
-Floats = NDArray[np.float32]
 # Smaller chances would become subnormal in the products that follow, and those are slow.
 _NEGLIGIBLE_LOG_CHANCE = -50.0
 
 
-def cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
-    """One loss for each row of logits. A row whose target is negative has no loss and no gradient."""
-    losses: Tensor = _CrossEntropy.apply(logits.contiguous(), targets)  # type: ignore[no-untyped-call]
+def mean_cross_entropy(logits: Tensor, targets: NDArray[np.int64]) -> Tensor:
+    """Each record's mean over its targets [records, positions], leaving out the negative ones."""
+    if targets.max() >= logits.shape[-1] or targets.size * logits.shape[-1] != logits.numel():
+        raise IndexError("the targets do not fit the logits")
+    losses: Tensor = _MeanCrossEntropy.apply(logits.contiguous(), targets)  # type: ignore[no-untyped-call]
     return losses
 
 
-class _CrossEntropy(torch.autograd.Function):
+class _MeanCrossEntropy(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, logits: Tensor, targets: Tensor) -> Tensor:
-        if targets.max() >= logits.shape[1]:
-            raise IndexError("a target is beyond the logits")
-        ctx.odds, ctx.targets = torch.empty_like(logits), targets.numpy()
-        ctx.totals, losses = np.zeros((2, len(logits)), np.float32)
-        _forward(logits.detach().numpy(), ctx.targets, ctx.odds.numpy(), ctx.totals, losses)
-        return torch.from_numpy(losses)
+    def forward(ctx: Any, logits: Tensor, targets: NDArray[np.int64]) -> Tensor:
+        ctx.odds, ctx.targets = torch.empty_like(logits), targets
+        ctx.counts = np.maximum((targets >= 0).sum(1, dtype=np.float32), 1)
+        ctx.totals, losses = np.zeros((2, targets.size), np.float32)
+        by_position = (each.numpy().reshape(targets.size, -1) for each in (logits.detach(), ctx.odds))
+        _forward(*by_position, targets.ravel(), ctx.totals, losses)
+        return torch.from_numpy((losses.reshape(targets.shape) / ctx.counts[:, None]).sum(1))
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
-        gradient = ctx.odds
+        gradient, targets = ctx.odds, ctx.targets
         del ctx.odds  # Overwritten: a second backward pass must fail.
-        _backward(gradient.numpy(), ctx.targets, ctx.totals, upstream.contiguous().numpy())
+        weights = np.repeat(upstream.numpy() / ctx.counts, targets.shape[1])
+        _backward(gradient.numpy().reshape(targets.size, -1), targets.ravel(), ctx.totals, weights)
         return gradient, None
 
 
@@ -46,7 +48,7 @@ def _in_order(bits: np.int32) -> np.int32:
 
 
 @njit(cache=True, fastmath={"contract"}, error_model="numpy")
-def _forward(logits: Floats, targets: NDArray[np.int64], odds: Floats, totals: Floats, losses: Floats) -> None:
+def _forward(logits: Floats, odds: Floats, targets: NDArray[np.int64], totals: Floats, losses: Floats) -> None:
     for row in range(len(logits)):
         source, result = logits[row], odds[row]
         if targets[row] < 0:

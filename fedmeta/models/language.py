@@ -1,15 +1,20 @@
 """Next-word prediction as a task."""
 
-from typing import Literal
+from typing import Any, Literal, TypeVar
 
+import numpy as np
+import torch
+from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor, nn
 
-from fedmeta.models.cross_entropy import cross_entropy
+from fedmeta.models.cross_entropy import mean_cross_entropy
 from fedmeta.models.lstm import LstmLanguageModel
 from fedmeta.models.settings import ModelSettings
 from fedmeta.models.task import Batch
 from fedmeta.settings import Settings
+
+Ids = TypeVar("Ids", Tensor, NDArray[Any])
 
 
 class LanguageTask(Settings):
@@ -39,10 +44,10 @@ class LanguageTask(Settings):
         return self.window * max(self.outputs, 4 * self.model.hidden)
 
     def logits(self, model: nn.Module, windows: Tensor) -> Tensor:
-        logits: Tensor = model(windows[:, :-1].clamp(min=0).long())
+        logits: Tensor = model(torch.from_numpy(np.maximum(windows.numpy()[:, :-1], 0, dtype=np.int64)))
         return logits
 
-    def is_known(self, targets: Tensor) -> Tensor:
+    def is_known(self, targets: Ids) -> Ids:
         return (
             (targets >= 0)
             & (targets < self.outputs)
@@ -56,8 +61,7 @@ class LanguageTask(Settings):
 
     def losses(self, model: nn.Module, batch: Batch) -> Tensor:
         """Each record's mean cross-entropy over its known words."""
-        targets = batch.windows[..., 1:].long()
-        counted = (self.is_known(targets) & batch.present[..., None]).flatten(1)
-        logits = self.logits(model, batch.windows.flatten(0, 1))
-        entropies = cross_entropy(logits.flatten(0, 1), targets.flatten(1).where(counted, -1).flatten())
-        return entropies.view_as(counted).sum(1) / counted.sum(1).clamp(min=1)
+        # NumPy's small operations cost a fraction of torch's, and this runs in every step.
+        targets = batch.windows.numpy()[..., 1:].astype(np.int64)
+        targets[~(self.is_known(targets) & batch.present.numpy()[..., None])] = -1
+        return mean_cross_entropy(self.logits(model, batch.windows.flatten(0, 1)), targets.reshape(batch.size, -1))

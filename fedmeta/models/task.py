@@ -17,6 +17,8 @@ class Batch(NamedTuple):
         return len(self.windows)
 
     def split(self, records: int) -> list["Batch"]:
+        if 0 < self.size <= records:
+            return [self]
         starts = range(0, self.size, records)
         return [Batch(self.windows[i : i + records], self.present[i : i + records]) for i in starts]
 

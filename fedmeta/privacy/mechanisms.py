@@ -15,15 +15,17 @@ from fedmeta.privacy.randomness import Stream
 
 # Covers the float32 rounding of a factor and of the values that it scales.
 _ROUNDING_MARGIN = 1 - 2.0**-20
+_SMALLEST_NORMAL = np.finfo(np.float32).tiny
 _ADAPTIVE_RATE = 0.2
 _ADAPTIVE_CLIP_RANGE = (1e-9, 1e9)
 
 
 def clip_factors(norms: Tensor, clip: float) -> Tensor:
     """The float32 factors that bring each norm within `clip`. A norm that is not finite gets zero."""
-    factors = (clip * _ROUNDING_MARGIN / norms.double()).clamp(max=1).nan_to_num(nan=0).float()
-    # A subnormal factor has too few digits for the margin to cover its rounding.
-    return factors.where(factors >= torch.finfo(torch.float32).tiny, 0)
+    with np.errstate(divide="ignore", over="ignore"):
+        factors = np.minimum(clip * _ROUNDING_MARGIN / norms.numpy().astype(np.float64), 1).astype(np.float32)
+    # This drops a NaN too. A subnormal factor has too few digits for the margin to cover its rounding.
+    return torch.from_numpy(np.where(factors >= _SMALLEST_NORMAL, factors, np.float32(0)))
 
 
 def clip_update(update: Tensor, clip: float) -> bool:

@@ -24,7 +24,7 @@ def draw_windows(records: Records, sampled: NDArray[np.intp], slots: int, stream
     A record's shape in the batch is fixed, so no record can affect how another is computed.
     """
     starts, counts = records.offsets[sampled], records.offsets[sampled + 1] - records.offsets[sampled]
-    chosen = np.tile(np.arange(slots), (len(sampled), 1))
+    chosen = np.arange(slots)[None].repeat(len(sampled), 0)
     present = chosen < counts[:, None]
     for record in np.flatnonzero(counts > slots):
         chosen[record] = np.argpartition(stream.uniform(counts[record]), slots)[:slots]

@@ -117,10 +117,11 @@ def _lstm(layer: nn.LSTM, tape: Tape, inputs: Tensor) -> tuple[Tensor, tuple[Ten
     for depth in range(layer.num_layers):
         from_input, from_state = getattr(layer, f"weight_ih_l{depth}"), getattr(layer, f"weight_hh_l{depth}")
         biases = [getattr(layer, f"bias_{side}_l{depth}") for side in ("ih", "hh")] if layer.bias else []
-        bias = (biases[0] + biases[1]).detach() if biases else None
+        bias = biases[0].detach() + biases[1].detach() if biases else None
         gates = functional.linear(inputs, from_input.detach(), bias).requires_grad_()
         states, last_cell = LstmRecurrence.apply(gates, from_state.detach())  # type: ignore[no-untyped-call]
-        previous = functional.pad(states.detach()[:, :-1], (0, 0, 1, 0))
+        previous = torch.zeros_like(states)
+        previous.numpy()[:, 1:] = states.detach().numpy()[:, :-1]
         tape.append((gates, partial(AffineTerm, [(from_input, inputs), (from_state, previous)], biases)))
         last_states.append(states[:, -1])
         last_cells.append(last_cell)

@@ -9,9 +9,7 @@ from numba import njit
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fedmeta.simd import SUMS_IN_ANY_ORDER, f32
-
-Floats = NDArray[np.float32]
+from fedmeta.simd import SUMS_IN_ANY_ORDER, Floats, f32
 
 _EPSILON = float(np.finfo(np.float32).eps)
 _TINY = float(np.finfo(np.float32).tiny)

@@ -5,12 +5,9 @@ from typing import Any
 import numpy as np
 import torch
 from numba import njit
-from numpy.typing import NDArray
 from torch import Tensor
 
-from fedmeta.simd import f32, sigmoid, tanh
-
-Floats = NDArray[np.float32]
+from fedmeta.simd import Floats, f32, sigmoid, tanh
 
 
 class LstmRecurrence(torch.autograd.Function):

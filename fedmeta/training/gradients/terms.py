@@ -3,9 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
+import numpy as np
 import torch
+from numba import njit
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from fedmeta.simd import Floats
 from fedmeta.training.gradients.norms import bounds_by_forming, bounds_by_grams
 
 KeptRows = Mapping[str, Tensor]
@@ -43,48 +47,71 @@ class AffineTerm:
         return (bounds_by_grams if grams_cost_less else bounds_by_forming)(self._gradient, self._inputs)
 
     def add_scaled(self, factors: Tensor) -> None:
-        gradient = _without_dropped(self._gradient, factors).flatten(0, 1).T
-        scaled = (_without_dropped(self._inputs, factors) * factors[:, None, None]).flatten(0, 1)
-        *by_weight, for_biases = scaled.split([*(weight.shape[1] for weight in self._weights), len(self._biases)], 1)
-        for weight, inputs in zip(self._weights, by_weight, strict=True):
-            _gradient_of(weight).addmm_(gradient, inputs)
-        if self._biases:
-            total = gradient @ for_biases[:, 0].contiguous()
-            for bias in self._biases:
-                _gradient_of(bias).add_(total)
+        gradient, inputs, scales = self._gradient, self._inputs, factors.numpy()
+        if not scales.all():
+            gradient, inputs = (each.masked_fill((factors == 0)[:, None, None], 0) for each in (gradient, inputs))
+        transposed, start = gradient.flatten(0, 1).T, 0
+        scaled = (inputs.numpy() * scales[:, None, None]).reshape(-1, inputs.shape[2])
+        for weight in self._weights:
+            _gradient_of(weight).addmm_(transposed, torch.from_numpy(scaled[:, start : start + weight.shape[1]]))
+            start += weight.shape[1]
+        for bias in self._biases:
+            _add_positions(_gradient_of(bias).numpy(), gradient.numpy(), scales)
 
 
 class LookupTerm:
     """A record's gradient for an embedding is one row for each distinct token, which is cheap to form."""
 
     def __init__(self, layer: nn.Embedding, tokens: Tensor, gradient: Tensor, records: int) -> None:
-        self._table, self._records = layer.weight, records
-        keys = tokens.reshape(records, -1) + layer.num_embeddings * torch.arange(records)[:, None]
-        distinct, row_of_position = keys.flatten().unique(return_inverse=True)
-        self._owners, self._tokens = distinct // layer.num_embeddings, distinct % layer.num_embeddings
-        self._rows = gradient.new_zeros(len(distinct), layer.embedding_dim)
-        self._rows.index_add_(0, row_of_position, gradient.reshape(-1, layer.embedding_dim))
+        self._table, self._tokens = layer.weight, tokens.long().numpy().reshape(records, -1)
+        self._rows = _merge_repeats(self._tokens, _by_record(gradient, records).numpy())
         if layer.padding_idx is not None:
             self._rows[self._tokens == layer.padding_idx] = 0
 
     def keep_only(self, rows: Tensor) -> None:
-        self._rows[~torch.isin(self._tokens, rows)] = 0
+        self._rows[~np.isin(self._tokens, rows.numpy())] = 0
 
     def squared_norm_bounds(self) -> Tensor:
-        by_row = self._rows.double().square().sum(1)
-        return by_row.new_zeros(self._records).index_add_(0, self._owners, by_row)
+        return torch.from_numpy(np.square(self._rows, dtype=np.float64).sum((1, 2)))
 
     def add_scaled(self, factors: Tensor) -> None:
-        by_row = factors[self._owners, None]
-        _gradient_of(self._table).index_add_(0, self._tokens, (self._rows * by_row).masked_fill_(by_row == 0, 0))
+        _add_rows(_gradient_of(self._table).numpy(), self._tokens, self._rows, factors.numpy())
+
+
+@njit(cache=True, fastmath={"contract"})
+def _add_positions(total: Floats, gradients: Floats, factors: Floats) -> None:
+    for record in range(len(gradients)):
+        factor = factors[record]
+        for position in gradients[record]:
+            for i in range(len(total)):
+                total[i] += factor * position[i]
+
+
+@njit(cache=True)
+def _merge_repeats(tokens: NDArray[np.int64], gradients: Floats) -> Floats:
+    """Move the gradients of all of a token's positions in a record to its first."""
+    rows = np.zeros_like(gradients)
+    for record in range(len(tokens)):
+        first = -1
+        for position in np.argsort(tokens[record], kind="mergesort"):
+            if first < 0 or tokens[record, position] != tokens[record, first]:
+                first = position
+            for i in range(rows.shape[2]):
+                rows[record, first, i] += gradients[record, position, i]
+    return rows
+
+
+@njit(cache=True, fastmath={"contract"})
+def _add_rows(table: Floats, tokens: NDArray[np.int64], rows: Floats, factors: Floats) -> None:
+    for record in np.flatnonzero(factors):
+        for position in range(tokens.shape[1]):
+            total, row, factor = table[tokens[record, position]], rows[record, position], factors[record]
+            for i in range(len(total)):
+                total[i] += factor * row[i]
 
 
 def _by_record(values: Tensor, records: int) -> Tensor:
-    return values.detach().reshape(records, -1, values.shape[-1])
-
-
-def _without_dropped(values: Tensor, factors: Tensor) -> Tensor:
-    return values if factors.all() else values.masked_fill((factors == 0)[:, None, None], 0)
+    return values.detach().reshape(records, -1, values.shape[-1]).contiguous()
 
 
 def _gradient_of(parameter: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import torch
@@ -47,12 +48,11 @@ class ClippingRule:
 
 def layer_factors(squared_norms: Mapping[str, Tensor], clip: float, rule: ClippingRule | None) -> dict[str, Tensor]:
     """By layer, the factors that leave each record's whole gradient within `clip`, whatever the rule wishes."""
-    squares = torch.stack(list(squared_norms.values()), dim=1)
     if rule is None:
-        return dict.fromkeys(squared_norms, clip_factors(squares.sum(1).sqrt(), clip))
-    norms = squares.sqrt()
+        return dict.fromkeys(squared_norms, clip_factors(reduce(torch.add, squared_norms.values()).sqrt(), clip))
+    norms = torch.stack(list(squared_norms.values()), dim=1).sqrt()
     records = (dict(zip(squared_norms, by_layer, strict=True)) for by_layer in norms.tolist())
     wished = torch.tensor([rule.wishes(record, clip) for record in records], dtype=torch.float64)
     factors = (wished * clip_factors(torch.linalg.vector_norm(wished * norms, dim=1), clip)[:, None]).float()
     factors = factors.where(factors >= torch.finfo(torch.float32).tiny, 0)
-    return dict(zip(squared_norms, factors.unbind(1), strict=True))
+    return dict(zip(squared_norms, factors.T.contiguous(), strict=True))
