@@ -28,7 +28,7 @@ def baselines_of(
     alone = Work([partial(jobs.score_alone, task, chunk) for chunk in in_chunks(clients)])
     if public is None:
         return {"alone": alone}
-    personalisation = settings.model_dump_json(include={"steps", "learning_rate", "batch_size"})
+    personalisation = settings.model_dump_json(include={"steps", "passes", "learning_rate", "batch_size"})
     return {
         "public_only": Work(
             [partial(jobs.score_public_only, task, clients, public.windows, settings)], personalisation

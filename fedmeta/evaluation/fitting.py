@@ -18,7 +18,8 @@ from fedmeta.training.flat import FlatModel
 
 def personalise(task: Task, model: FlatModel, windows: NDArray[Any], settings: EvaluationSettings) -> None:
     """Adapt the model in place with plain SGD."""
-    for batch in islice(_endless_batches(windows, settings.batch_size), settings.steps):
+    steps = max(settings.steps, round(settings.passes * len(windows) / settings.batch_size))
+    for batch in islice(_endless_batches(windows, settings.batch_size), steps):
         _compute_gradient(task, model, batch)
         model.weights.sub_(model.gradient, alpha=settings.learning_rate)
 

@@ -12,7 +12,7 @@ from fedmeta.models.language import LanguageTask
 
 
 def _known_pairs(task: LanguageTask, windows: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-    known = task.is_known(torch.tensor(windows[:, 1:])).numpy()
+    known = task.is_known(windows[:, 1:])
     return windows[:, :-1][known], windows[:, 1:][known]
 
 

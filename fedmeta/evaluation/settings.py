@@ -23,6 +23,8 @@ class EvaluationSettings(Settings):
     """Also score every so many rounds. 0 scores only the final model."""
     steps: int = Field(40, ge=0)
     """Steps of personalisation: plain SGD, without noise."""
+    passes: float = Field(0, ge=0)
+    """A client takes more steps if it needs them for this many passes over its windows. For uneven sites."""
     learning_rate: float = Field(1.0, gt=0)
     """The learning rate of personalisation."""
     batch_size: int = Field(32, ge=1)

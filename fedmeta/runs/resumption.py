@@ -28,7 +28,10 @@ def require_same_run(stored: Origin, given: Origin) -> None:
 def _fixed_settings(scenario: Scenario) -> dict[str, Any]:
     """Workers, scoring and the places of files may change. The data's content is checked by its fingerprint."""
     free = {"simulation", "compare", "sweep", "data.source", "data.tokenizer", "data.public"}
-    free |= {f"evaluation.{key}" for key in ("clients", "every", "steps", "learning_rate", "batch_size", "baselines")}
+    free |= {
+        f"evaluation.{key}"
+        for key in ("clients", "every", "steps", "passes", "learning_rate", "batch_size", "baselines")
+    }
 
     def flattened(table: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
         for name, value in table.items():

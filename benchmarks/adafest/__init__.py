@@ -1,0 +1,1 @@
+"""DP-AdaFEST beside dense DP-SGD: accuracy on pooled Wikipedia articles, and the time of a step."""

@@ -1,0 +1,41 @@
+"""The time of one step with a table of a million rows and a small output."""
+
+import time
+from statistics import median
+
+import numpy as np
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from fedmeta.data.records import Records
+from fedmeta.models.language import LanguageTask
+from fedmeta.models.settings import ModelSettings
+from fedmeta.privacy.calibration import Workload, calibrate_client
+from fedmeta.privacy.randomness import SecretKeys
+from fedmeta.privacy.settings import AdaFestSettings, PrivacySettings
+from fedmeta.simulation.pool import one_thread
+from fedmeta.training.settings import TrainingSettings
+from fedmeta.training.trainer import Trainer
+
+ROWS, RECORDS, BATCH_SIZE, STEPS, WINDOW = 1_000_000, 1024, 64, 30, 10
+TASK = LanguageTask(model=ModelSettings(embedding=64, hidden=32, predicted_words=200), vocabulary=ROWS, window=WINDOW)
+
+
+def seconds_a_step(optimizer: str, adafest: AdaFestSettings | None) -> float:
+    """The median time from the end of one step to the end of the next."""
+    words = np.exp(np.random.default_rng(0).uniform(0, np.log(ROWS), (RECORDS, WINDOW + 1)))  # Zipf's law
+    records = Records.from_counts(words.astype(np.int32), [1] * RECORDS)
+    allowance = calibrate_client(PrivacySettings(), Workload(STEPS, BATCH_SIZE, 1, adafest=adafest), RECORDS)
+    trainer = Trainer(TASK, TrainingSettings(optimizer=optimizer, learning_rate=0.01, adafest=adafest))
+    ends: list[float] = []
+    with one_thread(), register_optimizer_step_post_hook(lambda *_: ends.append(time.perf_counter())):
+        trainer.update(trainer.model.weights.clone(), records, allowance, SecretKeys().stream)
+    return float(median(np.diff(ends)))
+
+
+def compare_steps() -> bool:
+    ratios = []
+    for optimizer in ("sgd", "signsgd"):
+        dense, sparse = seconds_a_step(optimizer, None), seconds_a_step(optimizer, AdaFestSettings())
+        ratios.append(dense / sparse)
+        print(f"{optimizer}: dense {dense * 1e3:.1f} ms, AdaFEST {sparse * 1e3:.1f} ms, {ratios[-1]:.0f} times faster")
+    return min(ratios) >= 20
