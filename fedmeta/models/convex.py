@@ -15,6 +15,10 @@ class ConvexTask(Settings):
     dimension: int = Field(ge=1)
 
     @abstractmethod
+    def build_model(self) -> nn.Module:
+        """A new model, at zero."""
+
+    @abstractmethod
     def excess_risk(self, weights: Tensor, optimum: Tensor, windows: Tensor) -> float:
         """The expected loss of the flat `weights`, less that of `optimum`. `windows` are held-out ones."""
 

@@ -40,7 +40,8 @@ def test_a_held_out_client_personalises_on_earlier_records_and_is_scored_on_late
 def test_the_scored_clients_are_those_of_the_chosen_group(group):
     holdout = prepare(tiny({"data.validation_fraction": 0.3, "evaluation": {"group": group, "clients": 99}})).holdout
     for client, scored in zip(getattr(holdout.federation, group), holdout.scored_clients(), strict=True):
-        assert np.array_equal(np.concatenate(scored), holdout.federation.records(client).windows)
+        windows = np.concatenate([scored.earlier, scored.later])
+        assert np.array_equal(windows, holdout.federation.records(client).windows)
 
 
 @pytest.mark.parametrize(("group", "trained"), [("test", 8), ("validation", 5)])

@@ -62,14 +62,16 @@ def test_privacy_json_always_states_all_three_guarantees(result):
 
 
 def test_the_stored_scenario_loads_as_the_one_that_ran(result, settings):
-    assert fedmeta.load_scenario(result.folder / "scenario.toml").model_dump() == tiny(settings).model_dump()
+    # A scenario that is read from a file also looks for plug-ins beside that file.
+    ran = tiny(settings | {"simulation.plugin_folder": result.folder})
+    assert fedmeta.load_scenario(result.folder / "scenario.toml").model_dump() == ran.model_dump()
 
 
 def test_the_models_metadata_holds_only_its_architecture(result):
     with safe_open(result.folder / "model.safetensors", "pt") as stored:
         (metadata,) = map(json.loads, stored.metadata().values())
     assert set(metadata) == {"version", "task"}
-    assert set(metadata["task"]) == {"model", "vocabulary", "window", "unknown_id"}
+    assert set(metadata["task"]) == {"kind", "model", "vocabulary", "window", "unknown_id"}
 
 
 def test_the_model_loads_from_its_folder_or_alone(result, tmp_path):
