@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from fedmeta.studies.comparison import compare
     from fedmeta.studies.planning import plan
     from fedmeta.studies.sweeping.api import sweep
+    from fedmeta.training.plugins.conformance import check_optimizer
 
 _HOMES = {
     "Guarantees": "privacy.guarantees",
@@ -28,6 +29,7 @@ _HOMES = {
     "RunResult": "runs.execution",
     "Scenario": "scenario.schema",
     "audit": "studies.auditing.audit",
+    "check_optimizer": "training.plugins.conformance",
     "compare": "studies.comparison",
     "plan": "studies.planning",
     "load_model": "runs.model_file",
@@ -45,6 +47,7 @@ __all__ = [
     "RunResult",
     "Scenario",
     "audit",
+    "check_optimizer",
     "compare",
     "load_model",
     "load_scenario",

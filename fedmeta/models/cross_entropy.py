@@ -28,8 +28,8 @@ class _MeanCrossEntropy(torch.autograd.Function):
         ctx.odds, ctx.targets = torch.empty_like(logits), targets
         ctx.counts = np.maximum((targets >= 0).sum(1, dtype=np.float32), 1)
         ctx.totals, losses = np.zeros((2, targets.size), np.float32)
-        by_position = (each.numpy().reshape(targets.size, -1) for each in (logits.detach(), ctx.odds))
-        _forward(*by_position, targets.ravel(), ctx.totals, losses)
+        rows, odds = (each.numpy().reshape(targets.size, -1) for each in (logits.detach(), ctx.odds))
+        _forward(rows, odds, targets.ravel(), ctx.totals, losses)
         return torch.from_numpy((losses.reshape(targets.shape) / ctx.counts[:, None]).sum(1))
 
     @staticmethod

@@ -48,11 +48,9 @@ class LanguageTask(Settings):
         return logits
 
     def is_known(self, targets: Ids) -> Ids:
-        return (
-            (targets >= 0)
-            & (targets < self.outputs)
-            & (targets != (-1 if self.unknown_id is None else self.unknown_id))
-        )
+        unknown = -1 if self.unknown_id is None else self.unknown_id
+        known: Ids = (targets >= 0) & (targets < self.outputs) & (targets != unknown)
+        return known
 
     def lookups(self, batch: Batch) -> dict[str, Tensor]:
         # A word with no word after it in its window is read, and has no gradient.

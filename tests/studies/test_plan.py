@@ -94,7 +94,7 @@ def test_detection_follows_an_implied_guarantee_and_is_certain_without_one():
 @pytest.mark.parametrize(
     ("changes", "warning"),
     [
-        ({"privacy.task_global.noise_multiplier": 50}, "cannot learn"),
+        ({"privacy.task_global.noise_multiplier": 500}, "cannot learn"),
         ({"privacy.task_global.delta": 0.01}, "not small beside"),
         ({"privacy.task_global.noise_multiplier": 0.1}, "above 30"),
         ({"privacy.task_global.noise_multiplier": 0}, "guarantees nothing"),

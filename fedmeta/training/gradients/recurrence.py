@@ -20,22 +20,24 @@ class LstmRecurrence(torch.autograd.Function):
     def forward(ctx: Any, from_inputs: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
         gates = from_inputs.clone(memory_format=torch.contiguous_format)
         cells, squashed, states = (gates.new_empty(*gates.shape[:2], weight.shape[1]) for _ in range(3))
-        ctx.kept, ctx.weight = (gates.numpy(), cells.numpy(), squashed.numpy()), weight
+        kept = (gates.numpy(), cells.numpy(), squashed.numpy())
+        ctx.kept, ctx.weight = kept, weight
         state_values, by_position, transposed = states.numpy(), states.unbind(1), weight.T
         for position, gate in enumerate(gates.unbind(1)):
             if position:
                 gate.addmm_(by_position[position - 1], transposed)
-            _advance(position, *ctx.kept, state_values)
+            _advance(position, *kept, state_values)
         return states, cells[:, -1].clone()
 
     @staticmethod
     def backward(ctx: Any, of_states: Tensor, of_last_cell: Tensor) -> tuple[Tensor, None]:
-        of_gates = torch.empty(ctx.kept[0].shape)
+        kept: tuple[Floats, Floats, Floats] = ctx.kept
+        of_gates = torch.empty(kept[0].shape)
         of_states, of_cell = (each.clone(memory_format=torch.contiguous_format) for each in (of_states, of_last_cell))
         gradients = (of_states.numpy(), of_cell.numpy(), of_gates.numpy())
         by_position = of_states.unbind(1)
         for position, of_gate in reversed(list(enumerate(of_gates.unbind(1)))):
-            _retreat(position, *ctx.kept, *gradients)
+            _retreat(position, *kept, *gradients)
             if position:
                 by_position[position - 1].addmm_(of_gate, ctx.weight)
         return of_gates, None

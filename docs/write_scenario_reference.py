@@ -1,0 +1,53 @@
+"""Rewrites scenario.md from the schema: `python docs/write_scenario_reference.py`."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import get_args
+
+from pydantic import BaseModel
+from pydantic.fields import FieldInfo
+
+from fedmeta import Scenario
+
+_INTRODUCTION = """# Scenario reference
+
+A scenario is a TOML file, and `fedmeta init` writes one to start from. Every key is optional, and an unknown key is an
+error. A path in the file is relative to the file, and one given with `--set` to the working folder.
+
+`write_scenario_reference.py` writes this page from the schema.
+"""
+
+
+def reference() -> str:
+    return "\n".join([_INTRODUCTION, *_sections(Scenario, [], {})]).rstrip() + "\n"
+
+
+def _sections(model: type[BaseModel], path: list[str], shown: dict[type[BaseModel], str]) -> Iterator[str]:
+    title = f"`[{'.'.join(path)}]`" if path else "Top level"
+    yield f"## {title}\n"
+    base = next((each for each in model.__mro__ if each in shown), None)
+    if base is not None:
+        yield f"Takes the keys of {shown[base]}.\n"
+    shown.setdefault(model, title)
+    fields = {
+        field.alias or name: field
+        for name, field in model.model_fields.items()
+        if not base or name not in base.model_fields
+    }
+    if rows := [
+        f"| `{key}` | {_default(field)} | {field.description} |" for key, field in fields.items() if field.description
+    ]:
+        yield from ("| key | default | meaning |", "|---|---|---|", *rows, "")
+    for key, field in fields.items():
+        for kind in (field.annotation, *get_args(field.annotation)):
+            if isinstance(kind, type) and issubclass(kind, BaseModel):
+                yield from _sections(kind, [*path, key], shown)
+
+
+def _default(field: FieldInfo) -> str:
+    return "" if field.default is None or field.default_factory else f"`{json.dumps(field.default)}`"
+
+
+if __name__ == "__main__":
+    Path(__file__).with_name("scenario.md").write_text(reference(), encoding="utf-8")
