@@ -38,17 +38,11 @@ class FlatModel:
             parameter.grad, parameter.data = None, view
         self.zero_gradient()
 
-    def reattach(self) -> None:
-        """Take in a step that replaced a parameter's data instead of changing it in place."""
-        for parameter, view in zip(self.parameters, self._weight_views, strict=True):
-            if not parameter.is_set_to(view):
-                parameter.data = view.copy_(parameter.data.clone())
-
     def zero_gradient(self, parts: Iterable[Tensor] | None = None) -> None:
         """`parts` are the views of the gradient to clear, if the rest is known to be zero."""
         for part in [self.gradient] if parts is None else parts:
             part.zero_()
-        # An optimizer may have dropped the views, or replaced their data.
+        # A view may have been dropped, or replaced by a sparse gradient.
         for parameter, view in zip(self.parameters, self._gradient_views, strict=True):
             parameter.grad = view.detach()
 

@@ -15,7 +15,7 @@ from fedmeta.training.batches import draw_windows, records_per_piece
 from fedmeta.training.flat import FlatModel
 from fedmeta.training.gradients.choice import GradientPath, choose_clipped_sum
 from fedmeta.training.gradients.terms import KeptRows
-from fedmeta.training.plugins.clipping import ClippingRule
+from fedmeta.training.plugins.clipping import ClippingRule, reraise
 from fedmeta.training.plugins.finding import PluginError, Plugins
 from fedmeta.training.plugins.optimizer import ClientOptimizer
 from fedmeta.training.settings import TrainingSettings
@@ -30,10 +30,6 @@ class Change(NamedTuple):
     """For each table that is sent sparsely, the rows that any step kept. They alone count."""
 
 
-def _reraise(error: Exception) -> None:
-    raise error
-
-
 class Trainer:
     """Keeps one warm model for a plan. Nothing of a client outlives its call to `update`.
 
@@ -46,7 +42,7 @@ class Trainer:
         settings: TrainingSettings,
         gradients: GradientPath = "fast",
         plugins: Plugins | None = None,
-        on_failure: Callable[[Exception], None] = _reraise,
+        on_failure: Callable[[Exception], None] = reraise,
     ) -> None:
         self._task, self._settings, self._on_failure = task, settings, on_failure
         self.model = FlatModel(seeded_model(task, seed=0))
@@ -55,6 +51,7 @@ class Trainer:
         if settings.clipping is not None:
             plugin = plugins.clipping_rule(settings.clipping)
             rule = ClippingRule(settings.clipping, plugin, settings.clipping_options, on_failure)
+            rule.try_out(dict.fromkeys(name.rpartition(".")[0] for name in self.model.layout))
         self._clipped_sum = choose_clipped_sum(self.model, task, gradients, rule)
 
     def update(self, start: Tensor, records: Records, allowance: Allowance, stream_for: StreamSource) -> Change:

@@ -1,9 +1,9 @@
 """From each record's norms to its scale factors, by the plain rule or by a plug-in's."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
@@ -17,6 +17,11 @@ from fedmeta.training.plugins.finding import Plugin, PluginError, blaming
 _SMALLEST_NORM = 1e-12
 # Keeps a scaled activation within float32.
 _LARGEST_FACTOR = 1e18
+_TRIAL_NORMS = (0.001, 0.1, 0.5, 3.0, 1000.0)
+
+
+def reraise(error: Exception) -> None:
+    raise error
 
 
 @dataclass(frozen=True)
@@ -26,23 +31,43 @@ class ClippingRule:
     name: str
     plugin: Plugin
     options: Mapping[str, Any]
-    on_failure: Callable[[Exception], None]
+    on_failure: Callable[[Exception], None] = reraise
 
     def wishes(self, norms: dict[str, float], clip: float) -> list[float]:
         """One factor a layer. A record that the rule fails on contributes nothing, so a failure reveals nothing."""
         if not _SMALLEST_NORM < math.hypot(*norms.values()) < math.inf:
             return [0.0] * len(norms)
         try:
-            with blaming(f"clipping rule {self.name!r}"):
-                # A copy for each record: a rule that remembered one record would let it move the others.
-                rule, options = deepcopy((self.plugin, self.options))
-                answer = rule(dict(norms), clip, **options)
-                factors = [float(answer[layer] if isinstance(answer, Mapping) else answer) for layer in norms]
-                if not all(0 <= factor < math.inf for factor in factors):
-                    raise ValueError("a factor is negative or not finite")
+            return self._ask(norms, clip)
         except PluginError as error:
             self.on_failure(error)
             return [0.0] * len(norms)
+
+    def try_out(self, *models: Iterable[str]) -> None:
+        """Refuse a rule that fails on every made-up record for these models' layers, or that remembers records.
+
+        No copy resets a closure, a global or a class attribute, so memory there has to be seen in the answers.
+        """
+        records = [dict.fromkeys(layers, norm) for layers in map(tuple, models) for norm in _TRIAL_NORMS]
+        failures: list[Exception] = []
+        rule = replace(self, on_failure=failures.append)
+        first = [rule.wishes(record, 1.0) for record in records]
+        if len(failures) == len(records):
+            raise failures[0]
+        if first[::-1] != [rule.wishes(record, 1.0) for record in records[::-1]]:
+            raise PluginError(
+                f"the clipping rule {self.name!r} gives the same record different factors; "
+                "they may depend on nothing but that record's norms, the clip and the options"
+            )
+
+    def _ask(self, norms: dict[str, float], clip: float) -> list[float]:
+        with blaming(f"clipping rule {self.name!r}"):
+            # A copy for each record: a rule that remembered one record would let it move the others.
+            rule, options = deepcopy((self.plugin, self.options))
+            answer = rule(dict(norms), clip, **options)
+            factors = [float(answer[layer] if isinstance(answer, Mapping) else answer) for layer in norms]
+            if not all(0 <= factor < math.inf for factor in factors):
+                raise ValueError("a factor is negative or not finite")
         return [min(factor, _LARGEST_FACTOR) for factor in factors]
 
 

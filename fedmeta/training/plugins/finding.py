@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import invalidate_caches
+from importlib.machinery import PathFinder
 from importlib.metadata import entry_points
+from pathlib import Path
 from typing import Any
 
 from fedmeta.errors import FedmetaError
@@ -62,12 +64,21 @@ class Plugins:
         return found
 
     def _import(self, name: str) -> Any:
+        invalidate_caches()
+        self._refuse_namesake(name.partition(":")[0].partition(".")[0])
         # The folders stay at the end of the path, for what the plug-in imports later.
         sys.path.extend(folder for folder in self.folders if folder not in sys.path)
         sys.path[:0] = self.folders
-        invalidate_caches()
         try:
             return pkgutil.resolve_name(name)
         finally:
             for folder in self.folders:
                 sys.path.remove(folder)
+
+    def _refuse_namesake(self, module: str) -> None:
+        """Python would silently use the module that it imported first, such as another scenario's."""
+        wanted = PathFinder.find_spec(module, list(self.folders))
+        if module in sys.modules and wanted is not None and wanted.origin is not None:
+            imported = getattr(sys.modules[module], "__file__", None)
+            if imported is None or Path(imported).resolve() != Path(wanted.origin).resolve():
+                raise ImportError(f"another module named {module!r} is already imported; rename {wanted.origin}")

@@ -6,17 +6,27 @@ import torch
 
 from fedmeta.errors import InputError
 from fedmeta.training.flat import FlatModel
+from fedmeta.training.plugins.clipping import ClippingRule
 from fedmeta.training.plugins.finding import PluginError, Plugins
 from fedmeta.training.plugins.optimizer import ClientOptimizer
 from fedmeta.training.settings import TrainingSettings
+
+# Of the language model and of a convex one. The data has yet to say which, so a client tries the rule again.
+_LAYERS = (("embedding", "lstm", "output"), ("",))
 
 
 def load_plugins(settings: TrainingSettings, folder: str | None) -> Plugins:
     names = tuple(name for name in (settings.optimizer, settings.clipping) if name is not None)
     plugins = Plugins(names, tuple(dict.fromkeys([folder or str(Path.cwd()), str(Path.cwd())])))
     try:
-        if settings.clipping is not None and not callable(plugins.clipping_rule(settings.clipping)):
-            raise PluginError(f"the clipping rule {settings.clipping!r} is not a function")
+        if settings.clipping is not None:
+            if settings.clipping == settings.optimizer and ":" in settings.clipping:
+                raise PluginError(
+                    f"the optimizer and the clipping rule are both named {settings.clipping!r}; "
+                    "define one of them with `def` or `class`"
+                )
+            rule = plugins.clipping_rule(settings.clipping)
+            ClippingRule(settings.clipping, rule, settings.clipping_options).try_out(*_LAYERS)
         factory = plugins.optimizer(settings.optimizer)
         # Making any torch optimizer costs seconds of imports, which `plan` need not pay for the default.
         if settings.optimizer != "sgd" or settings.optimizer_options:

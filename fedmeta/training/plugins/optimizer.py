@@ -3,29 +3,42 @@
 import inspect
 from copy import deepcopy
 
+from torch import nn
 from torch.optim import Optimizer
 
 from fedmeta.training.flat import FlatModel
+from fedmeta.training.optimizers import OPTIMIZERS
 from fedmeta.training.plugins.finding import Plugin, PluginError, blaming
 from fedmeta.training.settings import TrainingSettings
 
 
 class ClientOptimizer:
-    """Made afresh for each participation, and called only once the gradient is privatised."""
+    """Made afresh for each participation, and called only once the gradient is privatised.
+
+    A plug-in works on copies. The model serves the next client too, so an attribute or hook left on one of its
+    parameters would pass between clients, and a gradient kept by reference would be overwritten by a raw one.
+    """
 
     def __init__(self, factory: Plugin, settings: TrainingSettings, model: FlatModel, noise_deviation: float) -> None:
-        self._model, self._description = model, f"optimizer {settings.optimizer!r}"
+        self._description = f"optimizer {settings.optimizer!r}"
+        originals = [] if settings.optimizer in OPTIMIZERS else model.parameters
+        self._copies = [(nn.Parameter(original.detach().clone()), original) for original in originals]
+        parameters = [copy for copy, _ in self._copies] or list(model.parameters)
         with blaming(self._description):
             asked = {"noise_deviation": noise_deviation} if _asks_for_noise(factory) else {}
             options = deepcopy(settings.optimizer_options)
-            self._optimizer = factory(list(model.parameters), lr=settings.learning_rate, **asked, **options)
+            self._optimizer = factory(parameters, lr=settings.learning_rate, **asked, **options)
         if not isinstance(self._optimizer, Optimizer):
             raise PluginError(f"the {self._description} is not a torch.optim.Optimizer")
 
     def step(self) -> None:
         with blaming(self._description):
+            for copy, original in self._copies:
+                assert original.grad is not None
+                copy.grad = original.grad.clone()
             self._optimizer.step()
-            self._model.reattach()
+            for copy, original in self._copies:
+                original.data.copy_(copy.data)
 
 
 def _asks_for_noise(factory: Plugin) -> bool:
