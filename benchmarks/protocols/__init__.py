@@ -1,0 +1,1 @@
+"""Which optimizer suits which budget: Protocols A and B through `fedmeta.sweep`."""
