@@ -32,6 +32,14 @@ class Halved(torch.optim.SGD):
     def __init__(self, params, lr):
         super().__init__(params, lr / 2)
 """
+SHARED_STATE = """
+    gradients = []
+
+    def step(self):
+        parameter = self.param_groups[0]["params"][0]
+        self.gradients.append(parameter.grad)
+        parameter.data -= sum(self.gradients)
+"""
 
 
 def scenario_beside(folder, source):
@@ -91,6 +99,7 @@ def test_the_example_installs_and_is_found_by_its_entry_points(tmp_path, monkeyp
         ("def (", "mine:Halved", "SyntaxError"),
         ("raise SystemExit(0)", "mine:Halved", "SystemExit"),
         (HALVED + "    def step(self):\n        1 / 0", "mine:Halved", "ZeroDivisionError"),
+        (HALVED + SHARED_STATE, "mine:Halved", "keeps state outside its instance"),
         ("", "adamw", "the choices are sgd, signsgd, adam, adam-bc"),
     ],
 )

@@ -7,7 +7,7 @@ import torch
 from fedmeta.errors import InputError
 from fedmeta.training.flat import FlatModel
 from fedmeta.training.plugins.clipping import ClippingRule
-from fedmeta.training.plugins.finding import PluginError, Plugins
+from fedmeta.training.plugins.finding import Plugin, PluginError, Plugins
 from fedmeta.training.plugins.optimizer import ClientOptimizer
 from fedmeta.training.settings import TrainingSettings
 
@@ -30,10 +30,27 @@ def load_plugins(settings: TrainingSettings, folder: str | None) -> Plugins:
         factory = plugins.optimizer(settings.optimizer)
         # Making any torch optimizer costs seconds of imports, which `plan` need not pay for the default.
         if settings.optimizer != "sgd" or settings.optimizer_options:
-            with torch.random.fork_rng(devices=[]):
-                model = FlatModel(torch.nn.Linear(3, 2))
-                model.gradient.fill_(0.1)
-                ClientOptimizer(factory, settings, model, noise_deviation=0.1).step()
+            _try_out(factory, settings)
     except PluginError as error:
         raise InputError(str(error)) from error
     return plugins
+
+
+def _try_out(factory: Plugin, settings: TrainingSettings) -> None:
+    """A worker serves many clients, so state in a global or a class attribute would pass from one to the next."""
+
+    def participate() -> bytes:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            model = FlatModel(torch.nn.Linear(3, 2))
+            optimizer = ClientOptimizer(factory, settings, model, noise_deviation=0.1)
+            for _ in range(2):
+                model.gradient.normal_()
+                optimizer.step()
+            return model.weights.numpy().tobytes()
+
+    if participate() != participate():
+        raise PluginError(
+            f"the optimizer {settings.optimizer!r} keeps state outside its instance, which would pass between "
+            "clients, or draws from another generator than torch's own"
+        )
