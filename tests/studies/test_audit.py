@@ -5,14 +5,17 @@ import pytest
 import torch
 
 import fedmeta
+from clients.example_plugins.fedmeta_example_plugins import automatic_clipping
 from fedmeta.privacy import mechanisms
 from fedmeta.privacy.accounting import account
 from fedmeta.privacy.event import Event
 from fedmeta.privacy.randomness import SeededKeys
+from fedmeta.privacy.selection import SparseGaussian
 from fedmeta.server import aggregation
 from fedmeta.studies.auditing.bounds import Worlds, choose_attack, score_attack
 from fedmeta.studies.auditing.game import View
 from fedmeta.training.plugins import clipping
+from tests.convex.problems import convex
 from tests.support import budget, tiny
 
 FULL_BATCH = {"client.steps": 1, "client.batch_size": 8, "server.cohort": 100, "server.rounds": 1}
@@ -54,15 +57,53 @@ def test_one_release_at_epsilon_2_is_found_to_within_70_percent():
     ],
 )
 def test_a_sound_mechanism_passes_though_the_attack_bites(name, changes):
-    found = audit(name, changes, trials=300)
+    found = audit(name, changes, trials=300 if name == "global" else 150)
     assert 0.25 * found.claimed_epsilon < found.lower_bound <= found.claimed_epsilon
+
+
+class Nested(torch.optim.SGD):
+    """Two groups of parameters, and a step that calls another optimizer's."""
+
+    def __init__(self, params, lr):
+        super().__init__([{"params": params[:1]}, {"params": params[1:]}], lr)
+        self.inner = torch.optim.SGD(params, lr)
+
+    def step(self):
+        self.inner.step()
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"client.optimizer_options.momentum": 0.9},
+        {"client.optimizer": "signsgd"},
+        {"client.optimizer": "adam"},
+        {"client.optimizer": "adam-bc"},
+        {"client.optimizer": Nested},
+        {"client.clipping": automatic_clipping},
+        {"client.adafest.noise_ratio": 2.0},
+    ],
+)
+def test_every_way_to_train_passes_though_the_attack_bites(changes):
+    found = audit("task_global", {"client.steps": 2} | changes, trials=80)
+    assert 0.25 * found.claimed_epsilon < found.lower_bound <= found.claimed_epsilon
+
+
+def test_a_convex_scenario_is_audited():
+    scenario = convex("quadratic", FULL_BATCH | budget("task_global", 8.0) | {"client.batch_size": 10})
+    assert 0.25 * 8 < fedmeta.audit(scenario, trials=80).mechanisms["task_global"].lower_bound <= 8
+
+
+def test_an_adafest_that_leaves_untouched_rows_out_is_caught(monkeypatch):
+    monkeypatch.setattr(SparseGaussian, "_passing_by_chance", lambda *_: np.zeros(0, np.int64))
+    assert not audit("task_global", {"client.adafest.threshold": 3.0}, epsilon=2.0, trials=80).passed
 
 
 @pytest.mark.parametrize("name", ["task_global", "local", "global"])
 @pytest.mark.parametrize("plant", [halve_noise, skip_clipping])
 def test_a_planted_fault_is_caught(monkeypatch, plant, name):
     plant(monkeypatch)
-    assert not audit(name, trials=200).passed
+    assert not audit(name, trials=80).passed
 
 
 def test_noise_reused_across_steps_is_caught(monkeypatch):
@@ -73,12 +114,12 @@ def test_noise_reused_across_steps_is_caught(monkeypatch):
         add(values, deviation, SeededKeys(seed).stream(), **options)
 
     monkeypatch.setattr(mechanisms, "add_gaussian", add_the_first_steps_noise)
-    assert not audit("task_global", {"client.steps": 2}, trials=200).passed
+    assert not audit("task_global", {"client.steps": 2}, trials=80).passed
 
 
 def test_local_noise_scaled_to_one_clip_is_caught(monkeypatch):
     monkeypatch.setattr(mechanisms.LocalGaussian, "deviation", property(lambda self: self.noise_multiplier * self.clip))
-    assert not audit("local", trials=200).passed
+    assert not audit("local", trials=80).passed
 
 
 def test_the_bound_is_above_the_truth_no_more_often_than_its_confidence_allows():

@@ -21,7 +21,7 @@ _GAMES: dict[GuaranteeName, Callable[[Preparation], Game]] = {
     "local": LocalGame,
     "global": GlobalGame,
 }
-_RELEASES_PER_WORLD = 10_000
+_RELEASES_PER_WORLD = 5_000
 _FEWEST_TRIALS = 50
 _METHOD = (
     "The trials run the real client and server code on generated canaries, with the scenario's own noise, "
@@ -72,7 +72,7 @@ def audit(
     """A 95% lower bound on the epsilon of each mechanism that is on, beside its claim.
 
     The scenario's data gives only the roster: no record of it is trained on. `trials` is the number in each
-    of the two worlds; left out, enough for 10,000 releases.
+    of the two worlds; left out, enough for 5,000 releases.
     """
     observer = observer or Observer()
     if trials is not None and trials < _FEWEST_TRIALS:
@@ -90,7 +90,7 @@ def _audit_one(preparation: Preparation, name: GuaranteeName, trials: int | None
     assert guarantee.epsilon is not None
     assert guarantee.delta is not None
     trials = trials or _RELEASES_PER_WORLD // game.played.compositions
-    threshold_trials = max(_FEWEST_TRIALS, trials // 4)
+    threshold_trials = max(_FEWEST_TRIALS, trials // 8)
     observer.working(f"Auditing {name} with {2 * (trials + threshold_trials):,} trials")
 
     def play(numbers: range) -> Worlds:

@@ -60,6 +60,12 @@ def choose_attack(worlds: Worlds, played: Event, delta: float) -> Attack:
         rates.append(_rates(absent, present, thresholds))
     joined = Rates(*(np.concatenate(column) for column in zip(*rates, strict=True)))
     multiplier = _largest_multiplier(joined, played, delta)
+    if played.sample_rate == 1 and multiplier > played.noise_multiplier:
+        # Against a sound mechanism the midpoint is best, and a rival that leads by luck would weaken the bound.
+        midpoint = Attack(_likelihood_ratio(played), 0.0)
+        observed = Rates(*((midpoint.statistic(views) > 0).mean(keepdims=True) for views in worlds))
+        if _excess(observed, played, delta, multiplier)[0] >= 0:
+            return midpoint
     return attacks[int(_excess(joined, played, delta, multiplier).argmax())]
 
 

@@ -1,15 +1,15 @@
 """The audits of the two mechanisms that run in a client. The attacker is the server."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from functools import wraps
+from typing import Any
 
 import numpy as np
 import torch
 from flwr.app import Message, MessageType
 from torch import Tensor
 from torch.nn.utils import parameters_to_vector
-from torch.optim import Optimizer
-from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from fedmeta.client.host import ClientData
 from fedmeta.data.records import Records
@@ -27,10 +27,47 @@ from fedmeta.simulation.pool import InProcessPool
 from fedmeta.simulation.worker import Hosting, Tenant
 from fedmeta.studies.auditing.game import CANARY, MOST_RELEASES, OVERSHOOT, WINDOW, View, shrunk, two_directions
 from fedmeta.training.flat import FlatModel, unflatten
+from fedmeta.training.plugins.finding import Plugin, Plugins
+
+Steer = Callable[[Tensor], Tensor | None]
+
+
+@dataclass(frozen=True)
+class _SteeredPlugins(Plugins):
+    """`steer` sees each privatised gradient and may replace the weights after the step.
+
+    Any optimizer may do both, so the guarantee has to hold for this one. torch's step hooks would not do: they
+    fire again for an optimizer inside another.
+    """
+
+    steer: Steer = field(kw_only=True)
+
+    def optimizer(self, name: str) -> Plugin:
+        factory = super().optimizer(name)
+
+        @wraps(factory, updated=())
+        def make(parameters: list[Any], **options: Any) -> Any:
+            optimizer = factory(list(parameters), **options)
+            own_step = optimizer.step
+
+            def step() -> None:
+                steered = self.steer(parameters_to_vector(each.grad.to_dense() for each in parameters))
+                own_step()
+                if steered is not None:
+                    pieces = steered.split([each.numel() for each in parameters])
+                    for parameter, values in zip(parameters, pieces, strict=True):
+                        parameter.data.copy_(values.view_as(parameter))
+
+            optimizer.step = step
+            return optimizer
+
+        return make
 
 
 class _Client:
     """The real ClientApp, with the scenario's optimizer, keys and gradient path."""
+
+    _steer: Steer
 
     def __init__(self, preparation: Preparation, allowance: Allowance) -> None:
         scenario = preparation.scenario
@@ -41,36 +78,17 @@ class _Client:
         copies = 2 * self.plan.training.windows
         self.canary = Records.from_counts(np.tile(words, (copies, 1)), [copies])
         self._records = self.canary
-        pool = InProcessPool()
-        pool.host(Hosting(self.plan, key_source(scenario.seed), scenario.simulation.gradients, preparation.plugins))
+        pool, found = InProcessPool(), preparation.plugins
+        plugins = _SteeredPlugins(found.allowed, found.folders, steer=lambda gradient: self._steer(gradient))
+        pool.host(Hosting(self.plan, key_source(scenario.seed), scenario.simulation.gradients, plugins))
         self._grid = SimulationGrid(pool, [CANARY], lambda name: Tenant(ClientData(name, self._records), allowance))
 
-    def train(
-        self, round_: int, weights: Tensor, *, with_canary: bool, steer: Callable[[Tensor], Tensor | None]
-    ) -> Tensor:
-        """The reply to one request.
-
-        `steer` sees each privatised gradient and may replace the weights after the step. Any optimizer may do
-        both, so the guarantee has to hold for this one.
-        """
-        steered: Tensor | None = None
-
-        def before_step(optimizer: Optimizer, *_: object) -> None:
-            nonlocal steered
-            steered = steer(parameters_to_vector(each.grad.to_dense() for each in optimizer.param_groups[0]["params"]))
-
-        def after_step(optimizer: Optimizer, *_: object) -> None:
-            if steered is not None:
-                parameters = optimizer.param_groups[0]["params"]
-                for parameter, values in zip(
-                    parameters, steered.split([each.numel() for each in parameters]), strict=True
-                ):
-                    parameter.data.copy_(values.view_as(parameter))
-
+    def train(self, round_: int, weights: Tensor, *, with_canary: bool, steer: Steer) -> Tensor:
+        """The reply to one request."""
+        self._steer = steer
         self._records = self.canary if with_canary else self.canary[:0]
         request = Message(write_request(self.plan, round_, weights), self._grid.nodes[CANARY], MessageType.TRAIN)
-        with register_optimizer_step_pre_hook(before_step), register_optimizer_step_post_hook(after_step):
-            (reply,) = self._grid.send_and_receive([request])
+        (reply,) = self._grid.send_and_receive([request])
         update = torch.empty_like(weights)
         RunningSum(update, self.model.layout, clip=None).add(CANARY, reply)
         return update
