@@ -19,7 +19,7 @@ LEAST_RATIO = 1.7
 
 TRAINING_GRIDS: dict[Arm, tuple[str, tuple[float, ...]]] = {
     "local": ("privacy.local.clip", (0.01, 0.03, 0.1, 0.3)),
-    "task_global": ("client.learning_rate", (100, 170, 280, 450)),
+    "task_global": ("server.learning_rate", (1.0, 1.7, 2.8, 4.5)),
     "global": ("privacy.global.clip", (0.5, 1, 2, 4)),
     "none": ("client.learning_rate", (1, 2, 4, 8)),
 }

@@ -20,8 +20,8 @@ from fedmeta.simulation.launch import open_pool
 
 SCENARIO = Path(__file__).with_name("wikipedia.toml")
 TUNING_SEED, SEEDS = 100, (0, 1, 2)
-LEARNING_RATES = (60.0, 120.0, 240.0)
-ADAFEST = {"count_clip": 1.0, "noise_ratio": 1.5, "threshold": 3.0}
+LEARNING_RATES = (100.0, 200.0, 400.0)
+ADAFEST = {"count_clip": 1.0, "noise_ratio": 1.5, "threshold": 2.45}
 
 
 class Outcome(NamedTuple):

@@ -5,7 +5,7 @@ import json
 import zlib
 from pathlib import Path
 
-CLIENTS = 10
+CLIENTS = 3
 _PUBLIC_TENTHS = 1
 
 

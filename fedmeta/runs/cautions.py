@@ -30,6 +30,8 @@ def cautions(scenario: Scenario, federation: Federation, budgets: Budgets, guara
                 f"The {name} epsilon is above {_LARGEST_SAFE_EPSILON}. It promises next to nothing, and the end "
                 "of the noise's tails at 9.3 deviations starts to matter."
             )
+    if scenario.client.clipping is not None and "task_global" not in scenario.privacy.protect:
+        yield "client.clipping has no effect, since only task-global privacy clips records."
     evaluation = scenario.evaluation
     group = federation.test if evaluation.group == "test" else federation.validation
     if evaluation.holdout == "clients" and evaluation.clients and not group:

@@ -53,7 +53,12 @@ def scenario_for_arm(scenario: Scenario, arm: Arm) -> Scenario:
     own = privacy.get(arm) if isinstance(privacy, Mapping) else None
     if isinstance(own, Mapping) and own.keys() & _NOISE_LEVELS:
         table = _merged(table, {"privacy": {arm: dict.fromkeys(_NOISE_LEVELS)}})
-    table = _merged(table, changes)
+    if arm != "task_global":
+        table = _merged(table, {"client": {"adafest": None}})
+    return _validated_arm(_merged(table, changes), arm)
+
+
+def _validated_arm(table: Table, arm: Arm) -> Scenario:
     try:
         return _validated(_merged(table, {"privacy": {"protect": [] if arm == "none" else [arm]}}))
     except InputError as error:
@@ -105,7 +110,8 @@ def _check_arm(scenario: Scenario, arm: Arm) -> None:
             shared += [f"{table}.{key}" for key in keys if key in changes[table]]
     if shared:
         raise InputError(f"[compare.{arm}] cannot change {shared[0]}: the arms share one federation, model and seed")
-    scenario_for_arm(scenario, arm)
+    # On its own, so that a run is not refused over what only an arm of `compare` could not combine with.
+    _validated_arm(changes, arm)
 
 
 def _nested(dotted_key: str, value: Any) -> Table:

@@ -62,3 +62,13 @@ def test_an_impossible_arm_is_refused_before_any_arm_trains(tmp_path, changes, a
     with pytest.raises(fedmeta.InputError, match=cause):
         fedmeta.compare(tiny(changes), out=tmp_path / "out", arms=arms)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_run_is_not_refused_over_an_arm_that_it_does_not_use():
+    scenario = tiny({"client.nominal_records": "actual", "compare.local.client.steps": 3})
+    assert scenario.client.nominal_records == "actual"
+
+
+def test_adafest_stays_with_the_task_global_arm(tmp_path):
+    comparison = fedmeta.compare(tiny({"client.adafest.threshold": 1.0}), out=tmp_path, arms=["none", "task_global"])
+    assert [result.metrics["rows_sent"] is None for result in comparison.arms.values()] == [True, False]

@@ -99,6 +99,7 @@ def test_detection_follows_an_implied_guarantee_and_is_certain_without_one():
         ({"privacy.task_global.noise_multiplier": 0.1}, "above 30"),
         ({"privacy.task_global.noise_multiplier": 0}, "guarantees nothing"),
         ({"client.max_participations": 50}, "only 3 rounds"),
+        ({"privacy.protect": [], "client.clipping": lambda norms, clip: 1.0}, "client.clipping has no effect"),
     ],
 )
 def test_a_doubtful_plan_is_warned_of_and_a_sound_one_is_not(changes, warning):
