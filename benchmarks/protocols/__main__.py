@@ -19,12 +19,12 @@ _TUNED = {
 # By name: the scenario, its changes, and the plots that the docs show.
 EXPERIMENTS: dict[str, tuple[str, dict[str, Any], tuple[str, ...]]] = {
     "floors": ("quadratic", {}, ("score_by_epsilon",)),
-    "tuned": ("quadratic", _TUNED, ("score_by_epsilon",)),
+    "tuned": ("quadratic", _TUNED, ()),
     "quiet": ("batch_noise", {}, ("score_by_epsilon",)),
     "noisy": ("batch_noise", {"data.noise": 48.0}, ("score_by_epsilon",)),
     "logistic": ("logistic", {}, ("best_rate",)),
     "language_a": ("language", {"sweep.protocol": "A"}, ("score_by_epsilon",)),
-    "language_b": ("language", {}, ("score_by_epsilon", "best_rate")),
+    "language_b": ("language", {}, ("score_by_epsilon",)),
 }
 
 

@@ -39,6 +39,8 @@ def error_plot(series: Mapping[str, Sequence[Point]], x_label: str, y_label: str
         label = (name if len(name) <= 60 else f"...{name[-57:]}").replace("$", r"\$")
         marker = _MARKERS[index // 10 % len(_MARKERS)]
         axes.errorbar(x, y, errors, label=label if index < _MOST_LEGEND_ENTRIES else None, marker=marker, markersize=4)
+    # Room for the legend, in inches.
+    figure.set_figwidth(5.5 + 0.08 * min(max(map(len, series)), 60))
     if log_x:
         axes.set_xscale("log")
     if log_y and all(each.y > 0 for points in series.values() for each in points):

@@ -95,6 +95,6 @@ class Scenario(Settings):
 
     @model_validator(mode="after")
     def _refuse_adafest_without_its_noise(self) -> Self:
-        if getattr(self.client, "adafest", None) is not None and "task_global" not in self.privacy.protect:
+        if self.client.adafest is not None and "task_global" not in self.privacy.protect:
             raise ValueError('client.adafest selects rows with task-global noise; add "task_global" to privacy.protect')
         return self

@@ -31,6 +31,12 @@ def test_the_best_rate_has_a_slope_and_a_warning_only_on_the_edge():
     assert "sgd at epsilon 8, 8, is the highest" in warning
 
 
+def test_a_tie_between_all_settings_is_called_one():
+    outcomes = [outcome(name, 1, None, 0.5) for name in ("sgd", "adam")]
+    (warning,) = doubts(outcomes, Analysis(outcomes, "loss.personalized"))
+    assert "same score" in warning
+
+
 @pytest.mark.parametrize(("metric", "rate"), [("loss.meta", 1), ("accuracy.meta", 2)])
 def test_one_diverged_seed_makes_a_setting_the_worst_in_either_direction(metric, rate):
     scores = {1: (0.2, 0.4), 2: (0.5, 0.7), 3: (0.0, None), 4: (1.0, None)}

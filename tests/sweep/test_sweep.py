@@ -62,6 +62,14 @@ def test_public_tuning_is_free_and_does_not_depend_on_private_text(tmp_path):
     assert [(total.epsilon, total.delta) for _, total in results[0].cost.items()] == [(0, 0)] * 3
 
 
+def test_public_tuning_splits_the_public_clients_of_a_convex_task_too(tmp_path):
+    data = QUADRATIC | {"data.clients": 80, "data.public_fraction": 0.4}
+    (trial,) = sweep_tiny(tmp_path, {"clients": "public"}, data).trials
+    public = len(federation_of(tiny(data)).public)
+    assert trial.summary["groups"]["validation"] == public // 4
+    assert trial.summary["clients"] == public
+
+
 @pytest.mark.parametrize(("data", "key"), [(QUADRATIC, RATE), (TEXT, RATE), (TEXT, "server.learning_rate")])
 def test_a_diverged_trial_is_the_worst_and_stops_nothing(tmp_path, data, key):
     sweep = sweep_tiny(tmp_path, {"grid": {key: [0.1, 1e38]}}, data | {"privacy.protect": []})

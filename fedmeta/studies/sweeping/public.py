@@ -23,7 +23,7 @@ class _Store:
 
 
 def public_federation(whole: Federation, *, hold_out_clients: bool) -> Federation:
-    """It has its own store, so no trial can reach a private client's records."""
+    """It holds no private client's records. A generated store holds none at all: it makes them on demand."""
     clients = whole.public
     if len(clients) < 1 + hold_out_clients:
         raise InputError(
@@ -41,5 +41,5 @@ def public_federation(whole: Federation, *, hold_out_clients: bool) -> Federatio
         test=(),
         fingerprint=digest(whole.fingerprint, "public clients"),
         warnings=(),
-        store=_Store({client: whole.records(client) for client in clients}),
+        store=whole.store if whole.generated else _Store({client: whole.records(client) for client in clients}),
     )

@@ -1,5 +1,6 @@
 """What a sweep found, and what to doubt in it."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,6 +42,12 @@ def doubts(outcomes: Sequence[Outcome], analysis: Analysis) -> Iterator[str]:
                 f"The best rate of {where}, {setting.rate:.3g}, is the {edge} that was tried. "
                 "A better one may lie beyond the grid's edge."
             )
+    scores = [each.score.value for each in analysis.means if each.score]
+    if len(scores) > 1 and math.isclose(min(scores), max(scores), rel_tol=1e-6):
+        yield (
+            "Every setting has the same score, so the winner means nothing. If personalising erases the "
+            'differences, lower evaluation.steps, or set sweep.metric = "loss.meta".'
+        )
     if diverged := sum(each.score is None for each in outcomes):
         yield f"{diverged} of {len(outcomes)} trials diverged or had nothing to score. They count as worst."
     for each in outcomes:
