@@ -86,6 +86,8 @@ def limits(guarantees: Guarantees) -> list[str]:
 
 
 def describe_study(cost: StudyCost) -> str:
+    if all(total.epsilon == total.delta == 0 for _, total in cost.items()):
+        return f"All {cost.trials} trials train and score on public clients alone. No privacy budget is spent."
     totals = "; ".join(
         f"{TITLES[name]}: no guarantee"
         if total.epsilon is None

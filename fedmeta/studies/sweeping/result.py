@@ -26,9 +26,7 @@ class Sweep:
 
 
 def describe_cost(design: Design, cost: StudyCost) -> str:
-    if design.settings.clients == "public":
-        return f"All {cost.trials} trials train and score on public clients alone. No privacy budget is spent."
-    if any(trial.seed is not None for trial in design.trials):
+    if design.settings.clients == "private" and any(trial.seed is not None for trial in design.trials):
         return f"{describe_study(cost)} That needs secret noise: these trials are seeded, and NOT publishable."
     return describe_study(cost)
 
