@@ -1,6 +1,7 @@
 """The request to train, and the update that answers it."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, RecordDict
@@ -44,7 +45,12 @@ def read_request(message: Message) -> Request:
     plan, round_ = config["plan"], config["round"]
     if not isinstance(plan, str) or not isinstance(round_, int):
         raise MalformedMessageError("a request needs a plan and a round")
-    return Request(Plan.model_validate_json(plan), round_, message.content.array_records["model"]["weights"])
+    return Request(_parse_plan(plan), round_, message.content.array_records["model"]["weights"])
+
+
+@lru_cache(maxsize=1)
+def _parse_plan(text: str) -> Plan:
+    return Plan.model_validate_json(text)
 
 
 def write_update(update: Update) -> RecordDict:

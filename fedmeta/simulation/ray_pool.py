@@ -1,5 +1,6 @@
 """A fixed pool of Ray actors."""
 
+import gc
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -22,6 +23,8 @@ _LARGE_RESULTS_PER_ACTOR = 3
 class _Actor(Worker):
     def __init__(self) -> None:
         torch.set_num_threads(1)
+        # A step makes hundreds of objects and hardly a cycle, and each collection walks through torch's modules.
+        gc.set_threshold(50_000)
 
 
 class RayPool(Pool):
