@@ -4,11 +4,13 @@ import sqlite3
 import sys
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import fedmeta
+from fedmeta.cli import deploy
+from fedmeta.cli.options import JsonOption, OutOption, ScenarioArgument, SetOption, overrides_of
 from fedmeta.errors import FedmetaError, InputError
 
 app = typer.Typer(
@@ -18,24 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # It would print local variables, which hold private text.
 )
 
-ScenarioArgument = Annotated[
-    Path | None, typer.Argument(help="A scenario file. Left out: 2,000 generated phones.", show_default=False)
-]
-SetOption = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. An empty value removes it. Repeatable."),
-]
-OutOption = Annotated[
-    Path | None,
-    typer.Option("--out", metavar="DIR", help="A new or empty folder. Left out: one under runs/."),
-]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
-
-
-def _overrides(assignments: list[str] | None) -> dict[str, Any]:
-    from fedmeta.scenario.loading import parse_assignments
-
-    return parse_assignments(assignments or [])
+app.add_typer(deploy.app, name="deploy")
 
 
 @app.command()
@@ -50,7 +35,7 @@ def run(
     from fedmeta.cli.tables import show_run
 
     with showing_progress() as observer:
-        result = fedmeta.run(scenario, overrides=_overrides(assignments), out=out, resume=resume, observer=observer)
+        result = fedmeta.run(scenario, overrides=overrides_of(assignments), out=out, resume=resume, observer=observer)
     show_run(result)
 
 
@@ -70,7 +55,7 @@ def plan(scenario: ScenarioArgument = None, assignments: SetOption = None, as_js
     """Show a run's noise, budgets and participation, without training."""
     from fedmeta.cli.study_tables import show_forecast
 
-    forecast = fedmeta.plan(scenario, overrides=_overrides(assignments))
+    forecast = fedmeta.plan(scenario, overrides=overrides_of(assignments))
     if as_json:
         print(forecast.guarantees.to_json(), end="")
         for warning in forecast.warnings:
@@ -94,7 +79,9 @@ def compare(
     from fedmeta.cli.study_tables import show_comparison
 
     with showing_progress() as observer:
-        comparison = fedmeta.compare(scenario, overrides=_overrides(assignments), out=out, arms=arms, observer=observer)
+        comparison = fedmeta.compare(
+            scenario, overrides=overrides_of(assignments), out=out, arms=arms, observer=observer
+        )
     show_comparison(comparison)
 
 
@@ -108,7 +95,7 @@ def sweep(
     """Run a grid of settings, or Protocol A or B, and report the best and what the search cost."""
     from fedmeta.cli.sweep_tables import TrialLines, show_sweep
 
-    overrides = _overrides(assignments)
+    overrides = overrides_of(assignments)
     show_sweep(fedmeta.sweep(scenario, overrides=overrides, out=out, resume=resume, observer=TrialLines()))
 
 
@@ -127,11 +114,11 @@ def audit(
     from fedmeta.cli.study_tables import show_audit
 
     if as_json:
-        found = fedmeta.audit(scenario, overrides=_overrides(assignments), trials=trials)
+        found = fedmeta.audit(scenario, overrides=overrides_of(assignments), trials=trials)
         print(found.model_dump_json(indent=2))
     else:
         with showing_progress() as observer:
-            found = fedmeta.audit(scenario, overrides=_overrides(assignments), trials=trials, observer=observer)
+            found = fedmeta.audit(scenario, overrides=overrides_of(assignments), trials=trials, observer=observer)
         show_audit(found)
     if not found.passed:
         raise typer.Exit(1)

@@ -8,6 +8,8 @@ from fedmeta.data.settings import DataSettings
 from fedmeta.evaluation.settings import EvaluationSettings
 from fedmeta.models.settings import ModelSettings
 from fedmeta.privacy.settings import PrivacySettings
+from fedmeta.scenario.server import ServerSettings
+from fedmeta.scenario.simulation import SimulationSettings
 from fedmeta.scenario.sweep import SweepSettings
 from fedmeta.settings import Settings
 from fedmeta.training.settings import ClientSettings
@@ -18,40 +20,6 @@ ARMS: tuple[Arm, ...] = get_args(Arm)
 _CLIPPED_DISTANCE = 10.0
 # Sign and Adam steps do not scale with the gradient, so the clip has no say in their rate.
 _SCALE_FREE_RATE = 0.01
-
-
-class ServerSettings(Settings):
-    rounds: int | None = Field(None, ge=1, le=10_000_000)
-    """The most rounds. Left out, as many as it takes to use every client's participations."""
-    cohort: int = Field(10, ge=1)
-    """Clients in a round. Under global privacy, the expected number."""
-    optimizer: Literal["sgd", "adam"] = "sgd"
-    """The torch optimizer that takes minus the mean update as its gradient."""
-    learning_rate: float = Field(1.0, gt=0)
-    """With `sgd`, 1 moves the meta-model all the way to the cohort's mean."""
-    momentum: float = Field(0.0, ge=0, lt=1)
-    """The momentum of `sgd`."""
-    schedule: Literal["constant", "linear", "cosine", "inverse"] = "linear"
-    """How the learning rate falls over the planned rounds. `inverse` is 1/t."""
-
-    @model_validator(mode="after")
-    def _refuse_momentum_that_has_no_effect(self) -> Self:
-        if self.momentum and self.optimizer != "sgd":
-            raise ValueError(f"server.momentum is for sgd, and server.optimizer is {self.optimizer!r}")
-        return self
-
-
-class SimulationSettings(Settings):
-    """These change the speed of a run, and never a guarantee."""
-
-    workers: int | None = Field(None, ge=0, le=4096)
-    """Ray actors. 0 runs in process. Left out, one for each core, up to 8."""
-    gradients: Literal["fast", "opacus"] = "fast"
-    """The implementation of the clipped sum."""
-    device: Literal["cpu"] = "cpu"
-    """Where clients train."""
-    plugin_folder: str | None = None
-    """Where `module:name` plug-ins are looked for, besides the working folder. Left out, the scenario's folder."""
 
 
 class Scenario(Settings):

@@ -15,7 +15,7 @@ from fedmeta.privacy.mechanisms import Sampling
 from fedmeta.privacy.randomness import KeySource
 from fedmeta.protocol.messages import write_request
 from fedmeta.protocol.plan import Plan
-from fedmeta.scenario.schema import ServerSettings
+from fedmeta.scenario.server import ServerSettings
 from fedmeta.server.aggregation import RunningSum
 from fedmeta.server.checkpoint import Checkpoint, Saved
 from fedmeta.server.cohorts import CohortChooser
@@ -50,11 +50,12 @@ class Coordinator:
         ledger: Ledger,
         keys: KeySource,
         checkpoint: Checkpoint | None,
+        chooser: CohortChooser | None = None,
     ) -> None:
         self._plan, self._ledger, self._keys, self._checkpoint = plan, ledger, keys, checkpoint
         self._budgets = ledger.budgets
         self._mechanism = self._budgets.cohorts
-        self._chooser = CohortChooser(ledger, settings.cohort)
+        self._chooser = chooser or CohortChooser(ledger, settings.cohort)
         module = seeded_model(plan.task, keys.stream("initial weights").integer())
         self.meta = MetaModel(module, settings, self._budgets.rounds)
         self._mean_update = torch.empty_like(self.meta.model.weights)

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from fedmeta.scenario.schema import ServerSettings
+from fedmeta.scenario.server import ServerSettings
 from fedmeta.training.flat import FlatModel
 
 

@@ -14,7 +14,7 @@ from fedmeta.privacy.mechanisms import Allowance, Sampling
 from fedmeta.privacy.randomness import key_source
 from fedmeta.protocol.messages import Update, read_request, write_update
 from fedmeta.runs.preparation import Preparation
-from fedmeta.scenario.schema import ServerSettings
+from fedmeta.scenario.server import ServerSettings
 from fedmeta.server.aggregation import logger
 from fedmeta.server.app import Coordinator
 from fedmeta.simulation.grid import SimulationGrid
