@@ -45,7 +45,7 @@ def federation_of(scenario: Scenario) -> Federation:
     )
 
 
-def prepare(scenario: Scenario, federation: Federation | None = None) -> Preparation:
+def prepare(scenario: Scenario, federation: Federation | None = None, *, deployed: bool = False) -> Preparation:
     """Raises `InputError` for whatever would make the run impossible. It writes nothing."""
     scenario = scenario.resolved().model_copy(update={"data": scenario.data.resolved()})
     plugins = load_plugins(scenario.client, scenario.simulation.plugin_folder)
@@ -55,7 +55,7 @@ def prepare(scenario: Scenario, federation: Federation | None = None) -> Prepara
         raise InputError(f"evaluation.records is {scenario.evaluation.records}, which leaves no record to train on")
     task = task_of(scenario, federation)
     parameters = _count_parameters(task)
-    budgets = _calibrate(scenario, holdout)
+    budgets = _calibrate(scenario, holdout, deployed)
     guarantees = budgets.guarantees()
     warnings = (*federation.warnings, *cautions(scenario, federation, budgets, guarantees))
     return Preparation(scenario, holdout, Plan.of(scenario, task), parameters, budgets, guarantees, warnings, plugins)
@@ -73,9 +73,11 @@ def _count_parameters(task: TaskSpec) -> int:
     return parameters
 
 
-def _calibrate(scenario: Scenario, holdout: Holdout) -> Budgets:
+def _calibrate(scenario: Scenario, holdout: Holdout, deployed: bool) -> Budgets:
     client, server, privacy = scenario.client, scenario.server, scenario.privacy
     roster = holdout.federation.training
+    if server.quorum is not None and server.quorum > len(roster):
+        raise InputError(f"server.quorum is {server.quorum}, and only {len(roster)} clients train")
     sizes_are_actual = client.nominal_records == "actual"
     workload = Workload(
         client.steps, client.batch_size, client.max_participations, round_rates=sizes_are_actual, adafest=client.adafest
@@ -86,7 +88,9 @@ def _calibrate(scenario: Scenario, holdout: Holdout) -> Budgets:
     if "global" in privacy.protect:
         # Stopping when the clients are spent would reveal who was sampled, so every planned round runs.
         rounds = server.rounds or affordable
-        cohorts = calibrate_server(privacy.global_, len(roster), server.cohort, rounds)
+        # A round that misses its quorum shows in the model, and a deployment's traffic shows who was chosen.
+        secret = server.quorum is None and not deployed
+        cohorts = calibrate_server(privacy.global_, len(roster), server.cohort, rounds, secret_cohorts=secret)
     else:
         rounds, cohorts = min(server.rounds or affordable, affordable), None
     return Budgets(

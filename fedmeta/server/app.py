@@ -53,7 +53,7 @@ class Coordinator:
         chooser: CohortChooser | None = None,
     ) -> None:
         self._plan, self._ledger, self._keys, self._checkpoint = plan, ledger, keys, checkpoint
-        self._budgets = ledger.budgets
+        self._budgets, self._quorum = ledger.budgets, settings.quorum or 0
         self._mechanism = self._budgets.cohorts
         self._chooser = chooser or CohortChooser(ledger, settings.cohort)
         module = seeded_model(plan.task, keys.stream("initial weights").integer())
@@ -104,17 +104,27 @@ class Coordinator:
             else:
                 # A second reply from one client would double its weight.
                 logger.warning("a reply from node %d counts as zero: none was awaited", reply.metadata.src_node_id)
-        for client in awaited.values():
-            logger.warning("the update of client %r counts as zero: it never came", client)
+        if awaited:
+            first, others = next(iter(awaited.values())), len(awaited) - 1
+            more = f", nor did those of {others:,} more" if others else ""
+            logger.warning("round %d: the update of client %r counts as zero: it never came%s", round_, first, more)
 
-        averaging = self._mechanism or Sampling(rate=1, divisor=max(1, len(cohort)))
-        averaging.release(self._mean_update, self._keys.stream(round_, "global noise"))
-        self.meta.step(round_, self._mean_update)
-        if self._mechanism:
-            self._mechanism = self._mechanism.adapted(total.votes, self._keys.stream(round_, "vote noise"))
+        # Whether an update is valid depends on the client's data, which global privacy must not show in the model.
+        present = len(cohort) - len(awaited) if self._mechanism else total.updates
+        if present >= self._quorum:
+            self._step(round_, len(cohort), total.votes)
+        else:
+            logger.warning("round %d changes nothing: %d is below the quorum of %d", round_, present, self._quorum)
         self.round = round_
         spend = self._ledger.highest_spend(round_)
         return RoundReport(round_, cohort, total.updates, spend, clip, total.bytes_sent, total.rows_sent)
+
+    def _step(self, round_: int, cohort_size: int, votes: float) -> None:
+        averaging = self._mechanism or Sampling(rate=1, divisor=max(1, cohort_size))
+        averaging.release(self._mean_update, self._keys.stream(round_, "global noise"))
+        self.meta.step(round_, self._mean_update)
+        if self._mechanism:
+            self._mechanism = self._mechanism.adapted(votes, self._keys.stream(round_, "vote noise"))
 
     def _charged_cohort(self, round_: int) -> list[str]:
         if round_ <= self._ledger.rounds_charged():
