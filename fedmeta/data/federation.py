@@ -41,6 +41,8 @@ class Federation:
     store: RecordStore = field(repr=False)
     optimum: Callable[[str], NDArray[np.float64]] | None = field(default=None, repr=False)
     """Each client's best weights, where they are known. Only scoring may read them."""
+    left_off: int = 0
+    """How many clients are too small for the roster."""
 
     def records(self, client: str) -> Records:
         """All of a client's records, in order. The arrays are shared: do not write to them."""

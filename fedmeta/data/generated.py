@@ -85,10 +85,10 @@ class GeneratedCorpus:
         self._clients = GeneratedRoster.of(
             settings, profile.client_noun, default_clients=profile.clients, median_records=profile.median_records
         )
+        self.clients = self._clients.clients
         self.language = _language(self._profile)
         self.name = f"generated {settings.source}"
         self.record_unit = self._profile.record_unit
-        self.warnings: tuple[str, ...] = ()
 
     def roster(self, min_records: int) -> list[str]:
         return self._clients.with_at_least(min_records)

@@ -1,20 +1,49 @@
 """Loads the federation that a `[data]` table describes, and decides which text is public."""
 
-from pathlib import Path
+from dataclasses import astuple
+from typing import NamedTuple, Protocol
 
-from fedmeta.data.convex import ConvexProblems, convex_problems
-from fedmeta.data.corpus import Corpus, Texts, digest
+from fedmeta.data.cache import cached_store
+from fedmeta.data.convex import convex_problems
+from fedmeta.data.corpus import digest
+from fedmeta.data.encoding import build_vocabulary
 from fedmeta.data.federation import Federation
-from fedmeta.data.files import check_files, load_file, read_public_file
 from fedmeta.data.generated import GeneratedCorpus
 from fedmeta.data.groups import Groups, split_roster
-from fedmeta.data.settings import BUILT_IN_SOURCES, CONVEX_SOURCES, GENERATED_SOURCES, PUBLIC_CHOICES, DataSettings
-from fedmeta.data.shakespeare import load_shakespeare
+from fedmeta.data.layout import Layout
+from fedmeta.data.records import Records
+from fedmeta.data.rows import ONLY_CLIENT, SourceRows
+from fedmeta.data.settings import CONVEX_SOURCES, GENERATED_SOURCES, PUBLIC_CHOICES, DataSettings, is_built_in
+from fedmeta.data.shakespeare import ShakespeareRows
+from fedmeta.data.sources import Source, find_source, refuse_overlap
+from fedmeta.data.table import Rows, Table
 from fedmeta.data.vocabulary import START, UNKNOWN, Vocabulary
 from fedmeta.data.windows import tokenize
 from fedmeta.errors import InputError
 
 SHAKESPEARE_PUBLIC_FRACTION = 0.1
+SAY_WHAT_IS_PUBLIC = (
+    "Say what is public: data.tokenizer (a ready tokenizer.json), data.public (a public corpus) or "
+    "data.public_fraction (a share of the clients, who get no guarantee)"
+)
+
+
+class _Clients(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def record_unit(self) -> str: ...
+
+    def roster(self, min_records: int) -> list[str]: ...
+
+
+class _Public(NamedTuple):
+    """What `data.tokenizer` and `data.public` give."""
+
+    vocabulary: Vocabulary | None
+    text: Records | None = None
+    fingerprint: str | None = None
 
 
 def load_federation(settings: DataSettings, *, protected: bool, hold_out_clients: bool = True) -> Federation:
@@ -24,7 +53,31 @@ def load_federation(settings: DataSettings, *, protected: bool, hold_out_clients
     """
     if settings.source in CONVEX_SOURCES:
         return _load_convex(settings, hold_out_clients)
-    return _load_text(settings, protected, hold_out_clients)
+    if settings.source in GENERATED_SOURCES:
+        return _load_generated(settings, hold_out_clients)
+    if settings.source == "shakespeare":
+        if not _names_public_text(settings):
+            settings = settings.model_copy(update={"public_fraction": SHAKESPEARE_PUBLIC_FRACTION})
+        return _load_rows(ShakespeareRows(), None, settings, hold_out_clients)
+    source = find_source(settings.source, "data.source")
+    if protected and lacks_public_text(settings):
+        raise InputError(f"a vocabulary built from {source.name} would reveal its private words. {SAY_WHAT_IS_PUBLIC}")
+    return _load_rows(SourceRows(source, layout_of(settings)), source, settings, hold_out_clients)
+
+
+def lacks_public_text(settings: DataSettings) -> bool:
+    return not is_built_in(settings.source) and not _names_public_text(settings)
+
+
+def layout_of(settings: DataSettings) -> Layout:
+    return Layout(
+        text=settings.text_column,
+        client=settings.client_column,
+        record=settings.record_column,
+        time=settings.time_column,
+        quotes=settings.quotes,
+        sliding_windows=settings.sliding_windows,
+    )
 
 
 def _load_convex(settings: DataSettings, hold_out_clients: bool) -> Federation:
@@ -35,74 +88,103 @@ def _load_convex(settings: DataSettings, hold_out_clients: bool) -> Federation:
         generated=True,
         record_unit=problems.record_unit,
         vocabulary=None,
-        public=groups.public,
-        training=groups.training,
-        validation=groups.validation,
-        test=groups.test,
+        **groups._asdict(),
         public_text=None,
         fingerprint=digest(problems.fingerprint(), groups),
         warnings=(),
         store=problems,
         optimum=problems.optimum,
+        left_off=problems.clients.clients - sum(map(len, groups)),
     )
 
 
-def _load_text(settings: DataSettings, protected: bool, hold_out_clients: bool) -> Federation:
-    check_files(settings)
-    if not _names_public_text(settings):
-        if settings.source == "shakespeare":
-            settings = settings.model_copy(update={"public_fraction": SHAKESPEARE_PUBLIC_FRACTION})
-        elif protected and settings.source not in BUILT_IN_SOURCES:
-            raise InputError(
-                f"a vocabulary built from {Path(settings.source).name} would reveal its private words. Say "
-                "what is public: data.tokenizer (a ready tokenizer.json), data.public (a public JSON Lines "
-                "corpus) or data.public_fraction (a share of the clients, who get no guarantee)"
-            )
-    vocabulary = None if settings.tokenizer is None else Vocabulary.from_file(settings.tokenizer)
-    corpus = _open_corpus(settings)
+def _load_generated(settings: DataSettings, hold_out_clients: bool) -> Federation:
+    vocabulary, public_text, public_fingerprint = _load_public(settings, None)
+    corpus = GeneratedCorpus(settings)
     groups = _form_groups(corpus, settings, hold_out_clients)
-    public = _public_texts(corpus, settings, groups)
-    if vocabulary is None:
-        # Only an unprotected run gets here without public text.
-        texts = corpus.texts(groups.training) if public is None else public
-        vocabulary = Vocabulary.build(texts.rows, settings.vocabulary)
-        if public is None and vocabulary.size == len((UNKNOWN, START)):
-            raise InputError(f"the training clients of {corpus.name} hold no word; check data.text_column")
-    public_text = None if public is None else tokenize(public, vocabulary, settings.window)
-    if public_text is not None and not len(public_text.windows):
-        raise InputError(
-            f"data.public ({settings.public}) holds no word; check it and data.text_column"
-            if settings.public is not None
-            else f"data.public_fraction is {settings.public_fraction:g}, and the clients that it catches "
-            "hold no word; raise it, or check data.text_column"
-        )
+    if groups.public or vocabulary is None:
+        texts = corpus.texts(groups.public) if groups.public else corpus.public_texts()
+        vocabulary = vocabulary or Vocabulary.build(texts.rows, settings.vocabulary)
+        public_text = tokenize(texts, vocabulary, settings.window)
     return Federation(
         name=corpus.name,
-        generated=settings.source in GENERATED_SOURCES,
+        generated=True,
         record_unit=corpus.record_unit,
         vocabulary=vocabulary,
-        public=groups.public,
-        training=groups.training,
-        validation=groups.validation,
-        test=groups.test,
+        **groups._asdict(),
         public_text=public_text,
-        fingerprint=digest(corpus.fingerprint(), groups, public, vocabulary.to_json(), settings.window),
-        warnings=corpus.warnings,
+        fingerprint=digest(corpus.fingerprint(), groups, public_fingerprint, vocabulary.to_json(), settings.window),
+        warnings=(),
         store=corpus.store(vocabulary, settings.window),
+        left_off=corpus.clients - sum(map(len, groups)),
     )
+
+
+def _load_rows(rows: Rows, source: Source | None, settings: DataSettings, hold_out_clients: bool) -> Federation:
+    given, public_text, public_fingerprint = _load_public(settings, source)
+
+    def choose_vocabulary(table: Table) -> Vocabulary:
+        groups = _form_groups(table, settings, hold_out_clients)
+        if given is not None:
+            return given
+        # Only an unprotected run gets here without public clients.
+        built = build_vocabulary(table.texts(groups.public or groups.training), settings.vocabulary)
+        if not groups.public and built.size == len((UNKNOWN, START)):
+            raise InputError(f"the training clients of {rows.name} hold no word; check data.text_column")
+        return built
+
+    split = settings.min_records, settings.public_fraction, settings.validation_fraction, settings.test_fraction
+    recipe = given.to_json() if given else (settings.vocabulary, split, hold_out_clients)
+    store = cached_store(rows, choose_vocabulary, recipe, window=settings.window)
+    groups = _form_groups(store, settings, hold_out_clients)
+    if groups.public:
+        public_text = store.records_of(groups.public)
+        if not len(public_text.windows):
+            raise InputError(
+                f"data.public_fraction is {settings.public_fraction:g}, and the clients that it catches "
+                "hold no word; raise it, or check data.text_column"
+            )
+    content = rows.fingerprint(), astuple(rows.layout), store.record_unit, public_fingerprint
+    return Federation(
+        name=rows.name,
+        generated=False,
+        record_unit=store.record_unit,
+        vocabulary=store.vocabulary,
+        **groups._asdict(),
+        public_text=public_text,
+        fingerprint=digest(content, groups, store.vocabulary.to_json(), settings.window),
+        warnings=(*(source.warnings() if source else ()), *store.warnings),
+        store=store,
+        left_off=len(store.roster(0)) - sum(map(len, groups)),
+    )
+
+
+def _load_public(settings: DataSettings, private: Source | None) -> _Public:
+    given = None if settings.tokenizer is None else Vocabulary.from_file(settings.tokenizer)
+    if settings.public is None:
+        return _Public(given)
+    source = find_source(settings.public, "data.public")
+    rows = SourceRows(source, Layout(text=settings.text_column, quotes=settings.quotes))
+    if private is not None:
+        refuse_overlap(private, source)
+    store = cached_store(
+        rows,
+        lambda table: given or build_vocabulary(table.texts([ONLY_CLIENT]), settings.vocabulary),
+        given.to_json() if given else settings.vocabulary,
+        window=settings.window,
+        is_public=True,
+    )
+    text = store.records(ONLY_CLIENT)
+    if not len(text.windows):
+        raise InputError(f"data.public ({settings.public}) holds no word; check it and data.text_column")
+    return _Public(store.vocabulary, text, rows.fingerprint())
 
 
 def _names_public_text(settings: DataSettings) -> bool:
     return any(getattr(settings, key) is not None for key in PUBLIC_CHOICES)
 
 
-def _open_corpus(settings: DataSettings) -> Corpus:
-    if settings.source in GENERATED_SOURCES:
-        return GeneratedCorpus(settings)
-    return load_shakespeare() if settings.source == "shakespeare" else load_file(settings)
-
-
-def _form_groups(corpus: Corpus | ConvexProblems, settings: DataSettings, hold_out_clients: bool) -> Groups:
+def _form_groups(corpus: _Clients, settings: DataSettings, hold_out_clients: bool) -> Groups:
     roster = corpus.roster(settings.min_records)
     if not roster:
         raise InputError(
@@ -127,13 +209,3 @@ def _form_groups(corpus: Corpus | ConvexProblems, settings: DataSettings, hold_o
             f"clients of {corpus.name}; raise it, or give data.public or data.tokenizer in its place"
         )
     return groups
-
-
-def _public_texts(corpus: Corpus, settings: DataSettings, groups: Groups) -> Texts | None:
-    if settings.public is not None:
-        return read_public_file(Path(settings.public), settings.text_column)
-    if groups.public:
-        return corpus.texts(groups.public)
-    if isinstance(corpus, GeneratedCorpus) and not _names_public_text(settings):
-        return corpus.public_texts()
-    return None

@@ -10,19 +10,24 @@ CONVEX_SOURCES = ("quadratic", "logistic")
 GENERATED_SOURCES = ("phones", "hospitals", *CONVEX_SOURCES)
 BUILT_IN_SOURCES = (*GENERATED_SOURCES, "shakespeare")
 PUBLIC_CHOICES = ("tokenizer", "public", "public_fraction")
+LARGEST_VOCABULARY = 2_000_000
 
 _SHARED_DEFAULTS = {"dimension": 16, "spread": 0.1, "centre": 1.0}
 _CONVEX_DEFAULTS = {"quadratic": {**_SHARED_DEFAULTS, "noise": 1.0}, "logistic": _SHARED_DEFAULTS}
 _TEXT_KEYS = (
-    *("client_column", "text_column", "record_column", "time_column"),
+    *("client_column", "text_column", "record_column", "time_column", "quotes", "sliding_windows"),
     *("vocabulary", "window", "tokenizer", "public"),
 )
 _MOST_VALUES_PER_CLIENT = 2**28
 
 
+def is_built_in(source: str) -> bool:
+    return source.lower() in BUILT_IN_SOURCES
+
+
 class DataSettings(Settings):
     source: str = Field("phones", min_length=1)
-    """`phones`, `hospitals`, `quadratic` or `logistic` (all generated), `shakespeare`, or a JSON Lines path."""
+    """`phones`, `hospitals`, `quadratic` or `logistic` (all generated), `shakespeare`, or a file, folder or glob."""
     clients: int | None = Field(None, ge=1, le=10_000_000)
     """Generated sources: the number of clients. Left out: 2,000 phones, and 1,000 of any other."""
     records: int | tuple[int, ...] | None = None
@@ -45,7 +50,11 @@ class DataSettings(Settings):
     """A client's rows that share this column form one record. Left out, each row is one."""
     time_column: str | None = None
     """Orders each client's records. Left out, file order does."""
-    vocabulary: int = Field(2000, ge=3, le=2_000_000)
+    quotes: bool = True
+    """CSV and TSV: whether a field may be in quotes. If false, a quote is text like any other."""
+    sliding_windows: bool | None = None
+    """Whether rows are overlapping windows, to be joined and cut into sentences. Left out, they are looked for."""
+    vocabulary: int = Field(2000, ge=3, le=LARGEST_VOCABULARY)
     """The most tokens in a vocabulary built from public text."""
     window: int = Field(10, ge=1, le=1024)
     """Words predicted in one window."""
@@ -56,7 +65,7 @@ class DataSettings(Settings):
     tokenizer: str | None = None
     """Path of a public `tokenizer.json`."""
     public: str | None = None
-    """Path of a public JSON Lines corpus."""
+    """A public corpus: a file, folder or glob in any format that `source` takes."""
     public_fraction: float | None = Field(None, gt=0, lt=1)
     """The share of clients whose text is public, outside every guarantee."""
     validation_fraction: float = Field(0.05, ge=0, lt=1)
@@ -68,6 +77,11 @@ class DataSettings(Settings):
         """With the defaults that only a convex source has."""
         defaults = _CONVEX_DEFAULTS.get(self.source, {})
         return self.model_copy(update={key: value for key, value in defaults.items() if getattr(self, key) is None})
+
+    @field_validator("source")
+    @classmethod
+    def _spell_built_in_names_alike(cls, source: str) -> str:
+        return source.lower() if is_built_in(source) else source
 
     @field_validator("records", mode="before")
     @classmethod

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import polars as pl
 
-from fedmeta.data.table import TableCorpus
+from fedmeta.data.corpus import digest
+from fedmeta.data.layout import Layout
 from fedmeta.errors import InputError
 
 _SPEAKER = re.compile(r"\*\*(.+)\*\*")
@@ -15,14 +16,23 @@ _INLINE_DIRECTION = re.compile(r"[_*]*\\?\[[^\]]*\][_*]*")
 _ITALICS = ("_", "*")
 
 
-def load_shakespeare() -> TableCorpus:
-    rows = [
-        (f"{play.stem}/{role}", line)
-        for play in _play_files()
-        for role, line in spoken_lines(play.read_text(encoding="utf-8"))
-    ]
-    table = pl.DataFrame(rows, schema=["client", "text"], orient="row")
-    return TableCorpus(table, name="Shakespeare roles", record_unit="one line of a role")
+class ShakespeareRows:
+    name = "Shakespeare roles"
+    record_unit = "one line of a role"
+    layout = Layout(client="role", sliding_windows=False)
+
+    def __init__(self) -> None:
+        self._plays = [(play.stem, play.read_text(encoding="utf-8")) for play in _play_files()]
+
+    def fingerprint(self) -> str:
+        return digest(self._plays)
+
+    def tables(self) -> Iterator[pl.DataFrame]:
+        rows = [(f"{play}/{role}", line) for play, text in self._plays for role, line in spoken_lines(text)]
+        yield pl.DataFrame(rows, schema=["client", "text"], orient="row")
+
+    def warnings(self) -> list[str]:
+        return []
 
 
 def spoken_lines(markdown: str) -> Iterator[tuple[str, str]]:

@@ -1,69 +1,134 @@
-"""Groups a table of rows into clients and records, whatever format it was read from."""
+"""Groups rows into clients and records, whatever format they were read from."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import accumulate
+from collections.abc import Collection, Iterator
+from typing import Protocol
 
 import polars as pl
 
-from fedmeta.data.corpus import Texts, digest
-from fedmeta.data.records import Records
-from fedmeta.data.vocabulary import Vocabulary
-from fedmeta.data.windows import tokenize
+from fedmeta.data.layout import Layout
+from fedmeta.data.sliding import are_windows, sentences_of
+from fedmeta.data.spool import Spool
+from fedmeta.errors import InputError
 
 
-@dataclass(frozen=True, eq=False)
-class TableStore:
-    """All clients' records in one array."""
-
-    everything: Records
-    spans: dict[str, slice]
-
-    def records(self, client: str) -> Records:
-        return self.everything[self.spans[client]]
-
-    def size(self, client: str) -> int:
-        return int(self.spans[client].stop - self.spans[client].start)
-
-
-class TableCorpus:
-    """The corpus in a table with the columns `client` and `text`, and optionally `record` and `time`."""
-
-    def __init__(self, table: pl.DataFrame, *, name: str, record_unit: str, warnings: tuple[str, ...] = ()) -> None:
-        self.name = name
-        self.record_unit = record_unit
-        self.warnings = warnings
-        if "time" in table.columns:
-            table = table.sort("time", maintain_order=True)
-        if "record" not in table.columns:
-            table = table.with_row_index("record")
-        records = (
-            table.with_row_index("position")
-            .with_columns(pl.col("position").min().over("client", "record"))
-            .sort("client", "position", maintain_order=True)
-        )
-        sizes = records.group_by("client", "position", maintain_order=True).len("rows")
-        clients = sizes.group_by("client", maintain_order=True).len("records")
-        self._texts = Texts(records["text"].to_list(), sizes["rows"].to_list())
-        self._row_offsets = [0, *accumulate(self._texts.rows_per_record)]
-        self._spans = {
-            client: slice(stop - count, stop)
-            for (client, count), stop in zip(clients.iter_rows(), accumulate(clients["records"]), strict=True)
-        }
-
-    def roster(self, min_records: int) -> list[str]:
-        return [client for client, span in self._spans.items() if span.stop - span.start >= min_records]
-
-    def texts(self, clients: Sequence[str]) -> Texts:
-        texts = Texts([], [])
-        for client in clients:
-            span = self._spans[client]
-            texts.rows.extend(self._texts.rows[self._row_offsets[span.start] : self._row_offsets[span.stop]])
-            texts.rows_per_record.extend(self._texts.rows_per_record[span])
-        return texts
-
-    def store(self, vocabulary: Vocabulary, window: int) -> TableStore:
-        return TableStore(tokenize(self._texts, vocabulary, window), self._spans)
+class Rows(Protocol):
+    name: str
+    record_unit: str
+    layout: Layout
 
     def fingerprint(self) -> str:
-        return digest(self._texts, [(client, span.stop) for client, span in self._spans.items()])
+        """A hash that changes when any row does."""
+
+    def tables(self) -> Iterator[pl.DataFrame]:
+        """With the columns `client` and `text`, and optionally `record`, `time` and `next`."""
+
+    def warnings(self) -> list[str]: ...
+
+
+class Table:
+    """All rows, in parts with the columns `client`, `record` (a number) and `text`.
+
+    A client's rows are together in one part, and so are a record's. Only one part at a time is in memory.
+    """
+
+    def __init__(self, rows: Rows, spool: Spool, *, is_public: bool = False) -> None:
+        """A public corpus has no record to protect: each row is one, and overlaps are no fault."""
+        self.name, self.record_unit = rows.name, rows.record_unit
+        self._spool = spool
+        self._handles = []
+        joins, warning, sizes = rows.layout.sliding_windows, None, []
+        for part in spool.by_client(rows.tables()):
+            if is_public:
+                part = part.drop("record", strict=False)
+            if warning is None and rows.layout.record is not None:
+                warning = _alike_ids(part.select("client", id="record"), "record")
+            part = _arranged(part)
+            if joins is None and (client := _client_with_windows(part)) is not None:
+                joins = is_public or _may_join_unasked(part, client, rows)
+            self._handles.append(spool.put(part))
+            sizes.append(_sizes(part))
+        self.warnings = [*rows.warnings(), *filter(None, [warning])]
+        if joins:
+            self._handles = [spool.put(_as_sentences(part)) for part in self.parts()]
+            sizes = [_sizes(part) for part in self.parts()]
+            self.record_unit = "one sentence of the text that the sliding windows were cut from"
+            if rows.layout.sliding_windows is None:
+                self.warnings.append(
+                    "The rows are sliding windows, which repeat each word many times. They were joined into "
+                    "running text, and each sentence is one record. Set data.sliding_windows = true to confirm it."
+                )
+        self._sizes = pl.concat(sizes)
+        self.warnings += filter(None, [_alike_ids(self._sizes.select(id="client"), "client")])
+
+    def roster(self, min_records: int) -> list[str]:
+        return self._sizes.filter(pl.col("records") >= min_records)["client"].to_list()
+
+    def parts(self) -> Iterator[pl.DataFrame]:
+        return map(self._spool.get, self._handles)
+
+    def texts(self, clients: Collection[str]) -> Iterator[pl.Series]:
+        chosen = pl.DataFrame({"client": list(clients)}, schema={"client": pl.String})
+        return (part.join(chosen, on="client", how="semi")["text"] for part in self.parts())
+
+
+def _arranged(part: pl.DataFrame) -> pl.DataFrame:
+    """A record stands at its earliest row, so its place among the others depends on no third record."""
+    if "time" in part.columns:
+        part = part.sort("time", maintain_order=True).drop("time")
+    position = pl.col("position")
+    record = position.min().over("client", "record") if "record" in part.columns else position
+    part = part.with_row_index("position").with_columns(record=record, first=position.min().over("client"))
+    return part.sort("first", "record", maintain_order=True).drop("first", "position")
+
+
+def _sizes(part: pl.DataFrame) -> pl.DataFrame:
+    return part.group_by("client").agg(records=pl.col("record").n_unique())
+
+
+def _by_client(part: pl.DataFrame) -> Iterator[tuple[str, slice]]:
+    start = 0
+    for rows, client in part["client"].rle().struct.unnest().iter_rows():
+        yield client, slice(start, start + rows)
+        start += rows
+
+
+def _client_with_windows(part: pl.DataFrame) -> str | None:
+    texts, records = part["text"].to_list(), part["record"].to_list()
+    return next((client for client, rows in _by_client(part) if are_windows(texts[rows], records[rows])), None)
+
+
+def _may_join_unasked(part: pl.DataFrame, client: str, rows: Rows) -> bool:
+    """Only in LEAF's layout of `x` and `y`. Elsewhere one client's text must not decide what every record is."""
+    if "next" in part.columns and rows.layout.record is None:
+        return True
+    whose = f"the rows of the client {client!r}" if rows.layout.client else "its rows"
+    raise InputError(
+        f"{rows.name}: {whose} are sliding windows over one text, so each word is in many records and the guarantee "
+        "for one record would be empty. Set data.sliding_windows = true to join them and protect each sentence, or "
+        "data.record_column to a column that overlapping rows share. If they are no windows, set "
+        "data.sliding_windows = false"
+    )
+
+
+def _as_sentences(part: pl.DataFrame) -> pl.DataFrame:
+    texts, following = part["text"].to_list(), part["next"].to_list() if "next" in part.columns else []
+    rows = [
+        (client, sentence)
+        for client, span in _by_client(part)
+        for sentence in sentences_of(texts[span], following[span]) or [""]
+    ]
+    return pl.DataFrame(rows, schema={"client": pl.String, "text": pl.String}, orient="row").with_row_index("record")
+
+
+def _alike_ids(ids: pl.DataFrame, noun: str) -> str | None:
+    """A warning if two values of `id`, alike in any other column, look like one id typed in two ways."""
+    plain = pl.col("id").str.normalize("NFKC").str.to_lowercase().str.strip_suffix(".0").str.strip_chars_end(".")
+    ids = ids.unique().with_columns(plain=plain)
+    keys = [column for column in ids.columns if column != "id"]
+    alike = ids.filter(pl.len().over(keys) > 1).sort(*keys, "id")["id"]
+    if alike.is_empty():
+        return None
+    return (
+        f"The {noun} ids {alike[0]!r} and {alike[1]!r} differ only in spelling, and count as two {noun}s. If they are "
+        "one, spell them alike, or each part is protected on its own."
+    )

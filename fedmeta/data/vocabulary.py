@@ -1,22 +1,32 @@
 """Turns text into token ids, with a tokenizer that is built from public text or given by the user."""
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
+from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
 
+from fedmeta.data.settings import LARGEST_VOCABULARY
 from fedmeta.errors import InputError
 
 UNKNOWN = "[UNK]"
 START = "[START]"
 
+LARGEST_TOKENIZER_FILE = 256 << 20
+
+# Scripts that put no space between words are read a character at a time.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}"
-_LETTER = rf"[\p{{L}}\p{{N}}&&[^{_UNSPACED}]]"
+_UNSPACED_WITH_MARKS = r"[\p{L}&&[\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]]"
+_LETTER = rf"[\p{{L}}\p{{N}}&&[^{_UNSPACED}{_UNSPACED_WITH_MARKS}]]"
 # A combining mark belongs to the letter before it. After an emoji it is no word.
 _LETTERS = rf"(?:{_LETTER}\p{{M}}*)+"
-_WORD = rf"[{_UNSPACED}]|{_LETTERS}(?:'{_LETTERS})*"
+_WORD = rf"[{_UNSPACED}]|{_UNSPACED_WITH_MARKS}\p{{M}}*|{_LETTERS}(?:'{_LETTERS})*"
+# Soft hyphens, joiners and direction marks, and the dot that a Turkish capital I leaves on its lower case.
+_INVISIBLE = "[\u00ad\u200d-\u200f\u2060\ufeff]|(?<=i)\u0307"
+_GREEK_FINAL_SIGMA = "(?<=\\p{Greek})\u03c3(?!\\p{L})"
 
 
 class Vocabulary:
@@ -33,6 +43,8 @@ class Vocabulary:
         self._tokenizer = tokenizer
         ids = tokenizer.get_vocab()
         self.size: int = max(ids.values()) + 1
+        if self.size > LARGEST_VOCABULARY + 1:  # The start token may be ours.
+            raise InputError(f"its ids run to {self.size - 1:,}; the limit is {LARGEST_VOCABULARY:,} tokens")
         self.start_id: int = ids[START]
         self.unknown_id: int | None = _unknown_id(tokenizer)
         if list(ids.values()).count(self.start_id) > 1:
@@ -41,11 +53,19 @@ class Vocabulary:
     @classmethod
     def build(cls, texts: Iterable[str], size: int) -> Self:
         """The commonest words of `texts`: at most `size` tokens, with `[UNK]` and `[START]`."""
-        counter = _word_tokenizer({})
-        trainer = trainers.WordLevelTrainer(vocab_size=size, special_tokens=[UNKNOWN, START], show_progress=False)
-        counter.train_from_iterator(texts, trainer)
-        # Training registers both markers as added tokens, which other programs would match in users' text.
-        return cls(_word_tokenizer(counter.get_vocab()))
+        return cls.from_counts(Counter(piece for text in texts for piece in text.split(" ")), size)
+
+    @classmethod
+    def from_counts(cls, pieces: Mapping[str, int], size: int) -> Self:
+        """The same, from how often each piece of text between two spaces occurs. Ties go by spelling."""
+        reader = _word_tokenizer({})
+        normalize, split = reader.normalizer.normalize_str, reader.pre_tokenizer.pre_tokenize_str
+        counts: Counter[str] = Counter()
+        for piece, count in pieces.items():
+            for word, _ in split(normalize(piece)):
+                counts[word] += count
+        words = [UNKNOWN, START, *sorted(counts, key=lambda word: (-counts[word], word))][:size]
+        return cls(_word_tokenizer({word: index for index, word in enumerate(words)}))
 
     @classmethod
     def from_json(cls, text: str) -> Self:
@@ -54,6 +74,8 @@ class Vocabulary:
     @classmethod
     def from_file(cls, path: str | Path) -> Self:
         try:
+            if Path(path).stat().st_size > LARGEST_TOKENIZER_FILE:
+                raise InputError(f"it is larger than the limit of {LARGEST_TOKENIZER_FILE >> 20} MiB")
             return cls.from_json(Path(path).read_text(encoding="utf-8-sig"))
         except OSError as error:
             raise InputError(f"cannot read the tokenizer {path}: {error.strerror}") from error
@@ -63,6 +85,12 @@ class Vocabulary:
     def to_json(self) -> str:
         """A standard `tokenizer.json`."""
         return str(self._tokenizer.to_str())
+
+    @cached_property
+    def splits_at_spaces(self) -> bool:
+        """Whether a text's ids are surely those of its pieces between spaces, as with every built vocabulary."""
+        own, built = (json.loads(each.to_str()) for each in (self._tokenizer, _word_tokenizer({})))
+        return own["model"]["type"] == "WordLevel" and all(own[key] == built[key] for key in built if key != "model")
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """The ids of each text, with nothing added before or after."""
@@ -97,7 +125,13 @@ def _unknown_id(tokenizer: Tokenizer) -> int | None:
 def _word_tokenizer(ids: dict[str, int]) -> Tokenizer:
     tokenizer = Tokenizer(models.WordLevel(ids, unk_token=UNKNOWN))
     tokenizer.normalizer = normalizers.Sequence(
-        [normalizers.NFKC(), normalizers.Lowercase(), normalizers.Replace(Regex("[\u2018\u2019\u02bc]"), "'")]
+        [
+            normalizers.NFKC(),
+            normalizers.Lowercase(),
+            normalizers.Replace(Regex("[\u2018\u2019\u02bc]"), "'"),
+            normalizers.Replace(Regex(_INVISIBLE), ""),
+            normalizers.Replace(Regex(_GREEK_FINAL_SIGMA), "\u03c2"),
+        ]
     )
     tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(_WORD), behavior="removed", invert=True)
     return tokenizer

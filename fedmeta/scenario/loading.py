@@ -9,7 +9,7 @@ from typing import Any
 import tomli_w
 from pydantic import ValidationError
 
-from fedmeta.data.settings import BUILT_IN_SOURCES
+from fedmeta.data.settings import is_built_in
 from fedmeta.errors import InputError
 from fedmeta.scenario.complaints import explain
 from fedmeta.scenario.schema import Arm, Scenario
@@ -135,7 +135,7 @@ def _with_absolute_paths(table: Table, folder: Path) -> Table:
     for key in _PATHS:
         section, name = key.split(".")
         path = table[section].get(name) if isinstance(table.get(section), dict) else None
-        if isinstance(path, str) and path and not (key == "data.source" and path in BUILT_IN_SOURCES):
+        if isinstance(path, str) and path and not (key == "data.source" and is_built_in(path)):
             # Path.expanduser raises on a name such as "~draft.jsonl".
             table = _merged(table, _nested(key, str((folder / os.path.expanduser(path)).absolute())))  # noqa: PTH111
     return table

@@ -91,9 +91,10 @@ def test_a_row_without_a_record_id_is_refused(write_rows, load_file):
     [
         ("a.jsonl", None, "does not exist$"),
         ("Shakespear", None, 'did you mean the built-in source "shakespeare"'),
-        (".", None, "is a folder"),
+        (".", None, "holds no file"),
         ("a.jsonl", b"\n", "is empty"),
-        ("a.csv", b"client,text\n", "JSON Lines"),
+        ("a.csv", b"client,text\n", "is empty"),
+        ("a.xlsx", b"PK", "no known format"),
         ("a.jsonl.gz", GOOD, "Not a gzipped file"),
         ("a.jsonl.gz", gzip.compress(GOOD, mtime=0)[:-10], "cannot read"),
         ("a.jsonl", b'{"client": "a", "text": null}', "no word"),

@@ -1,0 +1,67 @@
+"""How a user's rows are laid out, and how their columns are found."""
+
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fedmeta.errors import InputError
+
+_MOST_COLUMNS_SHOWN = 40
+
+
+class MissingColumnError(InputError):
+    """A file lacks a column that the layout names."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The file's name for each column in use. Without `client`, all rows are one client's."""
+
+    text: str = "text"
+    client: str | None = None
+    record: str | None = None
+    time: str | None = None
+    quotes: bool = True
+    sliding_windows: bool | None = None
+
+    def __post_init__(self) -> None:
+        if self.sliding_windows and self.record is not None:
+            raise InputError(
+                "data.sliding_windows = true makes each sentence a record, and data.record_column names other "
+                "records; give one"
+            )
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """By role."""
+        names = {"client": self.client, "record": self.record, "time": self.time, "text": self.text}
+        return {role: name for role, name in names.items() if name is not None}
+
+    def find(self, present: Sequence[str], where: str) -> dict[str, str]:
+        """Each role's column among those present. The `y` beside a text column `x` gets the role `next`."""
+        found = {role: _find(role, name, present, where) for role, name in self.columns.items()}
+        if fold(self.text) == "x" and (after := [column for column in present if fold(column) == "y"]):
+            found["next"] = after[0]
+        return found
+
+    def refuse_columns(self, kind: str) -> None:
+        """For a format that has no columns to choose from."""
+        for role in self.columns.keys() & {"record", "time"}:
+            raise InputError(f"data.{role}_column is set, but {kind} has no columns; remove it")
+
+
+def fold(column: str) -> str:
+    """Column names match whatever their case and surrounding space."""
+    return unicodedata.normalize("NFKC", column).strip().casefold()
+
+
+def _find(role: str, name: str, present: Sequence[str], where: str) -> str:
+    matches = [each for each in present if each == name] or [each for each in present if fold(each) == fold(name)]
+    if len(matches) == 1:
+        return matches[0]
+    shown = ", ".join(repr(column[:60]) for column in present[:_MOST_COLUMNS_SHOWN]) or "none"
+    if len(present) > _MOST_COLUMNS_SHOWN:
+        shown += f" and {len(present) - _MOST_COLUMNS_SHOWN} more"
+    if matches:
+        raise InputError(f"{where}: several columns match {name!r} (data.{role}_column); the columns are {shown}")
+    raise MissingColumnError(f"{where}: there is no column {name!r} (data.{role}_column); the columns are {shown}")

@@ -1,0 +1,41 @@
+"""What a reader yields."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import polars as pl
+
+_ROWS, _CHARACTERS = 50_000, 16 << 20
+
+Row = tuple[int, Sequence[str | None]]
+"""A row's number in its file, and its values."""
+
+
+class Batch(NamedTuple):
+    table: pl.DataFrame
+    """A column for each role, and the rows' numbers in `at`."""
+    where: str
+    """What stands before a row's number in a message, such as `notes.csv, line`."""
+    columns: Sequence[str] = ()
+    """The names of all the file's columns."""
+
+
+def in_tables(rows: Iterable[Row], roles: Sequence[str]) -> Iterator[pl.DataFrame]:
+    """Gathers rows into tables of a bounded size."""
+    numbers: list[int] = []
+    values: list[str | None] = []
+    characters, text = 0, roles.index("text")
+
+    def table() -> pl.DataFrame:
+        columns = [pl.Series(role, values[index :: len(roles)], pl.String) for index, role in enumerate(roles)]
+        return pl.DataFrame([*columns, pl.Series("at", numbers, pl.Int64)])
+
+    for number, row in rows:
+        numbers.append(number)
+        values.extend(row)
+        characters += len(row[text] or "")
+        if len(numbers) == _ROWS or characters > _CHARACTERS:
+            yield table()
+            numbers, values, characters = [], [], 0
+    if numbers:
+        yield table()
