@@ -1,8 +1,10 @@
 """A whole federation's mechanisms, and the guarantees and spending that follow from them."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from fedmeta.privacy.accounting import account
@@ -32,8 +34,18 @@ class Budgets:
     """A cap on records, or a rate from their number, weakens the task-global neighbours."""
     seeded: bool
 
+    @cached_property
+    def census(self) -> Counter[Allowance]:
+        """How many clients have each allowance."""
+        # A million clients share a few objects, and hashing one for each client would take seconds.
+        objects = {id(each): each for each in self.allowances.values()}
+        census: Counter[Allowance] = Counter()
+        for identity, clients in Counter(map(id, self.allowances.values())).items():
+            census[objects[identity]] += clients
+        return census
+
     def guarantees(self) -> Guarantees:
-        distinct = set(self.allowances.values())
+        distinct = self.census
         record: Neighbours = "record_replaced_by_blank" if self.positions_are_public else "record_added_or_removed"
         task_global = _from_events(
             self.settings.task_global,

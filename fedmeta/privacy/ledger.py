@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -28,9 +28,9 @@ CREATE TABLE charges (  -- with what the client has spent by then
     task_global_epsilon REAL,
     local_epsilon REAL,
     global_epsilon REAL,
-    PRIMARY KEY (client, participation),
-    UNIQUE (round, client)
+    PRIMARY KEY (client, participation)
 );
+CREATE INDEX charges_by_round ON charges (round);  -- A client that was redone is in its round twice.
 CREATE VIEW spending AS
     SELECT client, count(*) AS participations,
            max(task_global_epsilon) AS task_global_epsilon,
@@ -84,6 +84,8 @@ class Ledger:
     def charge(self, round_: int, cohort: Sequence[str]) -> None:
         """Charge the next round, whole or not at all. It is on disk when this returns."""
         budgets = self.budgets
+        if len(set(cohort)) < len(cohort):
+            raise BudgetExceededError(f"the cohort of round {round_} lists a client twice")
         with self._connection as connection:
             connection.execute("BEGIN IMMEDIATE")
             if round_ != self.rounds_charged() + 1 or round_ > budgets.rounds:
@@ -91,11 +93,24 @@ class Ledger:
             unchosen = budgets.spend(next(iter(budgets.allowances)), 0, round_)
             spends = [self._charge_client(round_, client) for client in cohort]
             earlier = self.highest_spend(round_ - 1) if round_ > 1 else unchosen
-            highest = (None if None in each else max(each) for each in zip(unchosen, earlier, *spends, strict=True))
-            connection.execute("INSERT INTO rounds VALUES (?, ?, ?, ?)", (round_, *highest))
+            self._note_highest(round_, unchosen, earlier, *spends)
+
+    def charge_redo(self, round_: int, client: str) -> None:
+        """Charge a client of the latest round a new participation, in place of one whose update was lost."""
+        with self._connection as connection:
+            connection.execute("BEGIN IMMEDIATE")
+            member = connection.execute("SELECT 1 FROM charges WHERE round = ? AND client = ?", (round_, client))
+            if not member.fetchall() or round_ != self.rounds_charged():
+                raise BudgetExceededError(f"client {client!r} is not in round {round_}, or that round is over")
+            self._note_highest(round_, self.highest_spend(round_), self._charge_client(round_, client))
+
+    def _note_highest(self, round_: int, *spends: Spend) -> None:
+        highest = (None if None in each else max(each) for each in zip(*spends, strict=True))
+        self._connection.execute("INSERT OR REPLACE INTO rounds VALUES (?, ?, ?, ?)", (round_, *highest))
 
     def _charge_client(self, round_: int, client: str) -> Spend:
-        (used,) = self._connection.execute("SELECT count(*) FROM charges WHERE client = ?", (client,)).fetchone()
+        latest = "SELECT coalesce(max(participation), 0) FROM charges WHERE client = ?"
+        (used,) = self._connection.execute(latest, (client,)).fetchone()
         if used >= self.budgets.participations:
             raise BudgetExceededError(f"client {client!r} has used all {used} of its participations")
         spend = self.budgets.spend(client, used + 1, round_)
@@ -118,7 +133,11 @@ class Ledger:
 
     def cohort_of(self, round_: int) -> list[str]:
         rows = self._connection.execute("SELECT client FROM charges WHERE round = ? ORDER BY rowid", (round_,))
-        return [client for (client,) in rows]
+        return list(dict.fromkeys(client for (client,) in rows))
+
+    def charged_clients(self) -> Iterator[str]:
+        """The client of each charge, in the order in which they were made."""
+        return (client for (client,) in self._connection.execute("SELECT client FROM charges ORDER BY rowid"))
 
     def participations(self) -> Counter[str]:
         return Counter(dict(self._connection.execute("SELECT client, count(*) FROM charges GROUP BY client")))

@@ -13,7 +13,7 @@ _LARGEST_SAFE_EPSILON = 30
 
 def cautions(scenario: Scenario, federation: Federation, budgets: Budgets, guarantees: Guarantees) -> Iterator[str]:
     # Nominal sizes, so that not even a warning depends on a private count.
-    records = round(sum(each.batches.divisor / each.batches.rate for each in budgets.allowances.values()))
+    records = round(sum(count * each.batches.divisor / each.batches.rate for each, count in budgets.census.items()))
     for name in scenario.privacy.protect:
         guarantee = guarantees[name]
         if guarantee.basis != "mechanism" or guarantee.epsilon is None or guarantee.delta is None:

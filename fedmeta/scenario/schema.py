@@ -8,6 +8,7 @@ from fedmeta.data.settings import DataSettings
 from fedmeta.evaluation.settings import EvaluationSettings
 from fedmeta.models.settings import ModelSettings
 from fedmeta.privacy.settings import PrivacySettings
+from fedmeta.scenario.availability import AvailabilitySettings
 from fedmeta.scenario.server import ServerSettings
 from fedmeta.scenario.simulation import SimulationSettings
 from fedmeta.scenario.sweep import SweepSettings
@@ -33,6 +34,7 @@ class Scenario(Settings):
     server: ServerSettings = ServerSettings()
     privacy: PrivacySettings = PrivacySettings()
     evaluation: EvaluationSettings = EvaluationSettings()
+    availability: AvailabilitySettings = AvailabilitySettings()
     simulation: SimulationSettings = SimulationSettings()
     compare: dict[Arm, dict[str, Any]] = Field(default_factory=dict)
     """For each arm of `fedmeta compare`, the settings that it changes."""

@@ -1,7 +1,6 @@
 """`fedmeta plan`: the noise, the budgets and the participation of a run, without training."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +14,7 @@ from fedmeta.privacy.guarantees import Guarantees
 from fedmeta.privacy.mechanisms import SampledGaussian
 from fedmeta.privacy.settings import GuaranteeName
 from fedmeta.runs.preparation import Preparation, affordable_rounds, prepare
+from fedmeta.scenario.availability import AvailabilitySettings
 from fedmeta.scenario.loading import ScenarioSource, load_scenario
 
 FALSE_ALARMS = 0.01
@@ -53,7 +53,7 @@ class Forecast:
     """The full cohorts that the clients' budgets can fill."""
     participations: int
     client_updates: float
-    """Exact, or under global privacy the expected number."""
+    """Exact, or an estimate under global privacy and where clients can be absent."""
     noise: tuple[NoiseForecast, ...]
     detection: dict[GuaranteeName, float]
     """The best rate at which any attacker tells neighbours apart, at 1% false alarms. 1 without a guarantee."""
@@ -64,7 +64,7 @@ def plan(scenario: ScenarioSource = None, *, overrides: Mapping[str, Any] | None
     """What `fedmeta.run` would do with the same arguments. It reads the data for its roster, and writes nothing."""
     preparation = prepare(load_scenario(scenario, overrides))
     budgets, federation, guarantees = preparation.budgets, preparation.federation, preparation.guarantees
-    updates = _client_updates(budgets, preparation.scenario.server.cohort)
+    updates = _client_updates(budgets, preparation.scenario.server.cohort, preparation.scenario.availability)
     noise = tuple(_noise(budgets, preparation.parameters, updates))
     return Forecast(
         guarantees=guarantees,
@@ -82,13 +82,17 @@ def plan(scenario: ScenarioSource = None, *, overrides: Mapping[str, Any] | None
     )
 
 
-def _client_updates(budgets: Budgets, cohort: int) -> float:
-    clients = len(budgets.allowances)
+def _client_updates(budgets: Budgets, cohort: int, availability: AvailabilitySettings) -> float:
+    clients, sampled = len(budgets.allowances), budgets.cohorts.rate if budgets.cohorts else 1.0
+    charged = clients * _capped_mean(budgets.rounds, sampled * availability.online, budgets.participations)
     if budgets.cohorts is None:
-        return min(budgets.rounds * min(cohort, clients), clients * budgets.participations)
-    # A client trains in its k-th sampled round, for each k up to its participations.
-    reaches = binom.sf(range(min(budgets.participations, budgets.rounds)), budgets.rounds, budgets.cohorts.rate)
-    return clients * float(reaches.sum())
+        charged = min(charged, budgets.rounds * _capped_mean(clients, availability.online, cohort))
+    return charged * (1 - availability.dropout)
+
+
+def _capped_mean(trials: int, chance: float, cap: int) -> float:
+    """The expected number of successes, of which only the first `cap` count."""
+    return float(binom.sf(range(min(cap, trials)), trials, chance).sum())
 
 
 def _noise(budgets: Budgets, parameters: int, updates: float) -> Iterator[NoiseForecast]:
@@ -96,7 +100,7 @@ def _noise(budgets: Budgets, parameters: int, updates: float) -> Iterator[NoiseF
         return NoiseForecast(name, event, deviation, deviation * math.sqrt(parameters), signal, releases)
 
     # Where clients have different plans, the commonest stands for them all.
-    ((allowance, _),) = Counter(budgets.allowances.values()).most_common(1)
+    ((allowance, _),) = budgets.census.most_common(1)
     batches, local, cohorts = allowance.batches, allowance.local, budgets.cohorts
     if isinstance(batches, SampledGaussian):
         event = batches.event(allowance.steps * budgets.participations)

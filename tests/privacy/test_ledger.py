@@ -2,16 +2,20 @@ import signal
 import sqlite3
 import subprocess
 import sys
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 from threading import Barrier
 
 import pytest
+from dp_accounting import get_epsilon_gaussian
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from fedmeta.errors import InputError
 from fedmeta.privacy.ledger import FORMAT_VERSION, BudgetExceededError, Ledger, read_spending
-from tests.privacy.plans import budgets, noise
+from tests.privacy.plans import SIZES, budgets, noise
 from tests.privacy.reference import EPSILON_OF_4_STEPS, EPSILON_OF_8_STEPS, tightly_above
 
 PLAN = budgets(task_global=noise(1.0), participations=2, rounds=4)
@@ -68,7 +72,7 @@ def test_one_spent_client_refuses_the_whole_round(ledger, path):
     assert ledger.participations() == {"ann": 2, "bob": 1}
 
 
-@pytest.mark.parametrize(("cohort", "error"), [(["ann", "ann"], sqlite3.IntegrityError), (["ann", "eve"], KeyError)])
+@pytest.mark.parametrize(("cohort", "error"), [(["ann", "ann"], BudgetExceededError), (["ann", "eve"], KeyError)])
 def test_a_repeated_or_unknown_client_charges_nothing(ledger, cohort, error):
     with pytest.raises(error):
         ledger.charge(1, cohort)
@@ -186,3 +190,54 @@ def test_a_ledger_that_lacks_rounds_known_to_have_run_is_refused(ledger):
     ledger.require_rounds(1)
     with pytest.raises(InputError, match="old copy"):
         ledger.require_rounds(2)
+
+
+def test_a_redo_is_a_second_participation_in_the_same_round(ledger, path):
+    ledger.charge(1, ["ann", "bob"])
+    ledger.charge_redo(1, "ann")
+    assert charges(path) == [(1, "ann"), (1, "ann"), (1, "bob")]
+    assert ledger.cohort_of(1) == ["ann", "bob"]
+    assert ledger.highest_spend(1).task_global == tightly_above(EPSILON_OF_8_STEPS)
+
+
+CLIENTS = st.sampled_from(list(SIZES))
+ACTIONS = st.one_of(
+    st.tuples(st.just("charge"), st.sampled_from([1, 1, 1, 0, 2]), st.lists(CLIENTS, max_size=3)),
+    st.tuples(st.just("redo"), st.sampled_from([0, 0, 0, -1, 1]), CLIENTS),
+    st.tuples(st.just("reopen"), st.just(0), st.none()),
+)
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=60)
+@given(st.lists(ACTIONS, min_size=8, max_size=25))
+def test_any_history_of_charges_equals_a_plain_list_and_keeps_the_budget(tmp_path_factory, actions):
+    plan = budgets(local=noise(2.0), participations=3, rounds=6)
+    path, listed, rounds = tmp_path_factory.mktemp("ledger") / "ledger.sqlite", [], 0
+    ledger = Ledger.create(path, plan)
+    for action, ahead, who in actions:
+        round_, used = rounds + ahead, Counter(client for _, client in listed)
+        if action == "reopen":
+            ledger.close()
+            ledger = Ledger.reopen(path, plan)
+        elif action == "charge" and ahead == 1 and round_ <= 6 and all(who.count(c) == 1 and used[c] < 3 for c in who):
+            ledger.charge(round_, who)
+            listed, rounds = listed + [(round_, client) for client in who], round_
+        elif action == "redo" and ahead == 0 and (round_, who) in listed and used[who] < 3:
+            ledger.charge_redo(round_, who)
+            listed.append((round_, who))
+        else:
+            with pytest.raises(BudgetExceededError):
+                (ledger.charge if action == "charge" else ledger.charge_redo)(round_, who)
+        assert (ledger.rounds_charged(), charges(path)) == (rounds, sorted(listed))
+
+    def epsilon(participations):
+        return pytest.approx(get_epsilon_gaussian(2.0 / participations**0.5, 1e-3) if participations else 0)
+
+    assert list(ledger.charged_clients()) == [client for _, client in listed]
+    for round_ in range(1, rounds + 1):
+        used = Counter(client for when, client in listed if when <= round_)
+        assert ledger.highest_spend(round_).local == epsilon(max(used.values(), default=0))
+    ledger.close()
+    for client, participations, spend in read_spending(path):
+        assert participations == sum(each == client for _, each in listed)
+        assert epsilon(participations) == spend.local <= plan.guarantees().local.epsilon
