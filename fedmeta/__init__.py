@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from fedmeta.scenario.schema import Scenario
     from fedmeta.studies.auditing.audit import audit
     from fedmeta.studies.comparison import compare
+    from fedmeta.studies.description import describe_data
     from fedmeta.studies.planning import plan
     from fedmeta.studies.sweeping.api import sweep
     from fedmeta.training.plugins.conformance import check_optimizer
@@ -31,6 +32,7 @@ _HOMES = {
     "audit": "studies.auditing.audit",
     "check_optimizer": "training.plugins.conformance",
     "compare": "studies.comparison",
+    "describe_data": "studies.description",
     "plan": "studies.planning",
     "load_model": "runs.model_file",
     "load_scenario": "scenario.loading",
@@ -49,6 +51,7 @@ __all__ = [
     "audit",
     "check_optimizer",
     "compare",
+    "describe_data",
     "load_model",
     "load_scenario",
     "plan",

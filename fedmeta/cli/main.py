@@ -1,5 +1,7 @@
 """The `fedmeta` command. Each command imports what it needs, so that `--help` answers at once."""
 
+import io
+import json
 import sqlite3
 import sys
 from importlib.resources import files
@@ -48,6 +50,28 @@ def init(file: Annotated[Path, typer.Argument(help="The file to create.")] = Pat
     except OSError as error:
         raise InputError(f"cannot create {file}: {error.strerror}") from None
     print(f"Wrote {file}. Edit it, then: fedmeta run {file}")
+
+
+@app.command()
+def data(
+    scenario: Annotated[
+        Path | None,
+        typer.Argument(help="A scenario (.toml), or else the data: a file, a folder or a glob.", show_default=False),
+    ] = None,
+    assignments: SetOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Describe a federation before training: its clients, their sizes, and its unknown words."""
+    overrides = overrides_of(assignments)
+    if scenario is not None and scenario.suffix.lower() != ".toml":
+        scenario, overrides = None, {"data.source": scenario} | overrides
+    description = fedmeta.describe_data(scenario, overrides=overrides)
+    if as_json:
+        print(json.dumps(description.model_dump(), indent=2))
+    else:
+        from fedmeta.cli.data_tables import show_description
+
+        show_description(description)
 
 
 @app.command()
@@ -131,6 +155,8 @@ def report(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A finishe
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Ids and words may be in a script that the terminal lacks.
     try:
         app()
     except (FedmetaError, OSError, sqlite3.OperationalError) as error:

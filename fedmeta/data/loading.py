@@ -1,6 +1,6 @@
 """Loads the federation that a `[data]` table describes, and decides which text is public."""
 
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from typing import NamedTuple, Protocol
 
 from fedmeta.data.cache import cached_store
@@ -62,14 +62,14 @@ def load_federation(settings: DataSettings, *, protected: bool, hold_out_clients
     source = find_source(settings.source, "data.source")
     if protected and lacks_public_text(settings):
         raise InputError(f"a vocabulary built from {source.name} would reveal its private words. {SAY_WHAT_IS_PUBLIC}")
-    return _load_rows(SourceRows(source, layout_of(settings)), source, settings, hold_out_clients)
+    return _load_rows(SourceRows(source, _layout_of(settings)), source, settings, hold_out_clients)
 
 
 def lacks_public_text(settings: DataSettings) -> bool:
     return not is_built_in(settings.source) and not _names_public_text(settings)
 
 
-def layout_of(settings: DataSettings) -> Layout:
+def _layout_of(settings: DataSettings) -> Layout:
     return Layout(
         text=settings.text_column,
         client=settings.client_column,
@@ -78,6 +78,21 @@ def layout_of(settings: DataSettings) -> Layout:
         quotes=settings.quotes,
         sliding_windows=settings.sliding_windows,
     )
+
+
+def public_corpus_sizes(settings: DataSettings, federation: Federation) -> list[int]:
+    """The sizes of the clients in `data.public` that would be on a roster. Empty if it names no clients."""
+    if settings.public is None or (vocabulary := federation.vocabulary) is None:
+        return []
+    source = find_source(settings.public, "data.public")
+    if source.is_text and source.is_one_file:
+        return []
+    rows = SourceRows(source, replace(_layout_of(settings), time=None))
+    try:
+        store = cached_store(rows, lambda _: vocabulary, vocabulary.to_json(), window=settings.window)
+    except InputError:  # It was read without fault as plain text, so it only lacks usable ids.
+        return []
+    return list(map(store.size, store.roster(settings.min_records)))
 
 
 def _load_convex(settings: DataSettings, hold_out_clients: bool) -> Federation:

@@ -52,3 +52,9 @@ def tokenize(texts: Texts, vocabulary: Vocabulary, window: int) -> Records:
         window=window,
         start_id=vocabulary.start_id,
     )
+
+
+def count_tokens(records: Records, vocabulary: Vocabulary) -> tuple[int, int]:
+    """All their tokens, and the unknown ones."""
+    targets = records.windows[:, 1:]
+    return int((targets != PADDING).sum()), int((targets == vocabulary.unknown_id).sum())

@@ -28,7 +28,11 @@ class Holdout:
     max_records: int | None
 
     def training_size(self, client: str) -> int:
-        size = self._size_before_held_back(client)
+        return self.trained_of(self.federation.size(client))
+
+    def trained_of(self, records: int) -> int:
+        """How many records train, of a client that has so many."""
+        size = self._size_before_held_back(records)
         return size if self.max_records is None else min(size, self.max_records)
 
     def training_records(self, client: str) -> Records:
@@ -45,7 +49,7 @@ class Holdout:
     def _split(self, client: str) -> ScoredClient:
         records = self.federation.records(client)
         if self.settings.holdout == "records":
-            cut = self._size_before_held_back(client)
+            cut = self._size_before_held_back(len(records))
             later = records[cut : len(records) - self._unseen_while_tuning()]
         else:
             cut = int(len(records) * _SHARE_FOR_PERSONALISING)
@@ -53,12 +57,12 @@ class Holdout:
         optimum = self.federation.optimum
         return ScoredClient(records[:cut].windows, later.windows, optimum(client) if optimum else None)
 
-    def _size_before_held_back(self, client: str) -> int:
+    def _size_before_held_back(self, records: int) -> int:
         """A fixed number is held back, never a share. With a share, one more record could both enter the
         training records and push another out of them, which is twice the accounted sensitivity.
         """
         held_back = self.settings.records + self._unseen_while_tuning() if self.settings.holdout == "records" else 0
-        return max(0, self.federation.size(client) - held_back)
+        return max(0, records - held_back)
 
     def _unseen_while_tuning(self) -> int:
         return self.settings.records if self.settings.group == "validation" else 0

@@ -1,0 +1,36 @@
+"""What `fedmeta data` prints."""
+
+from fedmeta.cli.console import console, warn
+from fedmeta.cli.tables import show_table
+from fedmeta.studies.description import GENERATED_SAMPLE, DataDescription
+
+
+def show_description(description: DataDescription) -> None:
+    console.print(
+        f"{description.data}: {description.clients:,} clients on the roster, and {description.left_off:,} left off "
+        f"with fewer than {description.min_records:,} records. A record is {description.record}."
+    )
+    sizes = [
+        (name, *(f"{count:,}" for count in (group.clients, group.records, *dict(group.sizes).values())))
+        for name, group in description.groups.items()
+        if group.sizes is not None
+    ]
+    headings = ("group", "clients", "records", "smallest", "median", "90th percentile", "largest")
+    show_table("Clients, and their sizes in records", headings, sizes)
+    if description.vocabulary is not None:
+        words = [
+            (name, f"{group.tokens:,}", "" if group.unknown_rate is None else f"{group.unknown_rate:.1%}")
+            for name, group in description.groups.items()
+        ]
+        sample = f", estimated from up to {GENERATED_SAMPLE} clients a group" if description.generated else ""
+        title = f"Words, with a vocabulary of {description.vocabulary:,}{sample}"
+        show_table(title, ("group", "tokens", "unknown"), words)
+    if description.suggested_nominal_records is None:
+        console.print("\nNo nominal size is suggested", style="bold")
+    else:
+        console.print(f"\nSuggested: client.nominal_records = {description.suggested_nominal_records}", style="bold")
+    console.print(description.suggestion_basis)
+    if not description.generated:
+        console.print("\nThe tables count private data exactly. Do not publish them, or choose a setting from them.")
+    for warning in description.warnings:
+        warn(warning)

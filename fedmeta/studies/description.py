@@ -1,0 +1,146 @@
+"""Describes a federation before training: its clients, their sizes, and how well the vocabulary covers them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from fedmeta.data.federation import Federation
+from fedmeta.data.loading import SAY_WHAT_IS_PUBLIC, lacks_public_text, load_federation, public_corpus_sizes
+from fedmeta.data.store import TokenStore
+from fedmeta.data.windows import count_tokens
+from fedmeta.evaluation.holdout import Holdout
+from fedmeta.scenario.loading import ScenarioSource, load_scenario
+from fedmeta.scenario.schema import Scenario
+
+GENERATED_SAMPLE = 100
+_HIGH_UNKNOWN_RATE = 0.5
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Sizes(_Part):
+    """Records a client."""
+
+    smallest: int
+    median: int
+    ninetieth_percentile: int
+    largest: int
+
+
+class GroupDescription(_Part):
+    clients: int
+    records: int
+    sizes: Sizes | None
+    """None for a public corpus."""
+    tokens: int | None
+    """None where the records are not text. For generated text, this and the rate are estimates from a sample."""
+    unknown_rate: float | None
+
+
+class DataDescription(_Part):
+    """Exact counts of private data, under no guarantee. Only the suggested size is made from public text alone."""
+
+    version: int = 1
+    data: str
+    generated: bool
+    record: str
+    clients: int
+    """On the roster, in all groups."""
+    left_off: int
+    min_records: int
+    vocabulary: int | None
+    groups: dict[str, GroupDescription]
+    """Those that are not empty, out of `training`, `validation`, `test`, `public` and `public corpus`."""
+    suggested_nominal_records: int | None
+    suggestion_basis: str
+    warnings: tuple[str, ...]
+
+
+def describe_data(scenario: ScenarioSource = None, *, overrides: Mapping[str, Any] | None = None) -> DataDescription:
+    """The federation that `fedmeta.run` would train with the same arguments."""
+    scenario = load_scenario(scenario, overrides)
+    # Nothing is trained, so a file can be looked at before its owner has chosen what is public.
+    federation = load_federation(
+        scenario.data, protected=False, hold_out_clients=scenario.evaluation.holdout == "clients"
+    )
+    members = {name: getattr(federation, name) for name in ("training", "validation", "test", "public")}
+    groups = {name: _describe_group(federation, clients) for name, clients in members.items() if clients}
+    if not federation.public and federation.public_text is not None and federation.vocabulary is not None:
+        tokens, unknown = count_tokens(federation.public_text, federation.vocabulary)
+        groups["public corpus"] = GroupDescription(
+            clients=0, records=len(federation.public_text), sizes=None, tokens=tokens, unknown_rate=unknown / tokens
+        )
+    suggestion, basis = _suggest_nominal_size(scenario, federation)
+    return DataDescription(
+        data=federation.name,
+        generated=federation.generated,
+        record=federation.record_unit,
+        clients=sum(map(len, members.values())),
+        left_off=federation.left_off,
+        min_records=scenario.data.min_records,
+        vocabulary=federation.vocabulary.size if federation.vocabulary else None,
+        groups=groups,
+        suggested_nominal_records=suggestion,
+        suggestion_basis=basis,
+        warnings=(*federation.warnings, *_doubts(scenario, groups["training"])),
+    )
+
+
+def _describe_group(federation: Federation, clients: Sequence[str]) -> GroupDescription:
+    sizes = np.fromiter(map(federation.size, clients), np.int64)
+    tokens, rate = None, None
+    if federation.vocabulary is not None:
+        if isinstance(federation.store, TokenStore):
+            counted, unknown = federation.store.count_tokens(clients)
+            tokens = counted
+        else:
+            sample = clients[:GENERATED_SAMPLE]
+            counts = [count_tokens(federation.records(client), federation.vocabulary) for client in sample]
+            counted, unknown = map(sum, zip(*counts, strict=True))
+            tokens = round(counted * (sizes.sum() / sizes[: len(sample)].sum()))
+        rate = unknown / counted if counted else None
+    smallest, median, ninetieth, largest = np.quantile(sizes, [0, 0.5, 0.9, 1], method="inverted_cdf").tolist()
+    return GroupDescription(
+        clients=len(clients),
+        records=int(sizes.sum()),
+        sizes=Sizes(smallest=smallest, median=median, ninetieth_percentile=ninetieth, largest=largest),
+        tokens=tokens,
+        unknown_rate=rate,
+    )
+
+
+def _suggest_nominal_size(scenario: Scenario, federation: Federation) -> tuple[int | None, str]:
+    """A nominal size is published with the plan, so no private client's size may enter it."""
+    if federation.public:
+        sizes, whose = list(map(federation.size, federation.public)), "public clients"
+    elif federation.generated:
+        sizes, whose = list(map(federation.size, federation.training)), "generated clients, which hold no secret"
+    else:
+        sizes, whose = public_corpus_sizes(scenario.data, federation), "clients in the public corpus"
+    if not sizes:
+        return None, (
+            "No client is public. Set data.public_fraction, or give a data.public with the source's client and record "
+            "columns, or choose the size from what is known without this data."
+        )
+    median = int(np.quantile(sizes, 0.5, method="inverted_cdf"))
+    trained = Holdout(federation, scenario.evaluation, scenario.data.max_records).trained_of(median)
+    return max(1, trained), f"The median number of records to train on among {len(sizes):,} {whose}."
+
+
+def _doubts(scenario: Scenario, training: GroupDescription) -> list[str]:
+    doubts = []
+    if lacks_public_text(scenario.data):
+        doubts.append(
+            "Nothing is public, so this vocabulary comes from the training clients, and a protected run will be "
+            f"refused. {SAY_WHAT_IS_PUBLIC}."
+        )
+    if (training.unknown_rate or 0) > _HIGH_UNKNOWN_RATE:
+        doubts.append(
+            f"{training.unknown_rate:.0%} of the training clients' words are unknown. Raise data.vocabulary, or "
+            "choose public text that is more like theirs."
+        )
+    return doubts
