@@ -9,10 +9,6 @@ from fedmeta.errors import InputError
 _MOST_COLUMNS_SHOWN = 40
 
 
-class MissingColumnError(InputError):
-    """A file lacks a column that the layout names."""
-
-
 @dataclass(frozen=True)
 class Layout:
     """The file's name for each column in use. Without `client`, all rows are one client's."""
@@ -51,8 +47,8 @@ class Layout:
 
 
 def fold(column: str) -> str:
-    """Column names match whatever their case and surrounding space."""
-    return unicodedata.normalize("NFKC", column).strip().casefold()
+    """Column names match whatever their case and spacing: `Patient ID` is `patient_id`."""
+    return "_".join(unicodedata.normalize("NFKC", column).casefold().replace("-", " ").split())
 
 
 def _find(role: str, name: str, present: Sequence[str], where: str) -> str:
@@ -62,6 +58,5 @@ def _find(role: str, name: str, present: Sequence[str], where: str) -> str:
     shown = ", ".join(repr(column[:60]) for column in present[:_MOST_COLUMNS_SHOWN]) or "none"
     if len(present) > _MOST_COLUMNS_SHOWN:
         shown += f" and {len(present) - _MOST_COLUMNS_SHOWN} more"
-    if matches:
-        raise InputError(f"{where}: several columns match {name!r} (data.{role}_column); the columns are {shown}")
-    raise MissingColumnError(f"{where}: there is no column {name!r} (data.{role}_column); the columns are {shown}")
+    problem = "several columns match" if matches else "there is no column"
+    raise InputError(f"{where}: {problem} {name!r} (data.{role}_column); the columns are {shown}")

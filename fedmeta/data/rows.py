@@ -89,7 +89,9 @@ class SourceRows:
             _refuse(batch, too_long, f"the text is longer than the limit of {LONGEST_LINE:,} characters")
         for role in ("client", "record"):
             if role in table.columns:
-                ids = table[role].str.strip_chars().str.normalize("NFC").fill_null("")
+                ids = table[role].str.strip_chars().fill_null("")
+                if (ids.str.len_bytes() != ids.str.len_chars()).any():
+                    ids = ids.str.normalize("NFC")  # macOS stores an accent apart from its letter.
                 _refuse(batch, ids == "", f"{self.layout.columns.get(role, role)!r} is empty; every row needs this id")
                 columns.append(ids)
         if "time" in table.columns:

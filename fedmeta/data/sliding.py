@@ -3,13 +3,14 @@
 import re
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
 _OVERLAP = 16
 """Rows that share fewer characters may do so by chance."""
 _FEWEST_ROWS, _PROBES = 4, 8
 _SHORTEST_WINDOW = 5
+_NO_LETTER = re.compile(r"\W+")
 _SENTENCE_END = re.compile(r"(?<=[.!?\u2026\u061f\u0964])\s+|(?<=[\u3002\uff01\uff1f])|\n")
 
 
@@ -69,10 +70,10 @@ def _continues_another(index: int, rows: Sequence[str], records: Sequence[int], 
 
 def _extended(windows: Sequence[str], following: Sequence[str | None]) -> Sequence[str]:
     """With what follows each, if that is what it is. It may also be a class label."""
-    if following and all(following):
+    if following and None not in following:
         known = set(windows)
         for space in ("", " "):
-            longer = [f"{window}{space}{after}" for window, after in zip(windows, following, strict=True)]
+            longer = [f"{window}{space}{after or ' '}" for window, after in zip(windows, following, strict=True)]
             slid = (window.partition(" ")[2] if space else window[1:] for window in longer)
             if 2 * sum(window in known for window in slid) >= len(windows):
                 return longer
@@ -90,16 +91,24 @@ def _joined_in_order(windows: Sequence[str], overlap: int) -> str | None:
     return "".join(pieces)
 
 
-def _joined_in_any_order(windows: Sequence[str], overlap: int) -> Iterator[str]:
+def _joined_in_any_order(windows: Sequence[str], overlap: int) -> list[str]:
     """`windows` are distinct. Each adds to one passage only what the window before it lacks."""
     after = _link(windows, overlap)
     continued = {successor for successor, _ in after.values()}
-    for window in windows:
-        if window not in continued:
-            yield window + _follow(window, after)
+    passages = {window: window + _follow(window, after) for window in windows if window not in continued}
     # Text that repeats itself can close a ring, which has no first window.
     while after:
-        yield _follow(next(iter(after)), after)
+        start = next(iter(after))
+        passages[start] = _follow(start, after)
+    linked = _NO_LETTER.sub("", "".join(passage for window, passage in passages.items() if passage != window))
+    return [text for window, text in passages.items() if text != window or not _is_edited_copy(window, linked)]
+
+
+def _is_edited_copy(window: str, letters: str) -> bool:
+    """A window that was edited links to none of its neighbours, which already hold its words."""
+    window = _NO_LETTER.sub("", window)
+    third = len(window) // 3
+    return third >= _OVERLAP and any(window[part * third : (part + 1) * third] in letters for part in range(3))
 
 
 def _link(windows: Sequence[str], overlap: int) -> dict[str, tuple[str, int]]:

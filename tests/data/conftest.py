@@ -37,3 +37,14 @@ def spell():
         return [" ".join(federation.vocabulary.word(token) for token in ids if token >= 0) for ids in targets]
 
     return spell
+
+
+@pytest.fixture
+def read(load_file, spell):
+    """Every client's records as strings."""
+
+    def read(path, **settings):
+        federation = load_file(path, **settings)
+        return {client: spell(federation, client) for client in federation.training}
+
+    return read

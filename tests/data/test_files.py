@@ -112,4 +112,4 @@ def test_an_unused_record_column_is_warned_about(write_rows, load_file):
     (warning,) = load_file(path).warnings
     assert 'data.record_column = "Patient_ID"' in warning
     assert not load_file(path, record_column="patient_id").warnings
-    assert not load_file(path, client_column="patient_id").warnings
+    assert not load_file(path, client_column="patient id").warnings

@@ -1,3 +1,4 @@
+import os
 import pickle
 
 import pytest
@@ -26,6 +27,9 @@ def word_level(ids):
         ("Привет мир", "привет мир"),
         ("नमस्ते दुनिया", "नमस्ते दुनिया"),
         ("abc東京ですカナ", "abc 東 京 で す カ ナ"),
+        ("ที่นี่ ok ๑๒", "ที่ นี่ ok ๑๒"),
+        ("مرحبا بالعالم\u200f 안녕 세상", "مرحبا بالعالم 안녕 세상"),
+        ("ΔΡΟΜΟΣ δρομος İzmir soft\xadware", "δρομος δρομος izmir software"),
         ("ok \u2764\ufe0f ...", "ok"),
         ("[START] [UNK]", "start unk"),
     ],
@@ -90,3 +94,14 @@ def test_a_bad_tokenizer_file_is_named(tmp_path, content):
 def test_a_tokenizer_without_its_unknown_token_is_an_input_error():
     with pytest.raises(InputError, match="cannot encode"):
         Vocabulary(word_level({"a": 0})).encode(["b"])
+
+
+def test_a_tokenizer_past_the_limits_is_refused(tmp_path):
+    path = tmp_path / "tokenizer.json"
+    small = word_level({"<unk>": 0, "a": 1}).to_str()
+    path.write_text(small.replace('"a":1', '"a":4000000000'))
+    with pytest.raises(InputError, match="limit is 2,000,000 tokens"):
+        Vocabulary.from_file(path)
+    os.truncate(path, 2**28 + 1)
+    with pytest.raises(InputError, match="limit of 256 MiB"):
+        Vocabulary.from_file(path)

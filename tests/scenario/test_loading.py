@@ -74,3 +74,10 @@ def test_an_arms_noise_level_replaces_the_scenarios(shared, own):
     settings = {"privacy.protect": [], f"privacy.local.{shared}": 1.0, f"compare.local.privacy.local.{own}": 2.0}
     local = scenario_for_arm(load_scenario(None, settings), "local").privacy.local
     assert (getattr(local, shared), getattr(local, own)) == (None, 2)
+
+
+@pytest.mark.parametrize(("typed", "source"), [("Shakespeare", "shakespeare"), ("PHONES", "phones")])
+def test_a_built_in_source_may_be_typed_in_any_case(tmp_path, typed, source):
+    (tmp_path / "scenario.toml").write_text(f'[data]\nsource = "{typed}"')
+    assert load_scenario(tmp_path / "scenario.toml").data.source == source
+    assert Path(load_scenario(None, {"data.source": f"./{typed}"}).data.source) == Path.cwd() / typed
