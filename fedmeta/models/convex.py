@@ -7,7 +7,7 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fedmeta.models.task import Batch
+from fedmeta.models.task import Batch, device_of
 from fedmeta.settings import Settings
 
 
@@ -28,8 +28,8 @@ class ConvexTask(Settings):
 
     def losses(self, model: nn.Module, batch: Batch) -> Tensor:
         """Each record's mean loss over its windows."""
-        losses = self._window_losses(model, batch.windows).where(batch.present, 0)
-        return losses.sum(1) / batch.present.sum(1).clamp(min=1)
+        windows, present = (each.to(device_of(model)) for each in batch)
+        return self._window_losses(model, windows).where(present, 0).sum(1) / present.sum(1).clamp(min=1)
 
     def lookups(self, batch: Batch) -> dict[str, Tensor]:
         return {}

@@ -1,5 +1,6 @@
 """Next-word prediction as a task."""
 
+from contextlib import suppress
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -8,10 +9,13 @@ from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor, nn
 
+from fedmeta.errors import InputError
 from fedmeta.models.cross_entropy import mean_cross_entropy
+from fedmeta.models.factory import build_from_factory
 from fedmeta.models.lstm import LstmLanguageModel
-from fedmeta.models.settings import ModelSettings
-from fedmeta.models.task import Batch
+from fedmeta.models.settings import Architecture
+from fedmeta.models.task import Batch, device_of
+from fedmeta.models.transformer import TransformerLanguageModel
 from fedmeta.settings import Settings
 
 Ids = TypeVar("Ids", Tensor, NDArray[Any])
@@ -21,7 +25,7 @@ class LanguageTask(Settings):
     """A window is `window + 1` token ids, each the target of the one before it. Negative ids are padding."""
 
     kind: Literal["language"] = "language"
-    model: ModelSettings
+    model: Architecture
     vocabulary: int = Field(ge=1)
     window: int = Field(ge=1)
     unknown_id: int | None = None
@@ -32,19 +36,30 @@ class LanguageTask(Settings):
         return min(self.vocabulary, self.model.predicted_words or self.vocabulary)
 
     def build_model(self) -> nn.Module:
-        return LstmLanguageModel(self.vocabulary, self.outputs, self.model)
+        if self.model.name == "lstm":
+            return LstmLanguageModel(self.vocabulary, self.outputs, self.model)
+        if self.model.name == "transformer":
+            return TransformerLanguageModel(self.vocabulary, self.outputs, self.window, self.model)
+        return build_from_factory(self.model, self.vocabulary, self.window)
 
     def count_parameters(self) -> int:
-        """Without building the model, which may be too large to build."""
+        """Without memory for the model, which may be too large to build."""
         embedding, hidden, layers = self.model.embedding, self.model.hidden, self.model.layers
-        gate_inputs = embedding + (2 * layers - 1) * hidden + 2 * layers
-        return self.vocabulary * embedding + 4 * hidden * gate_inputs + (hidden + 1) * self.outputs
+        if self.model.name == "lstm":
+            gate_inputs = embedding + (2 * layers - 1) * hidden + 2 * layers
+            return self.vocabulary * embedding + 4 * hidden * gate_inputs + (hidden + 1) * self.outputs
+        # A factory that reads values, as one that loads weights does, cannot run on the meta device.
+        with suppress(InputError), torch.device("meta"):
+            return _trainable(self.build_model())
+        with torch.random.fork_rng(devices=[]):
+            return _trainable(self.build_model())
 
     def values_per_window(self) -> int:
-        return self.window * max(self.outputs, 4 * self.model.hidden)
+        attention = self.window * self.model.heads if self.model.name == "transformer" else 0
+        return self.window * max(self.outputs, 4 * self.model.hidden, self.model.embedding, attention)
 
     def logits(self, model: nn.Module, windows: Tensor) -> Tensor:
-        logits: Tensor = model(torch.from_numpy(np.maximum(windows.numpy()[:, :-1], 0, dtype=np.int64)))
+        logits: Tensor = model(torch.from_numpy(_tokens(windows.numpy())).to(device_of(model)))
         return logits
 
     def is_known(self, targets: Ids) -> Ids:
@@ -57,9 +72,23 @@ class LanguageTask(Settings):
         used = (batch.windows[..., 1:] >= 0) & batch.present[..., None]
         return {"embedding.weight": batch.windows[..., :-1].long().where(used, -1).flatten(1)}
 
+    def tokens_and_targets(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Both [records, positions], with a record's windows end to end. A target that does not count is -1."""
+        # NumPy's small operations cost a fraction of torch's, and this runs in every step.
+        windows, by_record = batch.windows.numpy(), (*batch.present.shape[:-1], -1)
+        targets = windows[..., 1:].astype(np.int64)
+        targets[~(self.is_known(targets) & batch.present.numpy()[..., None])] = -1
+        return torch.from_numpy(_tokens(windows).reshape(by_record)), torch.from_numpy(targets.reshape(by_record))
+
     def losses(self, model: nn.Module, batch: Batch) -> Tensor:
         """Each record's mean cross-entropy over its known words."""
-        # NumPy's small operations cost a fraction of torch's, and this runs in every step.
-        targets = batch.windows.numpy()[..., 1:].astype(np.int64)
-        targets[~(self.is_known(targets) & batch.present.numpy()[..., None])] = -1
-        return mean_cross_entropy(self.logits(model, batch.windows.flatten(0, 1)), targets.reshape(batch.size, -1))
+        _, targets = self.tokens_and_targets(batch)
+        return mean_cross_entropy(self.logits(model, batch.windows.flatten(0, 1)), targets)
+
+
+def _tokens(windows: NDArray[Any]) -> NDArray[np.int64]:
+    return np.maximum(windows[..., :-1], 0, dtype=np.int64)
+
+
+def _trainable(module: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in module.parameters() if parameter.requires_grad)

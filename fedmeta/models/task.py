@@ -41,7 +41,23 @@ class Task(Protocol):
 
 
 def seeded_model(task: Task, seed: int) -> nn.Module:
-    """Build the task's model repeatably, and leave the caller's torch generator as it was."""
+    """Build the task's model repeatably, and leave the caller's torch generator as it was.
+
+    The seed sets only what is trained. Buffers and frozen parameters are never sent, so all builds must agree on them.
+    """
     with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
-        return task.build_model()
+        torch.default_generator.manual_seed(seed)
+        module = task.build_model()
+    if seed and (untrained := untrained_tensors(module)):
+        for name, agreed in untrained_tensors(seeded_model(task, 0)).items():
+            untrained[name].copy_(agreed)
+    return module
+
+
+def untrained_tensors(module: nn.Module) -> dict[str, Tensor]:
+    frozen = {name: parameter for name, parameter in module.named_parameters() if not parameter.requires_grad}
+    return {**frozen, **dict(module.named_buffers())}
+
+
+def device_of(module: nn.Module) -> torch.device:
+    return next((parameter.device for parameter in module.parameters()), torch.device("cpu"))

@@ -30,12 +30,22 @@ def clip_factors(norms: Tensor, clip: float) -> Tensor:
 
 def clip_update(update: Tensor, clip: float) -> bool:
     """Bring a flat update within `clip` in place, or to zero if it is not finite. True if it was left whole."""
-    factor = float(clip_factors(torch.linalg.vector_norm(update, dtype=torch.float64), clip))
+    factor = float(clip_factors(torch.linalg.vector_norm(update, dtype=torch.float64).cpu(), clip))
     if factor == 0:
         update.zero_()
     elif factor < 1:
         update.mul_(factor)
     return factor == 1
+
+
+def _add_noise(values: Tensor, deviation: float, stream: Stream, scale: float = 1.0) -> None:
+    """The noise is the same on every device, since the CPU draws it."""
+    if values.is_cpu:
+        add_gaussian(values.numpy(), deviation, stream, scale=scale)
+    else:
+        noise = np.zeros(len(values), np.float32)
+        add_gaussian(noise, deviation, stream)
+        values.add_(torch.from_numpy(noise).to(values.device)).mul_(scale)
 
 
 @dataclass(frozen=True)
@@ -52,6 +62,12 @@ class Sampling:
         """Turn a sample's flat sum into its mean, in place."""
         total.div_(self.divisor)
 
+    def descend(self, weights: Tensor, total: Tensor, learning_rate: float, stream: Stream) -> None:
+        """Release the sum, take a step of plain SGD with it, and leave it zero."""
+        self.release(total, stream)
+        weights.sub_(total, alpha=learning_rate)
+        total.zero_()
+
 
 @dataclass(frozen=True)
 class SampledGaussian(Sampling):
@@ -65,7 +81,13 @@ class SampledGaussian(Sampling):
         return self.noise_multiplier * self.clip
 
     def release(self, total: Tensor, stream: Stream) -> None:
-        add_gaussian(total.numpy(), self.deviation, stream, scale=1 / self.divisor)
+        _add_noise(total, self.deviation, stream, scale=1 / self.divisor)
+
+    def descend(self, weights: Tensor, total: Tensor, learning_rate: float, stream: Stream) -> None:
+        if not total.is_cpu:
+            return super().descend(weights, total, learning_rate, stream)
+        # The sum meets its noise before it meets the weights, whose rounding a server could choose.
+        add_gaussian(total.numpy(), self.deviation, stream, scale=-learning_rate / self.divisor, onto=weights.numpy())
 
     def event(self, releases: int) -> Event:
         return Event(self.noise_multiplier, self.rate, releases)
@@ -119,7 +141,7 @@ class LocalGaussian:
     def release(self, update: Tensor, stream: Stream) -> None:
         """Clip and noise a flat update in place."""
         clip_update(update, self.clip)
-        add_gaussian(update.numpy(), self.deviation, stream)
+        _add_noise(update, self.deviation, stream)
 
     def event(self, releases: int) -> Event:
         return Event(self.noise_multiplier, 1.0, releases)

@@ -6,8 +6,9 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from fedmeta.kernels.compiling import Floats
+from fedmeta.kernels.logarithm import f32, i32, log
 from fedmeta.privacy.randomness import Stream
-from fedmeta.simd import f32, i32, log
 
 # The bits and values of one piece stay in cache between the cipher and the kernel.
 _PAIRS_PER_PIECE = 16_384
@@ -16,18 +17,22 @@ _LEAST_COARSE_WORD = 1 << 12
 _MIDDLE_OF_FINE_WORD = 1 << 30
 
 
-def add_gaussian(values: NDArray[np.float32], deviation: float, stream: Stream, scale: float = 1.0) -> None:
-    """Replace a flat array by `(values + N(0, deviation^2 I)) * scale`. Tails reach 9.3 deviations."""
+def add_gaussian(
+    values: Floats, deviation: float, stream: Stream, scale: float = 1.0, onto: Floats | None = None
+) -> None:
+    """Replace a flat array by `(values + N(0, deviation^2 I)) * scale`. Tails reach 9.3 deviations.
+
+    With `onto`, that result is added there and the values become zero, all in one pass over memory.
+    """
     bits = np.empty((3, min(_PAIRS_PER_PIECE, (len(values) + 1) // 2)), np.int32)
-    normals = np.empty(2 * bits.shape[1], np.float32)
     always_drawn, coarse, fine = bits[:2], bits[0], bits[2]
     fine[:] = _MIDDLE_OF_FINE_WORD
     for start in range(0, len(values), 2 * _PAIRS_PER_PIECE):
         stream.fill(always_drawn)
         if reaches_tail := _least_magnitude(coarse) < _LEAST_COARSE_WORD:
             stream.fill(fine)
-        box_muller(bits, normals)
-        _add_scaled(values[start : start + len(normals)], normals, float(deviation), float(scale))
+        piece = slice(start, start + 2 * _PAIRS_PER_PIECE)
+        add_box_muller(bits, values[piece], float(deviation), float(scale), None if onto is None else onto[piece])
         if reaches_tail:
             fine[:] = _MIDDLE_OF_FINE_WORD
 
@@ -49,28 +54,42 @@ def _sine_and_cosine(x: np.float32) -> tuple[np.float32, np.float32]:
     return sine, cosine
 
 
-@njit(cache=True, fastmath={"contract"}, error_model="numpy")
-def box_muller(bits: NDArray[np.int32], normals: NDArray[np.float32]) -> None:
-    """Turn each column of three random words into two independent standard normals.
+@njit(inline="always")
+def _box_muller(coarse: np.int32, turn: np.int32, fine: np.int32) -> tuple[np.float32, np.float32]:
+    """Two independent standard normals from three random words.
 
     The radius takes 62 bits of the first and third, since one word would cut the tails off at 6.7 deviations,
     which shows in delta. The second gives an angle within the first quadrant, and spare bits give the signs.
     """
-    coarse, turn, fine = bits[0], bits[1], bits[2]
-    first, second = normals[: len(turn)], normals[len(turn) :]
-    for i in range(len(turn)):
-        fraction = (f32(i32(fine[i] & 0x7FFFFFFF)) + f32(0.5)) * f32(2.0**-31)
-        uniform = (f32(i32(coarse[i] & 0x7FFFFFFF)) + fraction) * f32(2.0**-31)
-        radius_over_sqrt2 = np.sqrt(abs(log(uniform)))
-        # The angle is measured from the quadrant's diagonal, where the series are short.
-        sine, cosine = _sine_and_cosine(f32(turn[i]) * f32(math.pi / 4 * 2.0**-31))
-        along, across = radius_over_sqrt2 * (cosine - sine), radius_over_sqrt2 * (cosine + sine)
-        first[i] = -along if coarse[i] < 0 else along
-        second[i] = -across if i32(turn[i] & 1) else across
+    fraction = (f32(i32(fine & 0x7FFFFFFF)) + f32(0.5)) * f32(2.0**-31)
+    uniform = (f32(i32(coarse & 0x7FFFFFFF)) + fraction) * f32(2.0**-31)
+    radius_over_sqrt2 = np.sqrt(abs(log(uniform)))
+    # The angle is measured from the quadrant's diagonal, where the series are short.
+    sine, cosine = _sine_and_cosine(f32(turn) * f32(math.pi / 4 * 2.0**-31))
+    along, across = radius_over_sqrt2 * (cosine - sine), radius_over_sqrt2 * (cosine + sine)
+    return -along if coarse < 0 else along, -across if i32(turn & 1) else across
 
 
-@njit(cache=True, fastmath={"contract"})
-def _add_scaled(values: NDArray[np.float32], normals: NDArray[np.float32], deviation: float, scale: float) -> None:
-    narrow_deviation, narrow_scale = f32(deviation), f32(scale)
-    for i in range(len(values)):
-        values[i] = (values[i] + narrow_deviation * normals[i]) * narrow_scale
+@njit(cache=True, fastmath={"contract"}, error_model="numpy")
+def add_box_muller(
+    bits: NDArray[np.int32], values: Floats, deviation: float, scale: float, onto: Floats | None
+) -> None:
+    """Column i of the bits noises value i of each half. An odd last value has a column to itself."""
+    coarse, turn, fine, pairs = bits[0], bits[1], bits[2], len(values) // 2
+    first, second, narrow_deviation, narrow_scale = values, values[pairs:], f32(deviation), f32(scale)
+    first_onto, second_onto = (first, second) if onto is None else (onto, onto[pairs:])
+    for i in range(pairs):
+        along, across = _box_muller(coarse[i], turn[i], fine[i])
+        along = (first[i] + narrow_deviation * along) * narrow_scale
+        across = (second[i] + narrow_deviation * across) * narrow_scale
+        if onto is None:
+            first[i], second[i] = along, across
+        else:
+            first_onto[i] += along
+            second_onto[i] += across
+            first[i] = second[i] = 0
+    if len(values) % 2:
+        along, _ = _box_muller(coarse[pairs], turn[pairs], fine[pairs])
+        along = (values[-1] + narrow_deviation * along) * narrow_scale
+        values[-1] = 0
+        first_onto[-1] += along

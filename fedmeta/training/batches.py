@@ -1,5 +1,7 @@
 """Turns sampled records into tensors."""
 
+import math
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -8,14 +10,24 @@ from fedmeta.data.records import Records
 from fedmeta.models.task import Batch, Task
 from fedmeta.privacy.randomness import Stream
 from fedmeta.training.gradients.padding import records_per_block
+from fedmeta.training.settings import TrainingSettings
 
 # About 12 MB for the largest activation of a piece, which keeps it in the processor's last cache.
 _VALUES_PER_PIECE = 3_000_000
+# A GPU has no such cache to stay in.
+_DEVICE_PIECES = 8
 
 
 def records_per_piece(task: Task, slots: int) -> int:
     block = records_per_block(slots)
     return block * max(1, _VALUES_PER_PIECE // (block * slots * task.values_per_window()))
+
+
+def fixed_piece(task: Task, settings: TrainingSettings) -> int:
+    """For a device whose rounding depends on a product's shape: a public size that most batches fit into."""
+    block = records_per_block(settings.windows)
+    likely_most = settings.batch_size + 3 * math.sqrt(settings.batch_size)
+    return min(block * math.ceil(likely_most / block), _DEVICE_PIECES * records_per_piece(task, settings.windows))
 
 
 def draw_windows(records: Records, sampled: NDArray[np.intp], slots: int, stream: Stream) -> Batch:

@@ -1,18 +1,20 @@
 """A model's trainable parameters as one vector."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
 
 Layout = Mapping[str, tuple[int, ...]]
+KeptRows = Mapping[str, Tensor]
+"""For some tables, by parameter name, the ascending rows outside which a gradient counts as zero."""
 
 
 def unflatten(vector: Tensor, layout: Layout) -> dict[str, Tensor]:
-    """Named views of a flat vector."""
-    pieces = vector.split([math.prod(shape) for shape in layout.values()])
-    return {name: piece.view(shape) for (name, shape), piece in zip(layout.items(), pieces, strict=True)}
+    """Named views of a flat vector, or of a stack of them."""
+    pieces, stack = vector.split([math.prod(shape) for shape in layout.values()], dim=-1), vector.shape[:-1]
+    return {name: piece.view((*stack, *shape)) for (name, shape), piece in zip(layout.items(), pieces, strict=True)}
 
 
 class FlatModel:
@@ -26,10 +28,14 @@ class FlatModel:
         self.parameters = list(named.values())
         self.layout: Layout = {name: tuple(parameter.shape) for name, parameter in named.items()}
         self.weights = torch.cat([parameter.detach().flatten() for parameter in self.parameters])
-        self.gradient = torch.zeros_like(self.weights)
-        self._weight_views = list(unflatten(self.weights, self.layout).values())
-        self._gradient_views = list(unflatten(self.gradient, self.layout).values())
-        self.reset(self.weights)
+        self.move_into(self.weights, torch.empty_like(self.weights))
+
+    def move_into(self, weights: Tensor, gradient: Tensor) -> None:
+        """Keep the weights and the gradient in these vectors from now on."""
+        current, self.weights, self.gradient = self.weights, weights, gradient
+        self._weight_views = list(unflatten(weights, self.layout).values())
+        self._gradient_views = list(unflatten(gradient, self.layout).values())
+        self.reset(current)
 
     def reset(self, weights: Tensor) -> None:
         """Start from these weights, with a zero gradient, whatever an optimizer did to the parameters."""
@@ -45,6 +51,16 @@ class FlatModel:
         # A view may have been dropped, or replaced by a sparse gradient.
         for parameter, view in zip(self.parameters, self._gradient_views, strict=True):
             parameter.grad = view.detach()
+
+
+class FlatStack:
+    """Makes the vectors of several models of one layout the rows of two matrices."""
+
+    def __init__(self, models: Sequence[FlatModel]) -> None:
+        self.layout = models[0].layout
+        self.weights, self.gradient = models[0].weights.new_empty(2, len(models), len(models[0].weights))
+        for model, weights, gradient in zip(models, self.weights, self.gradient, strict=True):
+            model.move_into(weights, gradient)
 
 
 def has_tied_weights(module: nn.Module) -> bool:

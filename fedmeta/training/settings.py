@@ -4,9 +4,9 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from fedmeta.plugin_names import Options, PluginName
 from fedmeta.privacy.settings import AdaFestSettings
 from fedmeta.settings import Settings
-from fedmeta.training.plugins.names import Options, PluginName
 
 
 class TrainingSettings(Settings):

@@ -10,8 +10,7 @@ from fedmeta.errors import InputError
 from fedmeta.privacy.mechanisms import Sampling
 from fedmeta.privacy.randomness import Stream
 from fedmeta.privacy.selection import SparseGaussian
-from fedmeta.training.flat import FlatModel, has_tied_weights, unflatten
-from fedmeta.training.gradients.terms import KeptRows
+from fedmeta.training.flat import FlatModel, KeptRows, has_tied_weights, unflatten
 
 
 class SparseTables:
@@ -46,7 +45,7 @@ class SparseTables:
             if self._sparse_gradients:
                 table[rows] = 0
                 self._model.module.get_parameter(name).grad = torch.sparse_coo_tensor(
-                    rows[None], values, table.shape, is_coalesced=True, check_invariants=False
+                    rows[None].to(values.device), values, table.shape, is_coalesced=True, check_invariants=False
                 )
             else:
                 table.zero_()[rows] = values

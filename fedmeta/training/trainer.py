@@ -1,33 +1,26 @@
-"""One participation of one client: noisy SGD from the meta-model to an update."""
+"""From the meta-model to a client's update."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from fedmeta.data.records import Records
+from fedmeta.kernels.devices import CPU
+from fedmeta.kernels.interface import Kernels
 from fedmeta.models.task import Batch, Task, seeded_model
 from fedmeta.privacy.mechanisms import Allowance, SampledGaussian, Sampling
-from fedmeta.privacy.randomness import Stream
-from fedmeta.privacy.selection import SparseGaussian
-from fedmeta.training.batches import draw_windows, records_per_piece
-from fedmeta.training.flat import FlatModel
+from fedmeta.training.batches import fixed_piece, records_per_piece
+from fedmeta.training.flat import FlatModel, KeptRows
 from fedmeta.training.gradients.choice import GradientPath, choose_clipped_sum
-from fedmeta.training.gradients.terms import KeptRows
+from fedmeta.training.gradients.direct import DirectSum
+from fedmeta.training.gradients.padding import padded_to
+from fedmeta.training.participation import Change, Participation, StreamSource, Turn, protected_locally
 from fedmeta.training.plugins.clipping import ClippingRule, reraise
 from fedmeta.training.plugins.finding import PluginError, Plugins
-from fedmeta.training.plugins.optimizer import ClientOptimizer
 from fedmeta.training.settings import TrainingSettings
-from fedmeta.training.tables import SparseTables
-
-StreamSource = Callable[[str], Stream]
-
-
-class Change(NamedTuple):
-    flat: Tensor
-    rows: KeptRows
-    """For each table that is sent sparsely, the rows that any step kept. They alone count."""
+from fedmeta.training.stack import Stack, can_stack
 
 
 class Trainer:
@@ -43,80 +36,63 @@ class Trainer:
         gradients: GradientPath = "fast",
         plugins: Plugins | None = None,
         on_failure: Callable[[Exception], None] = reraise,
+        kernels: Kernels = CPU,
     ) -> None:
-        self._task, self._settings, self._on_failure = task, settings, on_failure
-        self.model = FlatModel(seeded_model(task, seed=0))
         plugins, rule = plugins or Plugins(), None
-        self._optimizer_factory = plugins.optimizer(settings.optimizer)
+        self._task, self._settings = plugins.with_model(task), settings
+        self._on_failure, self._kernels = on_failure, kernels
+        self.model = FlatModel(seeded_model(self._task, seed=0).to(kernels.device))
+        self._optimizer = plugins.optimizer(settings.optimizer)
         if settings.clipping is not None:
             plugin = plugins.clipping_rule(settings.clipping)
             rule = ClippingRule(settings.clipping, plugin, settings.clipping_options, on_failure)
             rule.try_out(dict.fromkeys(name.rpartition(".")[0] for name in self.model.layout))
-        self._clipped_sum = choose_clipped_sum(self.model, task, gradients, rule)
+        self._clipped_sum = choose_clipped_sum(self.model, self._task, gradients, rule, kernels)
+        self._piece = (
+            records_per_piece(task, settings.windows) if kernels.rounds_rows_alike else fixed_piece(task, settings)
+        )
+        self.stacks = kernels.stacks and isinstance(self._clipped_sum, DirectSum) and can_stack(settings)
 
     def update(self, start: Tensor, records: Records, allowance: Allowance, stream_for: StreamSource) -> Change:
         """The change from `start`, with all the protection that the allowance holds."""
+        turn = Turn(records, allowance, stream_for)
         try:
             with torch.random.fork_rng(devices=[]):
                 # A plug-in's own draws repeat with a seed, on whichever worker it runs.
                 torch.default_generator.manual_seed(stream_for("plug-ins").integer())
-                change = self._train(start, records, allowance, stream_for)
+                change = self._train(start.to(self._kernels.device), turn)
         except PluginError as error:
             if allowance.local is None:
                 raise
             self._on_failure(error)
             change = Change(torch.zeros_like(start), {})
-        if allowance.local is None:
-            return change
-        # Local noise covers every coordinate, so which rows were kept stays hidden too.
-        allowance.local.release(change.flat, stream_for("local noise"))
-        return Change(change.flat, {})
+        return protected_locally(change, turn)
 
-    def _train(self, start: Tensor, records: Records, allowance: Allowance, stream_for: StreamSource) -> Change:
-        model, settings, batches = self.model, self._settings, allowance.batches
-        sampling, noise = stream_for("sampling"), stream_for("task-global noise")
-        model.reset(start)
-        deviation = batches.deviation / batches.divisor if isinstance(batches, SampledGaussian) else 0.0
-        optimizer = ClientOptimizer(self._optimizer_factory, settings, model, deviation)
-        tables = self._sparse_tables(records, batches)
-        average = torch.zeros_like(start) if settings.release == "average" else None
-        kept_by_step = []
-        for step in range(allowance.steps):
-            if step:
-                (tables or model).zero_gradient()
-            batch = draw_windows(records, batches.draw(len(records), sampling), settings.windows, sampling)
-            if tables is None:
-                self._sum_gradients(batch, batches, {})
-                batches.release(model.gradient, noise)
-            else:
-                kept_by_step.append(self._keep_rows(tables, batch, batches, noise))
-                self._sum_gradients(batch, batches, kept_by_step[-1])
-                tables.release(kept_by_step[-1], batches, noise)
-            optimizer.step()
-            if average is not None:
-                average.add_(model.weights - start, alpha=1 / allowance.steps)
-        names = kept_by_step[0] if kept_by_step else ()
-        rows = {name: torch.cat([kept[name] for kept in kept_by_step]).unique() for name in names}
-        return Change(model.weights - start if average is None else average, rows)
+    def update_all(self, start: Tensor, turns: Sequence[Turn]) -> list[Change]:
+        """What `update` gives for each of several clients of one plan, in batched calls where the device gains."""
+        if self.stacks and len(turns) > 1:
+            return self._stack.update(start.to(self._kernels.device), turns)
+        return [self.update(start, *turn) for turn in turns]
 
-    def _sparse_tables(self, records: Records, batches: Sampling) -> SparseTables | None:
-        settings = self._settings
-        if not isinstance(batches, SparseGaussian) and settings.embedding_rows is None:
-            return None
-        no_records = Batch(torch.tensor(records.windows[:0])[:, None], torch.ones(0, 1, dtype=torch.bool))
-        # Only these leave alone a row whose gradient is zero, and only a clipped sum writes to kept rows alone.
-        is_plain = settings.optimizer in ("sgd", "signsgd") and not any(settings.optimizer_options.values())
-        sparse_gradients = is_plain and isinstance(batches, SampledGaussian)
-        return SparseTables(self.model, self._task.lookups(no_records), sparse_gradients=sparse_gradients)
+    @cached_property
+    def _stack(self) -> Stack:
+        return Stack(self._task, self._settings, self._optimizer, self._kernels)
 
-    def _keep_rows(self, tables: SparseTables, batch: Batch, batches: Sampling, noise: Stream) -> KeptRows:
-        if isinstance(batches, SparseGaussian):
-            return tables.select(self._task.lookups(batch), batches, noise)
-        return tables.first_rows(self._settings.embedding_rows or 0)
+    def _train(self, start: Tensor, turn: Turn) -> Change:
+        participation = Participation(self.model, self._task, self._settings, self._optimizer, start, turn)
+        for _ in range(turn.allowance.steps):
+            batch, kept = participation.draw()
+            if not self._kernels.rounds_rows_alike:
+                batch = padded_to(batch, self._piece)
+            for piece in batch.split(self._piece):
+                self._add_gradients(piece, turn.allowance.batches, kept)
+            participation.step()
+        return participation.change()
 
-    def _sum_gradients(self, batch: Batch, batches: Sampling, kept: KeptRows) -> None:
-        for piece in batch.split(records_per_piece(self._task, self._settings.windows)):
-            if isinstance(batches, SampledGaussian):
-                self._clipped_sum.accumulate(piece, batches.clip, kept)
-            else:
-                self._task.losses(self.model.module, piece).sum().backward()
+    def _add_gradients(self, batch: Batch, batches: Sampling, kept: KeptRows) -> None:
+        if isinstance(batches, SampledGaussian):
+            self._clipped_sum.accumulate(batch, batches.clip, kept)
+        elif isinstance(self._clipped_sum, DirectSum):
+            self._clipped_sum.accumulate_whole(batch)
+        else:
+            self._task.losses(self.model.module, batch).sum().backward()

@@ -2,13 +2,13 @@ import math
 
 import pytest
 import torch
+from fedmeta.training.gradients.fused import obstacle_to_fusing
 
 from fedmeta.evaluation.ridge import fit_ridge
 from fedmeta.models.convex import LogisticTask, QuadraticTask
 from fedmeta.models.task import Batch
 from fedmeta.training.flat import FlatModel
 from fedmeta.training.gradients.choice import choose_clipped_sum
-from fedmeta.training.gradients.fused import obstacle_to_fusing
 
 QUADRATIC, LOGISTIC = QuadraticTask(dimension=4), LogisticTask(dimension=4)
 

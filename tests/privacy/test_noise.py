@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from fedmeta.privacy.noise import add_gaussian, box_muller
+from fedmeta.privacy.noise import add_box_muller, add_gaussian
 from fedmeta.privacy.randomness import SeededKeys
 from tests.privacy.reference import assert_deviation, assert_uncorrelated
 
@@ -18,8 +18,8 @@ def noise(count, deviation=1.0, seed=0):
 
 
 def transformed(bits):
-    normals = np.empty(2 * bits.shape[1], np.float32)
-    box_muller(np.ascontiguousarray(bits, np.int32), normals)
+    normals = np.zeros(2 * bits.shape[1], np.float32)
+    add_box_muller(np.ascontiguousarray(bits, np.int32), normals, 1.0, 1.0, None)
     return normals.reshape(2, -1)
 
 
@@ -93,6 +93,15 @@ def test_the_scale_applies_to_signal_and_noise_alike():
     values = np.arange(101, dtype=np.float32)
     add_gaussian(values, 2.0, SeededKeys(0).stream(), scale=0.25)
     np.testing.assert_allclose(values, (np.arange(101) + 2 * noise(101)) / 4, atol=1e-5)
+
+
+@pytest.mark.parametrize("count", [1, 2, 101, 70_001])
+def test_a_result_that_is_added_onto_another_array_is_the_same_and_leaves_zeros(count):
+    values, onto = np.random.default_rng(0).standard_normal((2, count), np.float32)
+    expected = onto + (values + 2 * noise(count)) / -4
+    add_gaussian(values, 2.0, SeededKeys(0).stream(), scale=-0.25, onto=onto)
+    np.testing.assert_allclose(onto, expected, atol=2e-6)
+    assert not values.any()
 
 
 def test_the_stream_is_asked_for_more_bits_when_a_draw_reaches_the_tail():

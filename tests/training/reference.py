@@ -9,13 +9,19 @@ from torch import nn
 from torch.nn import functional
 
 from fedmeta.data.records import Records
+from fedmeta.kernels.devices import CPU
+from fedmeta.kernels.portable import Portable
 from fedmeta.models.language import LanguageTask
 from fedmeta.models.settings import ModelSettings
 from fedmeta.models.task import Batch, seeded_model
 from fedmeta.training.flat import FlatModel
 from fedmeta.training.gradients.choice import choose_clipped_sum
+from fedmeta.training.gradients.formed import LoopSum
+from fedmeta.training.gradients.taped import TapedSum
 
 PATHS = ["fast", "opacus"]
+ALL_SUMS = [*PATHS, "taped", "portable", "loop"]
+PORTABLE = Portable(torch.device("cpu"))
 PADDING = -1
 
 
@@ -64,7 +70,11 @@ def as_records(batch):
 
 def clipped_sum(task, weights, batch, clip, path):
     model = FlatModel(seeded_model(task, 0))
-    summer = choose_clipped_sum(model, task, path)
+    summer = {
+        "taped": lambda: TapedSum(model, task, CPU),
+        "portable": lambda: choose_clipped_sum(model, task, kernels=PORTABLE),
+        "loop": lambda: LoopSum(model, task),
+    }.get(path, lambda: choose_clipped_sum(model, task, path))()
     model.weights.copy_(weights)
     summer.accumulate(batch, clip)
     return model.gradient.double()

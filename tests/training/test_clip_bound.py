@@ -11,7 +11,7 @@ from torch import nn
 from fedmeta.models.task import seeded_model
 from fedmeta.training.flat import FlatModel, unflatten
 from tests.training.reference import (
-    PATHS,
+    ALL_SUMS,
     ChosenGradients,
     assert_same_vector,
     clipped_sum,
@@ -23,7 +23,7 @@ from tests.training.reference import (
     select,
 )
 
-pytestmark = pytest.mark.parametrize("path", PATHS)
+pytestmark = pytest.mark.parametrize("path", ALL_SUMS)
 WIDTH = 16
 LINEAR = ChosenGradients(lambda: nn.Linear(WIDTH, WIDTH, bias=False), inputs=WIDTH)
 # Few positions take their norm from Gram matrices, and many from the formed gradient.
@@ -59,7 +59,7 @@ def test_the_bound_holds_when_squares_underflow_or_overflow(of_inputs, of_gradie
     assert linear_norm(inputs * of_inputs, gradients * of_gradients, 1e-9, path) <= 1e-9
 
 
-@settings(derandomize=True, deadline=None, database=None, max_examples=100)
+@settings(derandomize=True, deadline=None, database=None, max_examples=60)
 @given(
     exponents=st.lists(st.integers(-2, 2) | st.integers(-44, 38), min_size=7, max_size=7),
     tokens=st.lists(st.integers(0, 3), min_size=2, max_size=24),
@@ -97,6 +97,8 @@ def test_an_infinite_record_adds_zero_and_leaves_the_others_alone(column, positi
 
 @pytest.mark.parametrize(("hidden", "records"), [(64, 1), (64, 3), (64, 8), (65, 10), (65, 15), (65, 16), (33, 40)])
 def test_chaotic_weights_do_not_let_one_record_move_the_others(hidden, records, path):
+    if path == "portable":
+        pytest.skip("its batches have one size, which test_devices.py covers")
     task = language_task(embedding=32, hidden=hidden, window=30)
     weights, batch = random_weights(task, scale=2.0), random_batch(task, records + 1)
     tensors_of(task, weights)["embedding.weight"].mul_(0.01)

@@ -3,8 +3,8 @@ import torch
 from torch import nn
 
 from tests.training.reference import (
+    ALL_SUMS,
     PADDING,
-    PATHS,
     ChosenGradients,
     assert_same_vector,
     clipped_sum,
@@ -16,7 +16,7 @@ from tests.training.reference import (
     random_weights,
 )
 
-pytestmark = pytest.mark.parametrize("path", PATHS)
+pytestmark = pytest.mark.parametrize("path", ALL_SUMS)
 
 
 def assert_equals_the_loop(task, batch, path):
@@ -34,8 +34,9 @@ def assert_equals_the_loop(task, batch, path):
         pytest.param({"window": 1}, 5, 1, id="one position"),
         pytest.param({"window": 4, "layers": 3, "embedding": 7}, 11, 1, id="several layers"),
         pytest.param({"window": 2}, 5, 3, id="several windows"),
-        pytest.param({"window": 12}, 3, 1, id="norms from Gram matrices in one layer and formed in another"),
-        pytest.param({"window": 20}, 3, 2, id="long windows"),
+        pytest.param({"window": 20}, 3, 1, id="norms from Gram matrices in one layer and formed in another"),
+        pytest.param({"window": 30}, 3, 2, id="long windows"),
+        pytest.param({"window": 7, "vocabulary": 530, "embedding": 41, "hidden": 70}, 39, 1, id="several strips deep"),
         pytest.param({"window": 5}, 5, 1, id="as many records as positions"),
         pytest.param({"window": 8}, 8, 1, id="as many records as positions, in a whole block"),
         pytest.param({"window": 4, "vocabulary": 3, "unknown_id": 1}, 9, 1, id="unknown words"),

@@ -10,8 +10,9 @@ from fedmeta.models.task import seeded_model
 from fedmeta.privacy.mechanisms import Allowance, LocalGaussian, SampledGaussian
 from fedmeta.training.flat import FlatModel
 from fedmeta.training.gradients.choice import choose_clipped_sum
-from fedmeta.training.gradients.fused import FusedSum
+from fedmeta.training.gradients.direct import DirectSum
 from fedmeta.training.gradients.reference import OpacusSum
+from fedmeta.training.gradients.taped import TapedSum
 from tests.training.participation import streams, trainer
 from tests.training.reference import (
     PATHS,
@@ -62,17 +63,17 @@ def summer(task, path):
 
 
 def test_the_built_in_model_takes_the_path_asked_for():
-    assert [type(summer(language_task(), path)) for path in ("fast", "opacus")] == [FusedSum, OpacusSum]
+    assert [type(summer(language_task(), path)) for path in ("fast", "opacus")] == [DirectSum, OpacusSum]
 
 
 @pytest.mark.parametrize(
     ("alter", "kind"),
     [
         (tie_weights, OpacusSum),
-        (add_layer_norm, OpacusSum),
-        (freeze_embedding, OpacusSum),
-        (add_padding_row, FusedSum),
-        (drop_biases, FusedSum),
+        (add_layer_norm, TapedSum),
+        (freeze_embedding, TapedSum),
+        (add_padding_row, TapedSum),
+        (drop_biases, DirectSum),
     ],
 )
 def test_other_models_take_a_path_that_equals_the_loop(alter, kind):

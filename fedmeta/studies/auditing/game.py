@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from fedmeta.models.language import LanguageTask
-from fedmeta.models.settings import ModelSettings
+from fedmeta.models.settings import Architecture
 from fedmeta.privacy.event import Event
 from fedmeta.protocol.plan import Plan
 
@@ -38,7 +38,7 @@ class Game(Protocol):
 def shrunk(plan: Plan) -> Plan:
     """Noise and clipping treat every parameter alike, so a small LSTM tests them as well as any model."""
     layers = min(2, plan.task.model.layers) if isinstance(plan.task, LanguageTask) else 1
-    model = ModelSettings(embedding=_WIDTH, hidden=_WIDTH, layers=layers)
+    model = Architecture(embedding=_WIDTH, hidden=_WIDTH, layers=layers)
     return plan.model_copy(update={"task": LanguageTask(model=model, vocabulary=VOCABULARY, window=WINDOW)})
 
 

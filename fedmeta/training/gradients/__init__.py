@@ -1,1 +1,1 @@
-"""The sum of per-record gradients, each clipped: the fast path and the Opacus reference."""
+"""The sum of per-record gradients, each clipped: the fast path, the Opacus reference and a plain loop."""

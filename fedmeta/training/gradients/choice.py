@@ -1,17 +1,24 @@
 """Picks the implementation of the clipped sum that can serve a model."""
 
-from typing import Literal, Protocol
+from collections.abc import Iterator
+from typing import Literal, NamedTuple, Protocol
 
 from torch import nn
 
-from fedmeta.errors import InputError
-from fedmeta.models.task import Batch, Task
-from fedmeta.training.flat import FlatModel
-from fedmeta.training.gradients.fused import FusedSum, obstacle_to_fusing
-from fedmeta.training.gradients.terms import KeptRows
+from fedmeta.kernels.devices import CPU
+from fedmeta.kernels.interface import Kernels
+from fedmeta.models.language import LanguageTask
+from fedmeta.models.task import Batch, Task, seeded_model
+from fedmeta.training.admission import refuse_unprivate_behaviour, refuse_unprivate_layers
+from fedmeta.training.flat import FlatModel, KeptRows
+from fedmeta.training.gradients.direct import DirectSum, is_built_in_lstm
+from fedmeta.training.gradients.formed import LoopSum
+from fedmeta.training.gradients.taped import TapedSum, obstacle_to_taping
+from fedmeta.training.gradients.trial import Trial
 from fedmeta.training.plugins.clipping import ClippingRule
 
 GradientPath = Literal["fast", "opacus"]
+Path = Literal["fast", "opacus", "loop"]
 
 
 class ClippedSum(Protocol):
@@ -22,26 +29,51 @@ class ClippedSum(Protocol):
         """
 
 
+class Choice(NamedTuple):
+    path: Path
+    reason: str
+
+
 def choose_clipped_sum(
-    model: FlatModel, task: Task, preferred: GradientPath = "fast", rule: ClippingRule | None = None
+    model: FlatModel,
+    task: Task,
+    preferred: GradientPath = "fast",
+    rule: ClippingRule | None = None,
+    kernels: Kernels = CPU,
 ) -> ClippedSum:
-    refuse_unprivate_layers(model.module)
-    if preferred == "fast" and obstacle_to_fusing(model.module) is None:
-        return FusedSum(model, task, rule)
+    return _clipped_sum(choose_path(model.module, task, preferred).path, model, task, rule, kernels)
+
+
+def choose_path(module: nn.Module, task: Task, preferred: GradientPath = "fast") -> Choice:
+    """The quickest path that is right for the model. Raises `InputError` if it cannot be trained privately."""
+    refuse_unprivate_layers(module)
+    trial = None
+    if isinstance(task, LanguageTask) and not is_built_in_lstm(module, task):
+        # A second model on the CPU, since a trial changes the weights.
+        trial = Trial(FlatModel(seeded_model(task, seed=0)), task)
+        refuse_unprivate_behaviour(trial.model.module, task)
+
+    def faults(path: Path) -> Iterator[str]:
+        if path == "fast" and preferred != "fast":
+            yield f"simulation.gradients is {preferred!r}"
+        if path == "fast" and (obstacle := obstacle_to_taping(module)):
+            yield obstacle
+        if trial and (fault := trial.fault(lambda: _clipped_sum(path, trial.model, task, None, CPU).accumulate)):
+            yield f"in a trial, {'the fast path' if path == 'fast' else 'Opacus'} {fault}"
+
+    if (against_fast := next(faults("fast"), None)) is None:
+        return Choice("fast", "it knows all the model's layers")
+    if (against_opacus := next(faults("opacus"), None)) is None:
+        return Choice("opacus", against_fast)
+    return Choice("loop", f"{against_fast}, and {against_opacus}")
+
+
+def _clipped_sum(path: Path, model: FlatModel, task: Task, rule: ClippingRule | None, kernels: Kernels) -> ClippedSum:
+    if path == "fast":
+        return (DirectSum if is_built_in_lstm(model.module, task) else TapedSum)(model, task, kernels, rule)
+    if path == "loop":
+        return LoopSum(model, task, rule)
     # Importing Opacus takes seconds, in every worker.
     from fedmeta.training.gradients.reference import OpacusSum
 
     return OpacusSum(model, task, rule)
-
-
-def refuse_unprivate_layers(module: nn.Module) -> None:
-    for name, layer in module.named_modules():
-        if isinstance(layer, nn.modules.batchnorm._BatchNorm):
-            cause = "mixes the records of a batch"
-        elif getattr(layer, "track_running_stats", False):
-            cause = "keeps statistics of the records it has seen"
-        elif isinstance(layer, nn.Embedding | nn.EmbeddingBag) and (layer.max_norm or layer.scale_grad_by_freq):
-            cause = "changes its rows or gradients by what the whole batch holds"
-        else:
-            continue
-        raise InputError(f"the layer {name!r} ({type(layer).__name__}) {cause}, so it cannot be trained privately")

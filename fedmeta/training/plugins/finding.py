@@ -9,13 +9,16 @@ from importlib import invalidate_caches
 from importlib.machinery import PathFinder
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from fedmeta.errors import FedmetaError
+from fedmeta.models.language import LanguageTask
+from fedmeta.models.settings import BUILT_IN_MODELS
+from fedmeta.plugin_names import NamedObject
 from fedmeta.training.optimizers import OPTIMIZERS
-from fedmeta.training.plugins.names import NamedObject
 
 Plugin = Callable[..., Any]
+AnyTask = TypeVar("AnyTask")
 
 
 class PluginError(FedmetaError):
@@ -48,6 +51,16 @@ class Plugins:
 
     def clipping_rule(self, name: str) -> Plugin:
         return self._find(name, "clipping rule", "fedmeta.clipping_rules", [])
+
+    def with_model(self, task: AnyTask) -> AnyTask:
+        """The task, able to build its model if that is a factory's. Whichever process builds it imports it."""
+        if not isinstance(task, LanguageTask) or task.model.is_built_in:
+            return task
+        model = task.model.model_copy(update={"name": _ModelName(str(task.model.name), self)})
+        return task.model_copy(update={"model": model})
+
+    def model(self, name: str) -> Plugin:
+        return self._find(name, "model", "fedmeta.models", [*BUILT_IN_MODELS])
 
     def _find(self, requested: str, kind: str, group: str, built_in: list[str]) -> Plugin:
         if requested not in self.allowed:
@@ -82,3 +95,21 @@ class Plugins:
             imported = getattr(sys.modules[module], "__file__", None)
             if imported is None or Path(imported).resolve() != Path(wanted.origin).resolve():
                 raise ImportError(f"another module named {module!r} is already imported; rename {wanted.origin}")
+
+
+class _ModelName(NamedObject):
+    """Looks its factory up when it is used, since a worker can import that only with the host's folders."""
+
+    _plugins: Plugins
+
+    def __new__(cls, name: str, plugins: Plugins) -> "_ModelName":
+        result = super().__new__(cls, name)
+        result._plugins = plugins
+        return result
+
+    def __getnewargs__(self) -> tuple[str, Plugins]:  # type: ignore[override]
+        return str(self), self._plugins
+
+    @property
+    def target(self) -> Plugin:  # type: ignore[override]
+        return self._plugins.model(self)

@@ -8,9 +8,15 @@ from pydantic import BeforeValidator, JsonValue, PlainValidator
 
 
 class NamedObject(str):
-    """A plug-in that was passed from Python. Files and messages get only its name."""
+    """A plug-in that was passed from Python, or that its host has found. Files and messages get only its name."""
 
     target: Callable[..., Any]
+
+
+def named(name: str, target: Callable[..., Any]) -> NamedObject:
+    result = NamedObject(name)
+    result.target = target
+    return result
 
 
 def _name_of(plugin: object) -> str:
@@ -19,9 +25,7 @@ def _name_of(plugin: object) -> str:
     if not callable(plugin):
         raise ValueError(f'{plugin!r} is no plug-in; give a name such as "module:Class" or, from Python, the class')
     described = plugin if hasattr(plugin, "__qualname__") else type(plugin)
-    name = NamedObject(f"{described.__module__}:{described.__qualname__}")
-    name.target = plugin
-    return name
+    return named(f"{described.__module__}:{described.__qualname__}", plugin)
 
 
 def _as_in_a_message(options: object) -> object:

@@ -1,0 +1,45 @@
+"""Each record's squared gradient norm for an affine map, from the Gram matrices of its positions."""
+
+import numpy as np
+
+from fedmeta.kernels.compiling import Doubles, Floats, kernel
+from fedmeta.kernels.interface import EPSILON, UNDERFLOW
+from fedmeta.kernels.lanes import WIDTH, filled, load, multiply_add, total
+
+
+@kernel
+def add_lower_grams(grams: Doubles, values: Floats) -> None:
+    """Two positions against two at a time, which halves the loads. An odd last one is paired with itself."""
+    records, positions, width = values.shape
+    for record in range(records):
+        for t in range(0, positions, 2):
+            for s in range(0, t + 1, 2):
+                next_t, next_s = min(t + 1, positions - 1), min(s + 1, positions - 1)
+                ac = ad = bc = bd = filled(0)
+                for i in range(0, width, WIDTH):
+                    a, b = load(values, (record, t, i), 0), load(values, (record, next_t, i), 0)
+                    c, d = load(values, (record, s, i), 0), load(values, (record, next_s, i), 0)
+                    ac, ad = multiply_add(a, c, ac), multiply_add(a, d, ad)
+                    bc, bd = multiply_add(b, c, bc), multiply_add(b, d, bd)
+                grams[record, t, s] += total(ac)
+                if s < t:
+                    grams[record, t, next_s] += total(ad)
+                if t < next_t:
+                    grams[record, next_t, s] += total(bc)
+                    grams[record, next_t, next_s] += total(bd)
+
+
+@kernel
+def bounds(of_gradients: Doubles, of_inputs: Doubles, biases: int, summands: int) -> Doubles:
+    records, positions, _ = of_gradients.shape
+    result = np.empty(records)
+    for record in range(records):
+        square = lengths = 0.0
+        for t in range(positions):
+            of_gradient, of_input = of_gradients[record, t, t], of_inputs[record, t, t] + biases
+            square += of_gradient * of_input
+            lengths += np.sqrt((of_gradient + UNDERFLOW) * (of_input + UNDERFLOW))
+            for s in range(t):
+                square += 2 * of_gradients[record, t, s] * (of_inputs[record, t, s] + biases)
+        result[record] = square + summands * EPSILON * lengths**2
+    return result

@@ -1,0 +1,104 @@
+"""Refuses a model in which one record can affect another's gradient, which no clip could bound."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, NamedTuple, NoReturn
+
+import torch
+from torch import Tensor, nn
+
+from fedmeta.errors import InputError
+from fedmeta.models.language import LanguageTask
+from fedmeta.models.task import untrained_tensors
+
+_ROWS = 5
+
+
+class _Sighting(NamedTuple):
+    made_by: str
+    values: Tensor
+
+
+def refuse_unprivate_layers(module: nn.Module) -> None:
+    for name, layer in module.named_modules():
+        if isinstance(layer, nn.modules.batchnorm._BatchNorm):
+            _refuse(module, name, "mixes the records of a batch")
+        if getattr(layer, "track_running_stats", False):
+            _refuse(module, name, "keeps statistics of the records it has seen")
+        if isinstance(layer, nn.Embedding | nn.EmbeddingBag) and (layer.max_norm or layer.scale_grad_by_freq):
+            _refuse(module, name, "changes its rows or gradients by what the whole batch holds")
+
+
+@torch.random.fork_rng(devices=[])
+def refuse_unprivate_behaviour(module: nn.Module, task: LanguageTask) -> None:
+    """Runs the model on made-up rows, and again with one of them changed."""
+    tokens = torch.randint(task.vocabulary, (_ROWS, task.window), generator=torch.Generator().manual_seed(0))
+    before = {name: tensor.clone() for name, tensor in untrained_tensors(module).items()}
+    first = _sightings(module, task, tokens)
+    for name, tensor in untrained_tensors(module).items():
+        if name not in before or tensor.shape != before[name].shape or not tensor.allclose(before[name], 0, 0, True):
+            _refuse(module, name.rpartition(".")[0], "keeps statistics of the records it has seen")
+    for one, again in zip(first, _sightings(module, task, tokens), strict=False):
+        if _share_changed(one, again):
+            _refuse(module, one.made_by, "draws random numbers or remembers earlier records")
+    for row in (0, _ROWS - 1):
+        other = tokens.clone()
+        other[row] = (other[row] + 1) % task.vocabulary
+        second, rest = _sightings(module, task, other), torch.arange(_ROWS) != row
+        if not first[-1].values[rest].allclose(second[-1].values[rest], rtol=1e-5, atol=1e-6):
+            spread = (a.made_by for a, b in zip(first, second, strict=False) if _share_changed(a, b) > 1 / _ROWS)
+            hint = "; it may need batch_first=True"
+            name = next(spread, "")
+            is_sequence_first = getattr(module.get_submodule(name), "batch_first", True) is False
+            _refuse(module, name, "mixes the records of a batch", hint if is_sequence_first else "")
+
+
+def _sightings(module: nn.Module, task: LanguageTask, tokens: Tensor) -> list[_Sighting]:
+    """All that enters or leaves a layer, in order, and last the logits."""
+    seen: list[_Sighting] = []
+    running = [""]
+
+    def enter(name: str, _layer: nn.Module, inputs: Any) -> None:
+        seen.extend(_Sighting(running[-1], each) for each in _tensors(inputs))
+        running.append(name)
+
+    def leave(_layer: nn.Module, _inputs: Any, outputs: Any) -> None:
+        name = running.pop()
+        seen.extend(_Sighting(name, each) for each in _tensors(outputs))
+
+    with ExitStack() as hooks:
+        for name, layer in module.named_modules():
+            hooks.enter_context(layer.register_forward_pre_hook(partial(enter, name)))
+            hooks.enter_context(layer.register_forward_hook(leave))
+        try:
+            logits = module(tokens)
+        except Exception as error:
+            where = f"in the layer {running[-1]!r} " if running[-1] else ""
+            raise InputError(
+                f"the model failed {where}on token ids of shape {list(tokens.shape)}: {type(error).__name__}: {error}"
+            ) from error
+    expected = (*tokens.shape, task.outputs)
+    if not isinstance(logits, Tensor) or logits.shape != expected:
+        found = list(logits.shape) if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
+        raise InputError(f"the model returned {found}, not logits of shape {list(expected)}: rows, positions, tokens")
+    return seen
+
+
+def _tensors(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value.detach().clone()
+    elif isinstance(value, tuple | list):
+        yield from (tensor for part in value for tensor in _tensors(part))
+
+
+def _share_changed(one: _Sighting, other: _Sighting) -> float:
+    if one.values.shape != other.values.shape:
+        return 1.0
+    return int((~one.values.isclose(other.values, 0, 0, equal_nan=True)).sum()) / max(1, one.values.numel())
+
+
+def _refuse(module: nn.Module, name: str, cause: str, hint: str = "") -> NoReturn:
+    culprit = f"the layer {name!r}" if name else "the model's own forward"
+    kind = type(module.get_submodule(name)).__name__
+    raise InputError(f"{culprit} ({kind}) {cause}, so it cannot be trained privately{hint}")

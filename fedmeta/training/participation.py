@@ -1,0 +1,111 @@
+"""One client's steps of noisy SGD, apart from summing each batch's gradients."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from fedmeta.data.records import Records
+from fedmeta.models.task import Batch, Task
+from fedmeta.privacy.mechanisms import Allowance, SampledGaussian
+from fedmeta.privacy.randomness import Stream
+from fedmeta.privacy.selection import SparseGaussian
+from fedmeta.training.batches import draw_windows
+from fedmeta.training.flat import FlatModel, KeptRows
+from fedmeta.training.plugins.finding import Plugin
+from fedmeta.training.plugins.optimizer import ClientOptimizer
+from fedmeta.training.settings import TrainingSettings
+from fedmeta.training.tables import SparseTables
+
+StreamSource = Callable[[str], Stream]
+
+
+class Turn(NamedTuple):
+    """What a client brings to a participation."""
+
+    records: Records
+    allowance: Allowance
+    stream_for: StreamSource
+
+
+class Change(NamedTuple):
+    flat: Tensor
+    rows: KeptRows
+    """For each table that is sent sparsely, the rows that any step kept. They alone count."""
+
+
+class Participation:
+    """For each step: `draw` a batch, add its gradients to the model's, and `step`."""
+
+    def __init__(
+        self, model: FlatModel, task: Task, settings: TrainingSettings, optimizer: Plugin, start: Tensor, turn: Turn
+    ) -> None:
+        self._model, self._task, self._settings, self._start = model, task, settings, start
+        self._records, self._steps, self._batches = turn.records, turn.allowance.steps, turn.allowance.batches
+        self._sampling, self._noise = turn.stream_for("sampling"), turn.stream_for("task-global noise")
+        model.reset(start)
+        self._tables = self._sparse_tables()
+        self._optimizer = self._make_optimizer(optimizer)
+        self._average = torch.zeros_like(start) if settings.release == "average" else None
+        self._kept_by_step: list[KeptRows] = []
+
+    def draw(self) -> tuple[Batch, KeptRows]:
+        records, batches, tables = self._records, self._batches, self._tables
+        if self._kept_by_step and self._optimizer:
+            (tables or self._model).zero_gradient()
+        sampled = batches.draw(len(records), self._sampling)
+        batch = draw_windows(records, sampled, self._settings.windows, self._sampling)
+        if tables is None:
+            kept: KeptRows = {}
+        elif isinstance(batches, SparseGaussian):
+            kept = tables.select(self._task.lookups(batch), batches, self._noise)
+        else:
+            kept = tables.first_rows(self._settings.embedding_rows or 0)
+        self._kept_by_step.append(kept)
+        return batch, kept
+
+    def step(self) -> None:
+        model, batches = self._model, self._batches
+        if self._optimizer is None:
+            batches.descend(model.weights, model.gradient, self._settings.learning_rate, self._noise)
+        else:
+            if self._tables is None:
+                batches.release(model.gradient, self._noise)
+            else:
+                self._tables.release(self._kept_by_step[-1], batches, self._noise)
+            self._optimizer.step()
+        if self._average is not None:
+            self._average.add_(model.weights - self._start, alpha=1 / self._steps)
+
+    def change(self) -> Change:
+        """Before any local noise."""
+        kept = self._kept_by_step
+        rows = {name: torch.cat([each[name] for each in kept]).unique() for name in kept[0]}
+        return Change((self._model.weights - self._start if self._average is None else self._average).cpu(), rows)
+
+    def _make_optimizer(self, factory: Plugin) -> ClientOptimizer | None:
+        """None for plain SGD, whose step shares the noise's pass over memory."""
+        batches = self._batches
+        if factory is torch.optim.SGD and not self._settings.optimizer_options and self._tables is None:
+            return None
+        deviation = batches.deviation / batches.divisor if isinstance(batches, SampledGaussian) else 0.0
+        return ClientOptimizer(factory, self._settings, self._model, deviation)
+
+    def _sparse_tables(self) -> SparseTables | None:
+        settings, batches = self._settings, self._batches
+        if not isinstance(batches, SparseGaussian) and settings.embedding_rows is None:
+            return None
+        no_records = Batch(torch.tensor(self._records.windows[:0])[:, None], torch.ones(0, 1, dtype=torch.bool))
+        # Only these leave alone a row whose gradient is zero, and only a clipped sum writes to kept rows alone.
+        is_plain = settings.optimizer in ("sgd", "signsgd") and not any(settings.optimizer_options.values())
+        sparse_gradients = is_plain and isinstance(batches, SampledGaussian)
+        return SparseTables(self._model, self._task.lookups(no_records), sparse_gradients=sparse_gradients)
+
+
+def protected_locally(change: Change, turn: Turn) -> Change:
+    if turn.allowance.local is None:
+        return change
+    # Local noise covers every coordinate, so which rows were kept stays hidden too.
+    turn.allowance.local.release(change.flat, turn.stream_for("local noise"))
+    return Change(change.flat, {})

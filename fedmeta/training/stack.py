@@ -1,0 +1,76 @@
+"""Trains several clients in step, so that one batched call sums the gradients of all. A GPU idles on one client."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+
+from fedmeta.kernels.interface import Kernels
+from fedmeta.models.task import Batch, Task, seeded_model
+from fedmeta.privacy.mechanisms import SampledGaussian
+from fedmeta.training.batches import fixed_piece
+from fedmeta.training.flat import FlatModel, FlatStack
+from fedmeta.training.gradients.direct import DirectSum
+from fedmeta.training.gradients.padding import with_blanks
+from fedmeta.training.optimizers import OPTIMIZERS
+from fedmeta.training.participation import Change, Participation, Turn, protected_locally
+from fedmeta.training.plugins.finding import Plugin
+from fedmeta.training.settings import TrainingSettings
+
+# A gigabyte for a stack's weights and largest activation. Its gradients and temporaries take a few times that.
+_VALUES_PER_STACK = 250_000_000
+
+
+def can_stack(settings: TrainingSettings) -> bool:
+    """Plug-ins and choices of rows are each one client's own business."""
+    chooses_rows = settings.adafest is not None or settings.embedding_rows is not None
+    return settings.optimizer in OPTIMIZERS and settings.clipping is None and not chooses_rows
+
+
+class Stack:
+    """Each client still has its own weights, sample, noise and optimizer."""
+
+    def __init__(self, task: Task, settings: TrainingSettings, optimizer: Plugin, kernels: Kernels) -> None:
+        self._task, self._settings, self._optimizer, self._kernels = task, settings, optimizer, kernels
+        self._piece = fixed_piece(task, settings)
+        self._models: list[FlatModel] = []
+        self._sum_of_first = lru_cache(maxsize=1)(self._stack_first)
+
+    def update(self, start: Tensor, turns: Sequence[Turn]) -> list[Change]:
+        activations = self._piece * self._settings.windows * self._task.values_per_window()
+        most = max(1, _VALUES_PER_STACK // (len(start) + activations))
+        return [change for i in range(0, len(turns), most) for change in self._train(start, turns[i : i + most])]
+
+    def _stack_first(self, count: int) -> DirectSum:
+        while len(self._models) < count:
+            self._models.append(FlatModel(seeded_model(self._task, seed=0).to(self._kernels.device)))
+        return DirectSum(FlatStack(self._models[:count]), self._task, self._kernels)
+
+    def _train(self, start: Tensor, turns: Sequence[Turn]) -> list[Change]:
+        ((steps, clip),) = {(turn.allowance.steps, _clip_of(turn)) for turn in turns}
+        clipped_sum = self._sum_of_first(len(turns))
+        clients = [
+            Participation(model, self._task, self._settings, self._optimizer, start, turn)
+            for model, turn in zip(self._models, turns, strict=False)
+        ]
+        for _ in range(steps):
+            for piece in self._pieces([client.draw()[0] for client in clients]):
+                if clip is None:
+                    clipped_sum.accumulate_whole(piece)
+                else:
+                    clipped_sum.accumulate(piece, clip)
+            for client in clients:
+                client.step()
+        return [protected_locally(client.change(), turn) for client, turn in zip(clients, turns, strict=True)]
+
+    def _pieces(self, batches: Sequence[Batch]) -> list[Batch]:
+        """With an axis of clients in front. Blank records fill each client's batch up."""
+        size = -(-max(batch.size for batch in batches) // self._piece) * self._piece
+        by_client = (with_blanks(batch, size - batch.size).split(self._piece) for batch in batches)
+        return [Batch(*map(torch.stack, zip(*pieces, strict=True))) for pieces in zip(*by_client, strict=True)]
+
+
+def _clip_of(turn: Turn) -> float | None:
+    batches = turn.allowance.batches
+    return batches.clip if isinstance(batches, SampledGaussian) else None
