@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
 Integers = NDArray[np.int64]
+Flag = bool | np.bool_
+"""Pass `np.True_` or `np.False_`: numba would compile a routine again for each literal."""
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 

@@ -55,7 +55,7 @@ class Portable:
             admit, forget, candidate, emit = sums.add_(states[-1] @ weight.mT).chunk(4, -1)
             cells.append(forget.sigmoid_() * cells[-1] + admit.sigmoid_() * candidate.tanh_())
             states.append(emit.sigmoid_() * cells[-1].tanh())
-        return Recurrence(*(torch.stack(each, -2) for each in (states[1:], states[:-1], cells[1:])), gates)
+        return Recurrence(torch.stack(states[1:], -2), torch.stack(states[:-1], -2), torch.stack(cells[1:], -2), gates)
 
     def recur_back(self, run: Recurrence, weight: Tensor, of_states: Tensor) -> Tensor:
         gates, cells = run.gates.unbind(-2), run.cells.unbind(-2)

@@ -55,6 +55,6 @@ def add_weight_gradient(total: Floats, bias_total: Floats, gradient: Floats, inp
             for row in range(count):
                 store(strip, (row, 0), load(gradient, (first + row, column), 0) if scales[row] else filled(0))
                 prefetch(gradient, (first + row, column + 2 * WIDTH))
-            multiply_strip(sums, np.intp(0), scaled, strip, filled(0), np.False_, total[column : column + WIDTH])
+            multiply_strip(sums, 0, scaled, strip, filled(0), np.False_, total[column : column + WIDTH])
             transpose(total[column:], sums, np.True_)
             store(bias_total, (column,), load(bias_total, (column,), 0) + load_whole(sums, (fan_in, 0)))

@@ -14,7 +14,7 @@ def merge_repeats(tokens: Integers, gradient: Floats) -> Floats:
             first = 0
             while tokens[record, first] != tokens[record, position]:
                 first += 1
-            for i in range(0, rows.shape[2], WIDTH):
+            for i in range(0, gradient.shape[2], WIDTH):
                 merged = load(rows, (record, first, i), 0) + load(gradient, (record, position, i), 0)
                 store(rows, (record, first, i), merged)
     return rows

@@ -6,7 +6,7 @@ its batch. BLAS does not promise that, and the clip bound needs it.
 
 import numpy as np
 
-from fedmeta.kernels.compiling import Floats, routine
+from fedmeta.kernels.compiling import Flag, Floats, routine
 from fedmeta.kernels.lanes import (
     BLOCK,
     WIDTH,
@@ -31,7 +31,7 @@ def copy_to_strip(strip: Floats, matrix: Floats, column: int) -> None:
 
 
 @routine
-def transpose(target: Floats, source: Floats, adding: bool) -> None:
+def transpose(target: Floats, source: Floats, adding: Flag) -> None:
     """Write or add as much of the source's transpose as fits."""
     rows, columns = min(len(source), target.shape[1]), min(source.shape[1], len(target))
     for row in range(0, rows, BLOCK):
@@ -46,7 +46,7 @@ def transpose(target: Floats, source: Floats, adding: bool) -> None:
 
 @routine
 def multiply_strip(
-    out: Floats, column: int, left: Floats, strip: Floats, start: Lanes, adding: bool, soon: Floats
+    out: Floats, column: int, left: Floats, strip: Floats, start: Lanes, adding: Flag, soon: Floats
 ) -> None:
     """Set a strip of `out` to `start + left @ strip`, or add that to it. Meanwhile fetch the matrix `soon`."""
     last = len(left) - 1
@@ -76,7 +76,7 @@ def multiply_strip(
 
 
 @routine
-def _put(out: Floats, row: int, column: int, sums: Lanes, adding: bool) -> None:
+def _put(out: Floats, row: int, column: int, sums: Lanes, adding: Flag) -> None:
     if row < len(out):
         store(out, (row, column), sums + load(out, (row, column), 0) if adding else sums)
         prefetch(out, (row, column + 2 * WIDTH))

@@ -6,14 +6,14 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from pydantic import Field
+from pydantic import Field, field_validator
 from torch import Tensor, nn
 
 from fedmeta.errors import InputError
 from fedmeta.models.cross_entropy import mean_cross_entropy
 from fedmeta.models.factory import build_from_factory
 from fedmeta.models.lstm import LstmLanguageModel
-from fedmeta.models.settings import Architecture
+from fedmeta.models.settings import Architecture, ModelSettings
 from fedmeta.models.task import Batch, device_of
 from fedmeta.models.transformer import TransformerLanguageModel
 from fedmeta.settings import Settings
@@ -30,6 +30,11 @@ class LanguageTask(Settings):
     window: int = Field(ge=1)
     unknown_id: int | None = None
     """The model reads this token but is not taught to predict it, since that is always a miss."""
+
+    @field_validator("model", mode="before")
+    @classmethod
+    def _leave_paths_out(cls, model: object) -> object:
+        return model.architecture() if isinstance(model, ModelSettings) else model
 
     @property
     def outputs(self) -> int:
@@ -59,7 +64,7 @@ class LanguageTask(Settings):
         return self.window * max(self.outputs, 4 * self.model.hidden, self.model.embedding, attention)
 
     def logits(self, model: nn.Module, windows: Tensor) -> Tensor:
-        logits: Tensor = model(torch.from_numpy(_tokens(windows.numpy())).to(device_of(model)))
+        logits: Tensor = model(torch.from_numpy(_tokens(windows.numpy())))
         return logits
 
     def is_known(self, targets: Ids) -> Ids:
@@ -82,8 +87,8 @@ class LanguageTask(Settings):
 
     def losses(self, model: nn.Module, batch: Batch) -> Tensor:
         """Each record's mean cross-entropy over its known words."""
-        _, targets = self.tokens_and_targets(batch)
-        return mean_cross_entropy(self.logits(model, batch.windows.flatten(0, 1)), targets)
+        tokens, targets = self.tokens_and_targets(batch)
+        return mean_cross_entropy(model(tokens.view(-1, batch.windows.shape[-1] - 1).to(device_of(model))), targets)
 
 
 def _tokens(windows: NDArray[Any]) -> NDArray[np.int64]:

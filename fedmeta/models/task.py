@@ -60,4 +60,4 @@ def untrained_tensors(module: nn.Module) -> dict[str, Tensor]:
 
 
 def device_of(module: nn.Module) -> torch.device:
-    return next((parameter.device for parameter in module.parameters()), torch.device("cpu"))
+    return next(module.parameters()).device

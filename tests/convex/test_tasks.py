@@ -2,13 +2,13 @@ import math
 
 import pytest
 import torch
-from fedmeta.training.gradients.fused import obstacle_to_fusing
 
 from fedmeta.evaluation.ridge import fit_ridge
 from fedmeta.models.convex import LogisticTask, QuadraticTask
 from fedmeta.models.task import Batch
 from fedmeta.training.flat import FlatModel
 from fedmeta.training.gradients.choice import choose_clipped_sum
+from fedmeta.training.gradients.taped import obstacle_to_taping
 
 QUADRATIC, LOGISTIC = QuadraticTask(dimension=4), LogisticTask(dimension=4)
 
@@ -26,7 +26,7 @@ def gradient_of(task, weights, window):
 @pytest.mark.parametrize("task", [QUADRATIC, LOGISTIC], ids=lambda task: task.kind)
 def test_the_fast_path_sums_the_clipped_closed_form_gradients(task):
     model = FlatModel(task.build_model())
-    assert obstacle_to_fusing(model.module) is None
+    assert obstacle_to_taping(model.module) is None
     assert model.weights.tolist() == [0] * task.count_parameters()
     model.weights.copy_(draw(4, seed=1))
     windows = draw(11, 4) if task is QUADRATIC else torch.cat([draw(11, 4), draw(11, 1, seed=2) > 0], 1)

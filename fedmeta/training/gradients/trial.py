@@ -43,8 +43,8 @@ class Trial:
             return f"failed ({type(error).__name__}: {str(error).partition(chr(10))[0]})"
         scale = float(found.norm() / expected.norm())
         least = 1e-5 * expected.norm()
-        for name, error in unflatten(found - scale * expected, self.model.layout).items():
-            if not error.norm() <= _TOLERANCE * unflatten(expected, self.model.layout)[name].norm() + least:
+        for name, difference in unflatten(found - scale * expected, self.model.layout).items():
+            if not difference.norm() <= _TOLERANCE * unflatten(expected, self.model.layout)[name].norm() + least:
                 return f"gave another gradient for {name!r}"
         return None if abs(scale - 1) <= _TOLERANCE_OF_SCALE else "gave a gradient of another length"
 
