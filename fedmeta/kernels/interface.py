@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 Array = Any
@@ -39,6 +40,10 @@ class Kernels(Protocol):
 
     def tensor(self, array: Array) -> Tensor:
         """Shares the memory."""
+
+    def from_host(self, values: NDArray[Any]) -> Array: ...
+
+    def to_host(self, array: Array) -> NDArray[Any]: ...
 
     def affine(self, inputs: Array, weight: Array, bias: Array | None) -> Array: ...
 

@@ -1,8 +1,10 @@
 """The kernels in plain torch, for a GPU. Several clients may be stacked along a first axis."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from fedmeta.errors import InputError
@@ -23,6 +25,12 @@ class Portable:
 
     def tensor(self, array: Tensor) -> Tensor:
         return array
+
+    def from_host(self, values: NDArray[Any]) -> Tensor:
+        return torch.from_numpy(values).to(self.device)
+
+    def to_host(self, array: Tensor) -> NDArray[Any]:
+        return array.cpu().numpy()
 
     def affine(self, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         outputs = inputs.flatten(-3, -2) @ weight.mT

@@ -10,6 +10,7 @@ from pydantic import Field, field_validator
 from torch import Tensor, nn
 
 from fedmeta.errors import InputError
+from fedmeta.kernels.compiling import Integers, kernel
 from fedmeta.models.cross_entropy import mean_cross_entropy
 from fedmeta.models.factory import build_from_factory
 from fedmeta.models.lstm import LstmLanguageModel
@@ -64,12 +65,11 @@ class LanguageTask(Settings):
         return self.window * max(self.outputs, 4 * self.model.hidden, self.model.embedding, attention)
 
     def logits(self, model: nn.Module, windows: Tensor) -> Tensor:
-        logits: Tensor = model(torch.from_numpy(_tokens(windows.numpy())))
+        logits: Tensor = model(windows[:, :-1].clamp(min=0).long())
         return logits
 
     def is_known(self, targets: Ids) -> Ids:
-        unknown = -1 if self.unknown_id is None else self.unknown_id
-        known: Ids = (targets >= 0) & (targets < self.outputs) & (targets != unknown)
+        known: Ids = (targets >= 0) & (targets < self.outputs) & (targets != self._unknown)
         return known
 
     def lookups(self, batch: Batch) -> dict[str, Tensor]:
@@ -77,22 +77,32 @@ class LanguageTask(Settings):
         used = (batch.windows[..., 1:] >= 0) & batch.present[..., None]
         return {"embedding.weight": batch.windows[..., :-1].long().where(used, -1).flatten(1)}
 
-    def tokens_and_targets(self, batch: Batch) -> tuple[Tensor, Tensor]:
+    def tokens_and_targets(self, batch: Batch) -> tuple[Integers, Integers]:
         """Both [records, positions], with a record's windows end to end. A target that does not count is -1."""
-        # NumPy's small operations cost a fraction of torch's, and this runs in every step.
-        windows, by_record = batch.windows.numpy(), (*batch.present.shape[:-1], -1)
-        targets = windows[..., 1:].astype(np.int64)
-        targets[~(self.is_known(targets) & batch.present.numpy()[..., None])] = -1
-        return torch.from_numpy(_tokens(windows).reshape(by_record)), torch.from_numpy(targets.reshape(by_record))
+        windows, present = batch.windows.numpy().astype(np.int64), batch.present.numpy()
+        tokens, targets = _split(windows.reshape(present.size, -1), present.ravel(), self.outputs, self._unknown)
+        return tokens.reshape(*present.shape[:-1], -1), targets.reshape(*present.shape[:-1], -1)
 
     def losses(self, model: nn.Module, batch: Batch) -> Tensor:
         """Each record's mean cross-entropy over its known words."""
-        tokens, targets = self.tokens_and_targets(batch)
+        tokens, targets = map(torch.from_numpy, self.tokens_and_targets(batch))
         return mean_cross_entropy(model(tokens.view(-1, batch.windows.shape[-1] - 1).to(device_of(model))), targets)
 
+    @property
+    def _unknown(self) -> int:
+        return -1 if self.unknown_id is None else self.unknown_id
 
-def _tokens(windows: NDArray[Any]) -> NDArray[np.int64]:
-    return np.maximum(windows[..., :-1], 0, dtype=np.int64)
+
+@kernel
+def _split(windows: Integers, present: NDArray[np.bool_], outputs: int, unknown: int) -> tuple[Integers, Integers]:
+    """Compiled, since a dozen small array operations in every step would cost a thirtieth of a phone's update."""
+    tokens, targets = np.empty((2, len(windows), windows.shape[1] - 1), np.int64)
+    for row in range(len(windows)):
+        for t in range(windows.shape[1] - 1):
+            target = windows[row, t + 1]
+            tokens[row, t] = max(windows[row, t], 0)
+            targets[row, t] = target if present[row] and 0 <= target < outputs and target != unknown else -1
+    return tokens, targets
 
 
 def _trainable(module: nn.Module) -> int:

@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fedmeta.kernels.compiling import Doubles, Floats, kernel
 from fedmeta.privacy.event import Event, merge_multipliers
 from fedmeta.privacy.noise import add_gaussian
 from fedmeta.privacy.randomness import Stream
@@ -20,17 +21,24 @@ _ADAPTIVE_RATE = 0.2
 _ADAPTIVE_CLIP_RANGE = (1e-9, 1e9)
 
 
-def clip_factors(norms: Tensor, clip: float) -> Tensor:
+def clip_factors(norms: Doubles, clip: float) -> Floats:
     """The float32 factors that bring each norm within `clip`. A norm that is not finite gets zero."""
-    with np.errstate(divide="ignore", over="ignore"):
-        factors = np.minimum(clip * _ROUNDING_MARGIN / norms.numpy().astype(np.float64), 1).astype(np.float32)
-    # This drops a NaN too. A subnormal factor has too few digits for the margin to cover its rounding.
-    return torch.from_numpy(np.where(factors >= _SMALLEST_NORMAL, factors, np.float32(0)))
+    return _clip_factors(norms.reshape(-1), clip * _ROUNDING_MARGIN).reshape(norms.shape)
+
+
+@kernel
+def _clip_factors(norms: Doubles, clip: float) -> Floats:
+    factors = np.zeros(len(norms), np.float32)
+    for i, norm in enumerate(norms):
+        # This drops a NaN too. A subnormal factor has too few digits for the margin to cover its rounding.
+        if clip / norm >= _SMALLEST_NORMAL:
+            factors[i] = min(clip / norm, 1.0)
+    return factors
 
 
 def clip_update(update: Tensor, clip: float) -> bool:
     """Bring a flat update within `clip` in place, or to zero if it is not finite. True if it was left whole."""
-    factor = float(clip_factors(torch.linalg.vector_norm(update, dtype=torch.float64).cpu(), clip))
+    factor = float(clip_factors(torch.linalg.vector_norm(update, dtype=torch.float64).cpu().numpy(), clip))
     if factor == 0:
         update.zero_()
     elif factor < 1:
@@ -56,7 +64,7 @@ class Sampling:
     divisor: float
 
     def draw(self, population: int, stream: Stream) -> NDArray[np.intp]:
-        return np.flatnonzero(stream.uniform(population) <= self.rate)
+        return (stream.uniform(population) <= self.rate).nonzero()[0]
 
     def release(self, total: Tensor, stream: Stream) -> None:
         """Turn a sample's flat sum into its mean, in place."""

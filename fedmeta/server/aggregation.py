@@ -55,4 +55,4 @@ class RunningSum:
         if self._clip is None:
             return 1.0
         norms = torch.stack([torch.linalg.vector_norm(each, dtype=torch.float64) for each in values])
-        return float(clip_factors(torch.linalg.vector_norm(norms), self._clip))
+        return float(clip_factors(torch.linalg.vector_norm(norms).numpy(), self._clip))

@@ -1,6 +1,8 @@
 """Turns sampled records into tensors."""
 
 import math
+from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -8,6 +10,7 @@ from numpy.typing import NDArray
 
 from fedmeta.data.records import Records
 from fedmeta.models.task import Batch, Task
+from fedmeta.privacy.mechanisms import Sampling
 from fedmeta.privacy.randomness import Stream
 from fedmeta.training.gradients.padding import records_per_block
 from fedmeta.training.settings import TrainingSettings
@@ -16,6 +19,7 @@ from fedmeta.training.settings import TrainingSettings
 _VALUES_PER_PIECE = 3_000_000
 # A GPU has no such cache to stay in.
 _DEVICE_PIECES = 8
+_CHANCES_AT_ONCE = 4096
 
 
 def records_per_piece(task: Task, slots: int) -> int:
@@ -28,6 +32,18 @@ def fixed_piece(task: Task, settings: TrainingSettings) -> int:
     block = records_per_block(settings.windows)
     likely_most = settings.batch_size + 3 * math.sqrt(settings.batch_size)
     return min(block * math.ceil(likely_most / block), _DEVICE_PIECES * records_per_piece(task, settings.windows))
+
+
+def draw_batches(records: Records, sampling: Sampling, steps: int, slots: int, stream: Stream) -> Iterator[Batch]:
+    """An independent Poisson sample for each step. A small client's are drawn together, which is quicker."""
+    count = len(records)
+    at_once = max(1, _CHANCES_AT_ONCE // (count * slots + 1))
+    for first in range(0, steps, at_once):
+        drawn_steps = min(at_once, steps - first)
+        step_of, sampled = np.divmod(sampling.draw(drawn_steps * count, stream), max(1, count))
+        windows, present = draw_windows(records, sampled, slots, stream)
+        for start, stop in pairwise(step_of.searchsorted(np.arange(drawn_steps + 1)).tolist()):
+            yield Batch(windows[start:stop], present[start:stop])
 
 
 def draw_windows(records: Records, sampled: NDArray[np.intp], slots: int, stream: Stream) -> Batch:

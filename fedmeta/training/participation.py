@@ -11,7 +11,7 @@ from fedmeta.models.task import Batch, Task
 from fedmeta.privacy.mechanisms import Allowance, SampledGaussian
 from fedmeta.privacy.randomness import Stream
 from fedmeta.privacy.selection import SparseGaussian
-from fedmeta.training.batches import draw_windows
+from fedmeta.training.batches import draw_batches
 from fedmeta.training.flat import FlatModel, KeptRows
 from fedmeta.training.plugins.finding import Plugin
 from fedmeta.training.plugins.optimizer import ClientOptimizer
@@ -43,7 +43,8 @@ class Participation:
     ) -> None:
         self._model, self._task, self._settings, self._start = model, task, settings, start
         self._records, self._steps, self._batches = turn.records, turn.allowance.steps, turn.allowance.batches
-        self._sampling, self._noise = turn.stream_for("sampling"), turn.stream_for("task-global noise")
+        self._noise, sampling = turn.stream_for("task-global noise"), turn.stream_for("sampling")
+        self._drawn = draw_batches(turn.records, self._batches, self._steps, settings.windows, sampling)
         model.reset(start)
         self._tables = self._sparse_tables()
         self._optimizer = self._make_optimizer(optimizer)
@@ -51,11 +52,9 @@ class Participation:
         self._kept_by_step: list[KeptRows] = []
 
     def draw(self) -> tuple[Batch, KeptRows]:
-        records, batches, tables = self._records, self._batches, self._tables
+        batch, batches, tables = next(self._drawn), self._batches, self._tables
         if self._kept_by_step and self._optimizer:
             (tables or self._model).zero_gradient()
-        sampled = batches.draw(len(records), self._sampling)
-        batch = draw_windows(records, sampled, self._settings.windows, self._sampling)
         if tables is None:
             kept: KeptRows = {}
         elif isinstance(batches, SparseGaussian):

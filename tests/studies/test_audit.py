@@ -35,7 +35,7 @@ def halve_noise(monkeypatch):
 
 def skip_clipping(monkeypatch):
     for module in (mechanisms, clipping, aggregation):
-        monkeypatch.setattr(module, "clip_factors", lambda norms, clip: torch.ones_like(norms).float())
+        monkeypatch.setattr(module, "clip_factors", lambda norms, clip: np.ones_like(norms, np.float32))
 
 
 def test_one_release_at_epsilon_2_is_found_to_within_70_percent():

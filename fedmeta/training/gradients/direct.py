@@ -1,6 +1,6 @@
 """The fast path for the built-in LSTM, whose layers are called in turn. Autograd would cost a fifth of a small step."""
 
-import torch
+import numpy as np
 from torch import nn
 
 from fedmeta.kernels.interface import Kernels
@@ -41,7 +41,7 @@ class DirectSum:
 
     def accumulate_whole(self, batch: Batch) -> None:
         """The plain sum of the records' gradients."""
-        ones = self._kernels.array(torch.ones(batch.present.shape[:-1]))
+        ones = self._kernels.from_host(np.ones(batch.present.shape[:-1], np.float32))
         for layer in self._pass_both_ways(batch):
             layer.add_scaled(ones)
 
@@ -52,7 +52,7 @@ class DirectSum:
             *(Lstm(kernels, parameters["lstm"], depth, batch.windows.shape[-1] - 1) for depth in self._depths),
             Linear(kernels, parameters["output"]),
         ]
-        values, targets = map(kernels.array, self._task.tokens_and_targets(batch))
+        values, targets = map(kernels.from_host, self._task.tokens_and_targets(batch))
         for layer in layers:
             values = layer.forward(values)
         kernels.cross_entropy(values, targets, gradient=values)

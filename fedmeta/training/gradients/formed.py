@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor
 
+from fedmeta.kernels.compiling import Doubles
 from fedmeta.models.task import Batch, Task
 from fedmeta.training.flat import FlatModel, KeptRows, unflatten
 from fedmeta.training.plugins.clipping import ClippingRule, layer_factors
@@ -28,13 +29,13 @@ class FormedSum(ABC):
             for table, rows in (kept or {}).items():
                 dropped = torch.ones(len(totals[table]), dtype=torch.bool).index_fill_(0, rows, False)
                 gradients[table].view(piece.size, *totals[table].shape)[:, dropped] = 0
-            squares: dict[str, Tensor] = {}
+            squares: dict[str, Doubles] = {}
             for name, gradient in gradients.items():
-                square = torch.linalg.vector_norm(gradient, dim=1, dtype=torch.float64).square().cpu()
+                square = torch.linalg.vector_norm(gradient, dim=1, dtype=torch.float64).square().cpu().numpy()
                 squares[_layer_of(name)] = squares.get(_layer_of(name), 0) + square
             by_layer = layer_factors(squares, clip, self._rule)
             for name, gradient in gradients.items():
-                factors = by_layer[_layer_of(name)].to(gradient.device)
+                factors = torch.from_numpy(by_layer[_layer_of(name)]).to(gradient.device)
                 gradient[factors == 0] = 0
                 totals[name].view(-1).addmv_(gradient.T, factors)
 

@@ -7,10 +7,10 @@ record's gradient is ever stored. Activations are [records, positions, width].
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import reduce
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from fedmeta.kernels.interface import Array, Kernels
@@ -129,8 +129,8 @@ class Embedding(Layer):
             self._rows[self._tokens == self._padding_row] = 0
 
     def keep_only(self, rows: Tensor) -> None:
-        dropped = np.isin(self._kernels.tensor(self._tokens).cpu().numpy(), rows.numpy(), invert=True, kind="sort")
-        self._rows[self._kernels.array(torch.from_numpy(dropped))] = 0
+        dropped = np.isin(self._kernels.to_host(self._tokens), rows.numpy(), invert=True, kind="sort")
+        self._rows[self._kernels.from_host(dropped)] = 0
 
     def input_gradient(self) -> Array:
         raise TypeError("tokens have no gradient")
@@ -165,7 +165,7 @@ class Gain(Layer):
         return sum(map(self._kernels.squared_norms, self._formed.values()))
 
     def add_scaled(self, factors: Array) -> None:
-        only_row = self._kernels.array(torch.zeros(len(factors), 1, dtype=torch.int64))
+        only_row = self._kernels.from_host(np.zeros((len(factors), 1), np.int64))
         for name, formed in self._formed.items():
             self._kernels.add_rows(self._parameters[name].total[None], only_row, formed, factors)
 
@@ -179,9 +179,9 @@ def add_clipped(
         assert isinstance(embedding, Embedding)
         embedding.keep_only(rows)
     squares = {
-        name: reduce(torch.add, [kernels.tensor(layer.squared_norm_bounds()) for layer in depths]).cpu()
+        name: kernels.to_host(reduce(add, [layer.squared_norm_bounds() for layer in depths]))
         for name, depths in layers.items()
     }
     for name, factors in layer_factors(squares, clip, rule).items():
         for layer in layers[name]:
-            layer.add_scaled(kernels.array(factors))
+            layer.add_scaled(kernels.from_host(factors))

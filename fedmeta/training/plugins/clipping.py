@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
-import torch
-from torch import Tensor
+import numpy as np
 
+from fedmeta.kernels.compiling import Doubles, Floats
 from fedmeta.privacy.mechanisms import clip_factors
 from fedmeta.training.plugins.finding import Plugin, PluginError, blaming
 
@@ -71,13 +71,15 @@ class ClippingRule:
         return [min(factor, _LARGEST_FACTOR) for factor in factors]
 
 
-def layer_factors(squared_norms: Mapping[str, Tensor], clip: float, rule: ClippingRule | None) -> dict[str, Tensor]:
+def layer_factors(squared_norms: Mapping[str, Doubles], clip: float, rule: ClippingRule | None) -> dict[str, Floats]:
     """By layer, the factors that leave each record's whole gradient within `clip`, whatever the rule wishes."""
-    if rule is None:
-        return dict.fromkeys(squared_norms, clip_factors(reduce(torch.add, squared_norms.values()).sqrt(), clip))
-    norms = torch.stack(list(squared_norms.values()), dim=1).sqrt()
+    with np.errstate(all="ignore"):
+        if rule is None:
+            return dict.fromkeys(squared_norms, clip_factors(np.sqrt(reduce(np.add, squared_norms.values())), clip))
+        norms = np.sqrt(np.stack(list(squared_norms.values()), axis=1))
     records = (dict(zip(squared_norms, by_layer, strict=True)) for by_layer in norms.tolist())
-    wished = torch.tensor([rule.wishes(record, clip) for record in records], dtype=torch.float64)
-    factors = (wished * clip_factors(torch.linalg.vector_norm(wished * norms, dim=1), clip)[:, None]).float()
-    factors = factors.where(factors >= torch.finfo(torch.float32).tiny, 0)
-    return dict(zip(squared_norms, factors.T.contiguous(), strict=True))
+    wished = np.array([rule.wishes(record, clip) for record in records])
+    with np.errstate(all="ignore"):
+        factors = (wished * clip_factors(np.linalg.norm(wished * norms, axis=1), clip)[:, None]).astype(np.float32)
+    factors[~(factors >= np.finfo(np.float32).tiny)] = 0
+    return dict(zip(squared_norms, factors.T.copy(), strict=True))
