@@ -1,9 +1,13 @@
 """The progress bar: round, epsilon spent and time left."""
 
+from __future__ import annotations
+
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from time import monotonic
+from typing import TYPE_CHECKING
 
 from rich.progress import BarColumn, Progress, TextColumn
 
@@ -11,8 +15,10 @@ from fedmeta.cli.console import console, warn
 from fedmeta.privacy.settings import GUARANTEE_NAMES, GuaranteeName
 from fedmeta.report.wording import TITLES, format_epsilon
 from fedmeta.runs.observer import Observer
-from fedmeta.runs.preparation import Preparation
-from fedmeta.server.app import RoundReport
+
+if TYPE_CHECKING:  # These load torch, and Ray is to start before that.
+    from fedmeta.runs.preparation import Preparation
+    from fedmeta.server.app import RoundReport
 
 _LINES_WITHOUT_A_TERMINAL = 5
 
@@ -22,12 +28,14 @@ class ProgressBar(Observer):
         self._progress = progress
         self._task = progress.add_task("", total=None)
         self._rounds = 0
+        self.folder: Path | None = None
         self._protected: tuple[GuaranteeName, ...] = ()
         self._first: tuple[int, float] | None = None
 
     def prepared(self, preparation: Preparation, folder: Path) -> None:
         federation, self._rounds = preparation.federation, preparation.budgets.rounds
         self._protected, self._first = preparation.scenario.privacy.protect, None
+        self.folder = folder
         console.print(
             f"Training on {federation.name}: {len(federation.training):,} training clients, "
             f"{preparation.parameters:,} parameters, {self._rounds:,} rounds, into {folder}"
@@ -65,4 +73,11 @@ def showing_progress() -> Iterator[Observer]:
     with Progress(
         *columns, console=console, transient=True, refresh_per_second=4, disable=not console.is_terminal
     ) as progress:
-        yield ProgressBar(progress)
+        bar = ProgressBar(progress)
+        try:
+            yield bar
+        except KeyboardInterrupt:
+            if bar.folder is not None:
+                resume = shlex.join(["fedmeta", "run", "--resume", "--out", str(bar.folder)])
+                console.print(f"Interrupted. To go on: {resume}", soft_wrap=True)
+            raise

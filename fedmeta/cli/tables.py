@@ -1,6 +1,7 @@
 """The tables that close a run."""
 
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.table import Table
@@ -8,7 +9,15 @@ from rich.table import Table
 from fedmeta.cli.console import console
 from fedmeta.privacy.guarantees import Guarantees
 from fedmeta.report import wording
-from fedmeta.runs.execution import RunResult
+
+if TYPE_CHECKING:
+    from fedmeta.runs.execution import RunResult
+
+_MISHAPS = {
+    "dropped_out": "dropped out",
+    "redone": "redone after a worker died",
+    "lost": "lost with a worker and left without budget for a redo",
+}
 
 
 def show_table(title: str, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -24,9 +33,11 @@ def show_guarantees(guarantees: Guarantees, record: str) -> None:
     console.print("", *wording.limits(guarantees), sep="\n")
 
 
-def show_run(result: RunResult) -> None:
+def show_run(result: "RunResult") -> None:
     summary = result.metrics
     console.print(wording.describe_progress(summary), soft_wrap=True)
+    if missed := [f"{summary[key]:,} {words}" for key, words in _MISHAPS.items() if summary[key]]:
+        console.print(f"Updates: {', '.join(missed)}.", soft_wrap=True)
     if rows := wording.score_rows(summary):
         board = wording.scoreboard(summary)
         words = f", {summary['scored_words']:,} words" if summary["scored_words"] else ""

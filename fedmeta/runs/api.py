@@ -3,16 +3,17 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fedmeta.errors import InputError
-from fedmeta.runs.execution import RunResult, open_run
-from fedmeta.runs.folder import RunFolder, fresh_path
+from fedmeta.runs.folder import RunFolder, fresh_path, is_unbegun
 from fedmeta.runs.observer import Observer, WarningObserver
-from fedmeta.runs.preparation import prepare
 from fedmeta.scenario.loading import ScenarioSource, load_scenario
 from fedmeta.scenario.schema import Scenario
-from fedmeta.simulation.launch import open_pool
+from fedmeta.simulation.launch import launching
+
+if TYPE_CHECKING:
+    from fedmeta.runs.execution import RunResult
 
 
 def run(
@@ -22,7 +23,7 @@ def run(
     out: str | os.PathLike[str] | None = None,
     resume: bool = False,
     observer: Observer | None = None,
-) -> RunResult:
+) -> "RunResult":
     """Simulate a federation, and return the model, the metrics and the guarantees.
 
     `scenario` is a TOML file, a mapping of the same shape or a `Scenario`; left out, the generated phones
@@ -33,19 +34,24 @@ def run(
     if resume:
         if out is None:
             raise InputError("--resume needs --out, the folder of the run to go on with")
-        RunFolder(out).require_run()
+        if scenario is None or not is_unbegun(Path(out)):
+            RunFolder(out).require_run()
         scenario = RunFolder(out).scenario if scenario is None else scenario
     elif out is not None:
         RunFolder(out).require_unused()
     settings = load_scenario(scenario, overrides)
     observer.working("Loading the data and calibrating the noise")
-    preparation = prepare(settings)
-    folder = RunFolder(out or fresh_path(label_of(settings)))
-    with open_run(preparation, folder, resume=resume) as opened:
-        observer.prepared(preparation, folder.path)
-        observer.working("Starting the workers")
-        with open_pool(settings.simulation.workers) as pool:
-            return opened.finish(pool, observer)
+    with launching(settings.simulation.workers, settings.simulation.address) as pool:
+        # These imports take seconds, in which the workers start.
+        from fedmeta.runs.execution import open_run
+        from fedmeta.runs.preparation import prepare
+
+        preparation = prepare(settings)
+        folder = RunFolder(out or fresh_path(label_of(settings)))
+        with open_run(preparation, folder, resume=resume) as opened:
+            observer.prepared(preparation, folder.path)
+            observer.working("Starting the workers")
+            return opened.finish(pool(), observer)
 
 
 def label_of(scenario: Scenario) -> str:

@@ -3,7 +3,7 @@
 import json
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,8 @@ from fedmeta.privacy.guarantees import Guarantees
 from fedmeta.privacy.ledger import Ledger
 from fedmeta.privacy.randomness import key_source
 from fedmeta.protocol.internals import simulated_context
-from fedmeta.runs.folder import RunFolder
+from fedmeta.runs.folder import RunFolder, beginning, is_unbegun
+from fedmeta.runs.interruption import deferred_interrupt
 from fedmeta.runs.model_file import save_model
 from fedmeta.runs.observer import Observer
 from fedmeta.runs.preparation import Preparation
@@ -28,6 +29,8 @@ from fedmeta.runs.summary import round_entry, summarise
 from fedmeta.scenario.loading import scenario_to_toml
 from fedmeta.server.app import Coordinator, RoundReport, build_server_app
 from fedmeta.server.checkpoint import Checkpoint
+from fedmeta.server.cohorts import CohortChooser
+from fedmeta.simulation.attendance import Attendance, absences_unlogged
 from fedmeta.simulation.grid import SimulationGrid
 from fedmeta.simulation.pool import Pool
 from fedmeta.simulation.worker import Hosting, Tenant
@@ -49,8 +52,11 @@ class RunResult:
 class OpenRun:
     """A run whose folder is locked and whose ledger is open."""
 
-    def __init__(self, preparation: Preparation, folder: RunFolder, coordinator: Coordinator) -> None:
+    def __init__(
+        self, preparation: Preparation, folder: RunFolder, coordinator: Coordinator, attendance: Attendance
+    ) -> None:
         self._preparation, self._folder, self._coordinator = preparation, folder, coordinator
+        self._attendance = attendance
 
     def finish(self, pool: Pool, observer: Observer) -> RunResult:
         preparation, folder, model = self._preparation, self._folder, self._coordinator.meta.model
@@ -72,7 +78,7 @@ class OpenRun:
         scenario, last_round = preparation.scenario, preparation.budgets.rounds
         keys = key_source(scenario.seed)
         pool.host(Hosting(preparation.plan, keys, scenario.simulation.gradients, plugins=preparation.plugins))
-        grid = SimulationGrid(pool, preparation.federation.training, self._tenant)
+        grid = SimulationGrid(pool, preparation.federation.training, self._tenant, self._attendance)
         scores: Scores = {}
         started = time.perf_counter()
 
@@ -84,9 +90,13 @@ class OpenRun:
             is_scored = report.round == last_round or (every and report.round % every == 0)
             scores = evaluator.score(coordinator.meta.model.weights) if is_scored else {}
             started = time.perf_counter()
-            self._folder.append_metrics(round_entry(report, seconds, scores))
+            self._folder.append_metrics(round_entry(report, seconds, scores) | self._attendance.take_counts())
+            if interrupt.is_set():
+                coordinator.save()
+                raise KeyboardInterrupt
 
-        build_server_app(coordinator, grid.nodes, record)(grid, simulated_context())
+        with deferred_interrupt() as interrupt, absences_unlogged():
+            build_server_app(coordinator, grid.nodes, record)(grid, simulated_context())
         return scores
 
     def _tenant(self, client: str) -> Tenant:
@@ -96,25 +106,38 @@ class OpenRun:
 
 @contextmanager
 def open_run(preparation: Preparation, folder: RunFolder, *, resume: bool = False) -> Iterator[OpenRun]:
-    scenario, federation = preparation.scenario, preparation.federation
-    with folder.locked():
-        checkpoint = Checkpoint(folder.checkpoint, origin_of(preparation))
-        if resume:
+    scenario, origin = preparation.scenario, origin_of(preparation)
+    with folder.locked(), ExitStack() as stack:
+        checkpoint, keys = Checkpoint(folder.checkpoint, origin), key_source(scenario.seed)
+
+        def serve(ledger: Ledger) -> tuple[Coordinator, Attendance]:
+            stack.callback(ledger.close)
+            chooser = CohortChooser(ledger, scenario.server.cohort, scenario.availability.online)
+            coordinator = Coordinator(preparation.plan, scenario.server, ledger, keys, checkpoint, chooser)
+            return coordinator, Attendance(ledger, chooser, keys, scenario.availability.dropout)
+
+        if resume and not is_unbegun(folder.path):
             saved = checkpoint.load()
-            require_same_run(saved.progress.origin, origin_of(preparation))
+            require_same_run(saved.progress.origin, origin)
+            coordinator, attendance = serve(ledger := Ledger.reopen(folder.ledger, preparation.budgets))
+            coordinator.restore(saved)
+            history = folder.read_metrics()
+            ledger.require_rounds(history[-1]["round"] if history else 0)
+            folder.write_metrics([entry for entry in history if entry["round"] <= coordinator.round])
+            write_atomically(folder.scenario, scenario_to_toml(scenario))
         else:
             folder.require_unused()
-        with closing((Ledger.reopen if resume else Ledger.create)(folder.ledger, preparation.budgets)) as ledger:
-            coordinator = Coordinator(preparation.plan, scenario.server, ledger, key_source(scenario.seed), checkpoint)
-            if resume:
-                coordinator.restore(saved)
-                history = folder.read_metrics()
-                ledger.require_rounds(history[-1]["round"] if history else 0)
-                folder.write_metrics([entry for entry in history if entry["round"] <= coordinator.round])
-            else:
-                if federation.vocabulary is not None:
-                    write_atomically(folder.tokenizer, federation.vocabulary.to_json())
-                write_atomically(folder.privacy, preparation.guarantees.to_json())
+            with beginning(folder.path):
+                _write_first_files(preparation, folder)
+                coordinator, attendance = serve(Ledger.create(folder.ledger, preparation.budgets))
                 coordinator.save()
-            write_atomically(folder.scenario, scenario_to_toml(scenario))
-            yield OpenRun(preparation, folder, coordinator)
+        yield OpenRun(preparation, folder, coordinator, attendance)
+
+
+def _write_first_files(preparation: Preparation, folder: RunFolder) -> None:
+    write_atomically(folder.scenario, scenario_to_toml(preparation.scenario))
+    for left_by_an_earlier_try in (folder.ledger, Path(f"{folder.ledger}-journal"), folder.tokenizer):
+        left_by_an_earlier_try.unlink(missing_ok=True)
+    if (vocabulary := preparation.federation.vocabulary) is not None:
+        write_atomically(folder.tokenizer, vocabulary.to_json())
+    write_atomically(folder.privacy, preparation.guarantees.to_json())

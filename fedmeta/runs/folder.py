@@ -1,7 +1,9 @@
 """The run folder: its files' names, and who may write to it."""
 
+import errno
 import json
 import os
+import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
@@ -11,17 +13,18 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from fedmeta.errors import InputError
-from fedmeta.files import write_atomically
-from fedmeta.runs.model_file import MODEL_FILE
+from fedmeta.errors import FedmetaError, InputError
+from fedmeta.files import sync_folder, write_atomically
 
 _LOCK = ".lock"
+_UNBEGUN = ".unbegun"
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
-        self.model = self.path / MODEL_FILE
+        self.model = self.path / "model.safetensors"
         self.tokenizer = self.path / "tokenizer.json"
         self.privacy = self.path / "privacy.json"
         self.scenario = self.path / "scenario.toml"
@@ -32,17 +35,20 @@ class RunFolder:
         self.checkpoint = self.path / "checkpoint.safetensors"
 
     def require_unused(self) -> None:
-        if self.scenario.exists() or self.ledger.exists():
+        if (self.scenario.exists() or self.ledger.exists()) and not is_unbegun(self.path):
             raise InputError(f"{self.path} holds another run; choose another --out, or go on with it by --resume")
         require_empty(self.path)
 
     def require_run(self) -> None:
         if not self.scenario.is_file():
-            raise InputError(f"{self.path} holds no run: it has no {self.scenario.name}")
+            raise InputError(
+                f"{self.path} holds no run: it has no {self.scenario.name}. A run that was stopped before it wrote "
+                "that has spent nothing; start it again, without --resume"
+            )
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Create the folder if need be, and keep every other run out of it."""
+        """Create the folder if need be, and keep every other run out of it. A full disk is reported as such."""
         lock = FileLock(self.path / _LOCK, blocking=False)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
@@ -53,6 +59,12 @@ class RunFolder:
             raise InputError(f"cannot write to the folder {self.path}: {error.strerror}") from None
         try:
             yield
+        except (OSError, sqlite3.OperationalError) as error:
+            if (cause := _lack_of_room(error)) is None:
+                raise
+            raise FedmetaError(
+                f"cannot write to {self.path}: {cause}. Make room on the disk, and go on with --resume"
+            ) from error
         finally:
             lock.release()
 
@@ -70,12 +82,40 @@ class RunFolder:
     def append_metrics(self, entry: dict[str, Any]) -> None:
         with self.metrics.open("a") as file:
             file.write(json.dumps(entry) + "\n")
+            file.flush()
+            os.fsync(file.fileno())  # A checkpoint must not outlast the lines of its rounds.
+
+
+def _lack_of_room(error: OSError | sqlite3.OperationalError) -> str | None:
+    if isinstance(error, OSError):
+        return error.strerror if error.errno in _NO_ROOM else None
+    # SQLite calls a quota or a limit on a file's size an I/O error.
+    return (
+        f"the ledger failed ({error})" if error.sqlite_errorname.startswith(("SQLITE_FULL", "SQLITE_IOERR")) else None
+    )
+
+
+@contextmanager
+def beginning(path: Path) -> Iterator[None]:
+    """Mark a folder while its first files are written. Nothing may be charged until the block has ended.
+
+    A missing ledger proves nothing, but the mark proves that a folder may be begun again.
+    """
+    (path / _UNBEGUN).touch()
+    sync_folder(path)
+    yield
+    (path / _UNBEGUN).unlink()
+    sync_folder(path)
+
+
+def is_unbegun(path: Path) -> bool:
+    return (path / _UNBEGUN).exists()
 
 
 def require_empty(path: Path) -> None:
     if path.exists() and not path.is_dir():
         raise InputError(f"{path} is a file; --out takes a new or empty folder")
-    if path.exists() and any(entry.name != _LOCK for entry in path.iterdir()):
+    if path.exists() and not is_unbegun(path) and any(entry.name != _LOCK for entry in path.iterdir()):
         raise InputError(f"{path} is not empty; --out takes a new or empty folder")
 
 

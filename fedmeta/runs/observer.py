@@ -1,10 +1,14 @@
 """How a run tells its caller where it stands."""
 
+from __future__ import annotations
+
 import logging
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from fedmeta.runs.preparation import Preparation
-from fedmeta.server.app import RoundReport
+if TYPE_CHECKING:
+    from fedmeta.runs.preparation import Preparation
+    from fedmeta.server.app import RoundReport
 
 
 class Observer:

@@ -7,6 +7,7 @@ from fedmeta.evaluation.settings import BASELINES
 from fedmeta.privacy.settings import GUARANTEE_NAMES
 from fedmeta.runs.preparation import Preparation
 from fedmeta.server.app import RoundReport
+from fedmeta.simulation.attendance import COUNTS
 
 FORMAT_VERSION = 1
 _MEASURES = ("loss", "accuracy", "top3_accuracy", "perplexity")
@@ -47,6 +48,7 @@ def summarise(
         "rounds": len(history),
         "stopped": _why_it_stopped(preparation, all_spent, len(history)),
         "client_updates": sum(entry["updates"] for entry in history),
+        **{name: _total(history, name) or 0 for name in COUNTS},
         "updates_per_second": sum(entry["updates"] for entry in history[1:]) / seconds if seconds else None,
         "bytes_sent": _total(history, "bytes_sent") or 0,
         "rows_sent": _total(history, "rows_sent"),
@@ -78,4 +80,8 @@ def _why_it_stopped(preparation: Preparation, all_spent: bool, rounds: int) -> s
         return f"all {budgets.rounds:,} planned rounds have run, as global privacy requires"
     if all_spent:
         return f"no client has budget left (client.max_participations = {budgets.participations})"
+    if (online := preparation.scenario.availability.online) < 1:
+        return (
+            f"all {budgets.rounds:,} planned rounds have run, with budget left over (availability.online = {online:g})"
+        )
     return f"all {budgets.rounds:,} planned rounds have run"

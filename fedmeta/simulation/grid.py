@@ -4,25 +4,31 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import count, groupby
 
-from flwr.app import Message, RecordDict
+from flwr.app import Message, Metadata, RecordDict
 from flwr.serverapp import Grid
 
 from fedmeta.protocol.internals import FIRST_NODE_ID, Run, assign_id, begin_simulated_run, pack, unpack
-from fedmeta.simulation.pool import Pool
+from fedmeta.simulation.attendance import Attendance
+from fedmeta.simulation.pool import RESULT_BYTES_PER_CALL, Arguments, Pool
 from fedmeta.simulation.worker import Delivery, Tenant
-
-# Replies are about as large as the request, and a call's replies are held together.
-_REPLY_BYTES_PER_CALL = 8 << 20
 
 
 class SimulationGrid(Grid):
     """Replies come in the order of the requests, so a sum of them has the same bits with any pool.
 
-    Only a few are held at a time, whatever the size of the cohort.
+    Only a few are held at a time, whatever the size of the cohort. Without an `attendance` to charge it, no client
+    is redone.
     """
 
-    def __init__(self, pool: Pool, clients: Sequence[str], tenant_of: Callable[[str], Tenant]) -> None:
+    def __init__(
+        self,
+        pool: Pool,
+        clients: Sequence[str],
+        tenant_of: Callable[[str], Tenant],
+        attendance: Attendance | None = None,
+    ) -> None:
         self._pool, self._clients, self._tenant_of = pool, clients, tenant_of
+        self._attendance = attendance
         self._run = begin_simulated_run()
         self._message_ids = map(str, count(1))
         self._pushed: dict[str, Message] = {}
@@ -59,7 +65,9 @@ class SimulationGrid(Grid):
     def pull_messages(self, message_ids: Iterable[str]) -> Iterator[Message]:
         """Clients run when their replies are pulled."""
         messages = [self._pushed.pop(each) for each in message_ids if each in self._pushed]
-        for replies in self._pool.map("deliver", self._calls(messages), large_results=True):
+        if attendance := self._attendance:
+            messages = [each for each in messages if not attendance.drops_out(*self._round_and_client(each.metadata))]
+        for replies in self._pool.map("deliver", self._calls(messages), large_results=True, redo=self._redo):
             yield from (unpack(*reply) for reply in replies)
 
     def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> Iterator[Message]:
@@ -71,7 +79,7 @@ class SimulationGrid(Grid):
             left = list(alike)
             content = self._pool.share(pack(left[0].content))
             size = sum(record.count_bytes() for record in left[0].content.array_records.values())
-            most = max(1, _REPLY_BYTES_PER_CALL // max(1, size))
+            most = max(1, RESULT_BYTES_PER_CALL // max(1, size))  # A reply is about as large as the request.
             while left:
                 # Calls shrink toward the end of a round, so that the workers finish together.
                 taken = min(most, math.ceil(len(left) / (2 * self._pool.size)))
@@ -79,5 +87,17 @@ class SimulationGrid(Grid):
                 del left[:taken]
 
     def _delivery(self, message: Message) -> Delivery:
-        client = self._clients[message.metadata.dst_node_id - FIRST_NODE_ID]
-        return Delivery(message.metadata, self._tenant_of(client))
+        return Delivery(message.metadata, self._tenant_of(self._client(message.metadata)))
+
+    def _redo(self, arguments: Arguments) -> Arguments | None:
+        if (attendance := self._attendance) is None:
+            return None
+        content, lost = arguments
+        admitted = [each for each in lost if attendance.admit_redo(*self._round_and_client(each.metadata))]
+        return (content, admitted) if admitted else None
+
+    def _client(self, request: Metadata) -> str:
+        return self._clients[request.dst_node_id - FIRST_NODE_ID]
+
+    def _round_and_client(self, request: Metadata) -> tuple[int, str]:
+        return int(request.group_id), self._client(request)

@@ -1,6 +1,5 @@
 """Where workers run: in this process, or as Ray actors."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -11,11 +10,21 @@ import torch
 from fedmeta.simulation.worker import Hosting, Worker
 
 T = TypeVar("T")
-_MOST_DEFAULT_WORKERS = 8
+RESULT_BYTES_PER_CALL = 8 << 20
+"""A call's results are held together, so callers keep to about this, unless one alone is larger."""
+
+Arguments = tuple[Any, ...]
+Redo = Callable[[Arguments], Arguments | None]
+
+
+def unchanged(arguments: Arguments) -> Arguments:
+    return arguments
 
 
 class Pool(ABC):
     size: int
+    shares_disk: bool
+    """Whether the workers are sure to see this process's files."""
 
     @abstractmethod
     def host(self, hosting: Hosting) -> None:
@@ -26,15 +35,21 @@ class Pool(ABC):
         """A stand-in for a large argument that several calls take."""
 
     @abstractmethod
-    def map(self, method: str, calls: Iterable[tuple[object, ...]], *, large_results: bool) -> Iterator[Any]:
-        """Call a `Worker` method with each tuple of arguments, and yield the results in that order."""
+    def map(
+        self, method: str, calls: Iterable[Arguments], *, large_results: bool, redo: Redo = unchanged
+    ) -> Iterator[Any]:
+        """Call a `Worker` method with each tuple of arguments, and yield the results in that order.
+
+        A call whose worker dies is made again with the arguments that `redo` gives. With None it has no result.
+        """
 
     def run_all(self, jobs: Iterable[Callable[[], T]]) -> Iterator[T]:
+        """A job may run twice, so it must not spend budget that it does not charge itself."""
         return self.map("call", ((job,) for job in jobs), large_results=False)
 
 
 class InProcessPool(Pool):
-    size = 1
+    size, shares_disk = 1, True
 
     def __init__(self) -> None:
         self._worker = Worker()
@@ -45,7 +60,9 @@ class InProcessPool(Pool):
     def share(self, value: object) -> object:
         return value
 
-    def map(self, method: str, calls: Iterable[tuple[object, ...]], *, large_results: bool) -> Iterator[Any]:
+    def map(
+        self, method: str, calls: Iterable[Arguments], *, large_results: bool, redo: Redo = unchanged
+    ) -> Iterator[Any]:
         return (getattr(self._worker, method)(*arguments) for arguments in calls)
 
 
@@ -58,8 +75,3 @@ def one_thread() -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(threads)
-
-
-def default_workers() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, _MOST_DEFAULT_WORKERS)

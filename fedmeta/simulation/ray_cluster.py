@@ -1,68 +1,99 @@
-"""Starts and stops a private Ray cluster that listens on loopback and contacts no outside address."""
+"""Starts a private Ray cluster that listens on loopback and contacts no outside address, or joins the user's."""
 
+import json
 import logging
 import os
-import site
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import socket
+import subprocess
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-import ray
-from ray._private import ray_constants
+from fedmeta.errors import FedmetaError, InputError
 
-# The store fills to its limit before it evicts, and by default that is a third of the machine.
-_OBJECT_STORE_BYTES_PER_WORKER = 300 << 20
-
-_RAY_ENVIRONMENT = {
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # loopback only, on Linux too
+WORKER_ENVIRONMENT = {
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
     "OMP_NUM_THREADS": "1",
     # glibc would otherwise hand each step's activations back to the kernel and fault them in again.
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(512 << 20),
 }
+_PRIVATE_ENVIRONMENT = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # loopback only, on Linux too
+}
+_SECONDS_TO_ANSWER = 10
+
+
+def is_connected() -> bool:
+    return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
 
 
 @contextmanager
-def ray_cluster(workers: int) -> Iterator[None]:
-    """A cluster that the caller has already joined is used as it is, and left running."""
-    if ray.is_initialized():
-        yield
-        return
-    # Ray's sockets live here, and their paths may be only about 100 characters long.
-    with TemporaryDirectory(prefix="fedmeta-", dir="/tmp" if os.name == "posix" else None) as scratch:
-        # Even with statistics off, Ray probes cloud metadata addresses unless its home holds this file.
-        Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
-        home = {"HOME": scratch, "USERPROFILE": scratch, "PYTHONUSERBASE": site.getuserbase()}
-        # This process read the variable for loopback when it imported Ray.
-        was_cluster, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
-        try:
-            with _environment(_RAY_ENVIRONMENT | home):
-                ray.init(
-                    address="local",
-                    num_cpus=workers,
-                    num_gpus=0,
-                    object_store_memory=_OBJECT_STORE_BYTES_PER_WORKER * (workers + 1),
-                    include_dashboard=False,
-                    logging_level=logging.ERROR,
-                    _temp_dir=scratch,
-                )
-            yield
-        finally:
-            ray.shutdown()
-            ray_constants.ENABLE_RAY_CLUSTER = was_cluster
+def private_cluster(workers: int) -> Iterator[Callable[[], str]]:
+    """It starts in the background. The function that is yielded waits for it, and returns its address."""
+    head = subprocess.Popen(
+        [sys.executable, "-P", Path(__file__).with_name("ray_head.py"), str(workers)],
+        env={**os.environ, **WORKER_ENVIRONMENT, **_PRIVATE_ENVIRONMENT},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        process_group=0,  # Ctrl-C is for the driver, which may want to finish its round.
+    )
 
+    def address() -> str:
+        assert head.stdout is not None
+        answer: dict[str, str] = next((json.loads(line) for line in head.stdout if line.startswith(b"{")), {})
+        if "address" not in answer:
+            cause = answer.get("error", "its process ended")
+            raise FedmetaError(f"Ray did not start ({cause}); simulation.workers = 0 runs without it")
+        return answer["address"]
 
-@contextmanager
-def _environment(variables: Mapping[str, str]) -> Iterator[None]:
-    """Variables for the processes that start meanwhile."""
-    before = {name: os.environ[name] for name in variables if name in os.environ}
-    os.environ.update(variables)
     try:
+        yield address
+    finally:
+        head.communicate(b"\n")
+
+
+@contextmanager
+def connection_on_loopback(address: str) -> Iterator[None]:
+    from ray._private import ray_constants
+
+    # Ray would swap the address for this machine's outer one. It read the variable for that on import.
+    was_cluster, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
+    try:
+        with _connection(address):
+            yield
+    finally:
+        ray_constants.ENABLE_RAY_CLUSTER = was_cluster
+
+
+@contextmanager
+def connection_to_users_cluster(address: str) -> Iterator[None]:
+    """The cluster is left running."""
+    with ExitStack() as stack:
+        try:
+            if address != "auto":
+                # Ray itself would try a wrong address for many minutes.
+                host, _, port = address.rpartition(":")
+                socket.create_connection((host.strip("[]"), int(port)), _SECONDS_TO_ANSWER).close()
+            stack.enter_context(_connection(address))
+        except (OSError, RuntimeError, ValueError, OverflowError) as error:
+            raise InputError(
+                f"simulation.address is {address!r}, and no Ray cluster there can be joined: {error}"
+            ) from None
+        yield
+
+
+@contextmanager
+def _connection(address: str) -> Iterator[None]:
+    import ray
+
+    try:
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):  # a tip that the workers follow
+            ray.init(address=address, logging_level=logging.ERROR)
         yield
     finally:
-        for name in variables:
-            os.environ.pop(name, None)
-        os.environ.update(before)
+        ray.shutdown()

@@ -1,86 +1,133 @@
 """A fixed pool of Ray actors."""
 
-import gc
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import ray
-import torch
-from ray.exceptions import RayActorError, RayTaskError
 
-from fedmeta.errors import FedmetaError
-from fedmeta.simulation.pool import Pool
-from fedmeta.simulation.ray_cluster import ray_cluster
-from fedmeta.simulation.worker import Hosting, Worker
+from fedmeta.simulation.pool import RESULT_BYTES_PER_CALL, Arguments, Pool, Redo, unchanged
+from fedmeta.simulation.ray_actor import Seat, WorkerLostError
+from fedmeta.simulation.shipping import Shipment
+from fedmeta.simulation.slabs import Loan, Slabs, Stowed, size_of, unstow
+from fedmeta.simulation.worker import Hosting
 
 # One call runs while the next waits, so an actor never idles during the driver's turn.
 _CALLS_PER_ACTOR = 2
 _LARGE_RESULTS_PER_ACTOR = 3
+_SECONDS_TO_TIDY_UP = 2
 
 
-class _Actor(Worker):
-    def __init__(self) -> None:
-        torch.set_num_threads(1)
-        # A step makes hundreds of objects and hardly a cycle, and each collection walks through torch's modules.
-        gc.set_threshold(50_000)
+@dataclass
+class _Call:
+    seat: Seat
+    arguments: Arguments
+    actor: Any = None
+    """The seat's actor when the call was sent."""
+    loan: Loan | None = None
+    """Where the worker puts the result's arrays."""
+    results: tuple[Any, ...] | None = None
+    """None while it runs, and empty if it was given up."""
 
 
 class RayPool(Pool):
-    def __init__(self, size: int) -> None:
-        self.size = size
-        # No retries: Ray would redo a client unseen, which is a participation that nobody charged.
-        actor: Any = ray.remote(num_cpus=0, max_restarts=0, max_task_retries=0, scheduling_strategy="SPREAD")(_Actor)
-        self._actors = [actor.remote() for _ in range(size)]
+    def __init__(self, size: int | None, *, is_private: bool) -> None:
+        """Without a `size`, there is a worker for each of the cluster's CPUs."""
+        self.size = size or max(1, int(ray.cluster_resources().get("CPU", 0)))
+        self.shares_disk = is_private
+        self._slabs = Slabs() if is_private and Slabs.are_possible() else None
+        self._largest_shared = 0
+        # A call that was abandoned or lost may still use its slabs, so they are never lent again.
+        self._unfinished: dict[Any, tuple[Arguments, Loan | None]] = {}
+        self._seats: list[Seat] = []
+        for _ in range(self.size):
+            self._seats.append(Seat(self._emptiest_node, is_private=is_private))
+
+    def _emptiest_node(self) -> str:
+        workers = Counter(seat.node for seat in self._seats)
+        cpus = {node["NodeID"]: node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]}
+        return str(max(cpus, key=lambda node: cpus[node] / (workers[node] + 1)))
 
     def close(self) -> None:
-        for actor in self._actors:
-            ray.kill(actor)
+        if not self.shares_disk:
+            tidying = [seat.actor.uninstall.remote() for seat in self._seats]
+            ray.wait(tidying, num_returns=len(tidying), timeout=_SECONDS_TO_TIDY_UP)
+        for seat in self._seats:
+            ray.kill(seat.actor)
+        if self._slabs:
+            self._slabs.close()
 
     def host(self, hosting: Hosting) -> None:
-        _get([actor.host.remote(hosting) for actor in self._actors])
+        calls: list[tuple[str, object]] = [("host", hosting)]
+        if not self.shares_disk:
+            calls.insert(0, ("install", Shipment.of(hosting.plugins)))
+        for seat in self._seats:
+            seat.set_up(calls)
+        for seat in self._seats:
+            seat.await_set_up()
 
     def share(self, value: object) -> object:
-        return ray.put(value)
+        if self._slabs is None:
+            return ray.put(value)
+        self._largest_shared = max(self._largest_shared, size_of(value))
+        return Stowed(value, self._lend(self._slabs))
 
-    def map(self, method: str, calls: Iterable[tuple[object, ...]], *, large_results: bool) -> Iterator[Any]:
+    def _lend(self, slabs: Slabs) -> Loan:
+        """With room for a request, or for one call's replies, each about as large."""
+        return slabs.lend(2 * max(RESULT_BYTES_PER_CALL, self._largest_shared))
+
+    def _send(self, method: str, call: _Call, *, large_results: bool) -> Any:
+        call.actor = call.seat.actor
+        if self._slabs and large_results:
+            call.loan = self._lend(self._slabs)
+            reference = call.actor.into_slab.remote(call.loan.path, method, *call.arguments)
+        else:
+            reference = getattr(call.actor, method).remote(*call.arguments)
+        if self._slabs:
+            self._unfinished[reference] = (call.arguments, call.loan)
+        return reference
+
+    def _result(self, reference: Any, call: _Call) -> Any:
+        result = call.seat.result(reference)
+        self._unfinished.pop(reference, None)
+        return result if call.loan is None else unstow(result, call.loan.memory)
+
+    def map(
+        self, method: str, calls: Iterable[Arguments], *, large_results: bool, redo: Redo = unchanged
+    ) -> Iterator[Any]:
         waiting = iter(calls)
-        free = deque(self._actors * _CALLS_PER_ACTOR)
-        running: dict[Any, Any] = {}
-        in_order: deque[Any] = deque()
+        free = deque(self._seats * _CALLS_PER_ACTOR)
+        running: dict[Any, _Call] = {}
+        in_order: deque[_Call] = deque()
+
+        def send(call: _Call) -> None:
+            running[self._send(method, call, large_results=large_results)] = call
+
+        def receive(reference: Any) -> None:
+            call = running.pop(reference)
+            try:
+                call.results = (self._result(reference, call),)
+            except WorkerLostError as loss:
+                if call.actor is call.seat.actor:
+                    call.seat.replace(loss)
+                if (arguments := redo(call.arguments)) is not None:
+                    # To the same seat, so that a call which kills any worker is soon given up on.
+                    call.arguments = arguments
+                    send(call)
+                    return
+                call.results = ()
+            free.append(call.seat)
+
         while True:
             while free and not (large_results and len(in_order) >= _LARGE_RESULTS_PER_ACTOR * self.size):
                 if (arguments := next(waiting, None)) is None:
                     break
-                actor = free.popleft()
-                in_order.append(getattr(actor, method).remote(*arguments))
-                running[in_order[-1]] = actor
+                in_order.append(_Call(free.popleft(), arguments))
+                send(in_order[-1])
             if not in_order:
                 return
-            if in_order[0] in running:
-                (finished,), _ = ray.wait(list(running))
-                free.append(running.pop(finished))
+            if in_order[0].results is None:
+                receive(ray.wait(list(running))[0][0])
             else:
-                yield _get(in_order.popleft())
-
-
-def _get(reference: Any) -> Any:
-    try:
-        return ray.get(reference)
-    except RayActorError as error:
-        raise FedmetaError("a Ray worker died, perhaps for lack of memory") from error
-    except RayTaskError as error:
-        if isinstance(error.cause, FedmetaError):
-            raise error.cause from None
-        raise
-
-
-@contextmanager
-def ray_pool(size: int) -> Iterator[RayPool]:
-    with ray_cluster(size):
-        pool = RayPool(size)
-        try:
-            yield pool
-        finally:
-            pool.close()
+                yield from in_order.popleft().results or ()

@@ -21,7 +21,8 @@ from fedmeta.runs.preparation import Preparation, federation_of, prepare
 from fedmeta.runs.summary import figures
 from fedmeta.scenario.loading import ScenarioSource, load_scenario, scenario_for_arm
 from fedmeta.scenario.schema import ARMS, Arm, Scenario
-from fedmeta.simulation.launch import open_pool
+from fedmeta.simulation.launch import launching
+from fedmeta.simulation.pool import Pool
 
 FORMAT_VERSION = 1
 
@@ -50,12 +51,18 @@ def compare(
     folder = Path(out or fresh_path(f"{label_of(settings)}-compare"))
     require_empty(folder)
     observer.working("Loading the data and calibrating the noise")
-    prepared = _prepare_arms(settings, arms or ARMS)
-    cost = study_cost([each.guarantees for each in prepared.values()])
+    with launching(settings.simulation.workers, settings.simulation.address) as await_pool:
+        prepared = _prepare_arms(settings, arms or ARMS)
+        observer.working("Starting the workers")
+        return _run_arms(settings, prepared, folder, await_pool(), observer)
 
+
+def _run_arms(
+    settings: Scenario, prepared: dict[Arm, Preparation], folder: Path, pool: Pool, observer: Observer
+) -> Comparison:
+    cost = study_cost([each.guarantees for each in prepared.values()])
     results: dict[Arm, RunResult] = {}
-    observer.working("Starting the workers")
-    with RunFolder(folder).locked(), open_pool(settings.simulation.workers) as pool:
+    with RunFolder(folder).locked():
         for arm, alone in prepared.items():
             preparation = replace(alone, guarantees=alone.guarantees.model_copy(update={"study": cost}))
             with open_run(preparation, RunFolder(folder / arm)) as opened:

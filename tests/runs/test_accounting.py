@@ -29,8 +29,8 @@ class Wiretap(InProcessPool):
         self.models.append(value.arrays["model"]["weights"])
         return value
 
-    def map(self, method, calls, *, large_results):
-        for replies in super().map(method, calls, large_results=large_results):
+    def map(self, method, calls, **options):
+        for replies in super().map(method, calls, **options):
             self.updates += [np.concatenate([*map(np.ravel, each.body.arrays["update"].values())]) for each in replies]
             yield replies
 

@@ -1,24 +1,38 @@
 import ipaddress
 import json
 import os
+import re
+import signal
 import subprocess
 import sys
+import time
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+import psutil
 import pytest
+import torch
 
+import fedmeta
 from fedmeta.errors import FedmetaError
+from fedmeta.privacy.ledger import read_spending
 from fedmeta.runs.execution import open_run
 from fedmeta.runs.folder import RunFolder
 from fedmeta.runs.observer import Observer
 from fedmeta.runs.preparation import prepare
 from fedmeta.scenario.loading import scenario_to_toml
 from fedmeta.simulation.launch import open_pool
+from tests.runs.outcomes import EVERY_FEATURE, outcome
 from tests.support import WIDE, run_tiny, tiny
 
 HERE = Path(__file__).parent
-SETTINGS = WIDE | {"privacy.protect": ["task_global", "local", "global"], "server.cohort": 8, "evaluation.clients": 3}
+SETTINGS = WIDE | EVERY_FEATURE | {"evaluation.clients": 3, "evaluation.every": 2}
+
+
+def run_on(pool, folder, overrides):
+    with open_run(prepare(tiny(overrides)), RunFolder(folder)) as opened:
+        return opened.finish(pool, Observer())
 
 
 def run_guarded(folder, *arguments):
@@ -26,7 +40,10 @@ def run_guarded(folder, *arguments):
     log = folder / "guard.jsonl"
     # Earlier tests have switched Flower's telemetry off in this process; the run must do that itself.
     environment = {name: value for name, value in os.environ.items() if not name.startswith(("FLWR_", "RAY_"))}
-    environment |= {"PYTHONPATH": str(HERE / "guard"), "NETWORK_GUARD_LOG": str(log)}
+    environment |= {
+        "PYTHONPATH": os.pathsep.join(map(str, (HERE / "guard", HERE.parents[1]))),
+        "NETWORK_GUARD_LOG": str(log),
+    }
     process = subprocess.run([sys.executable, *arguments], env=environment, capture_output=True, text=True, timeout=600)
     return process, [json.loads(line) for line in log.read_text().splitlines()]
 
@@ -65,18 +82,16 @@ def test_ray_listens_on_loopback_only(two_workers):
         assert ipaddress.ip_address(address.removeprefix("::ffff:")).is_loopback
 
 
-def test_a_run_stops_ray_and_leaves_no_process_or_variable_behind(two_workers):
+def test_ctrl_c_stops_ray_and_leaves_no_process_or_variable_behind(two_workers):
     assert not two_workers["ray_is_up"]
     assert two_workers["left"] == two_workers["changed_variables"] == []
 
 
-def test_one_seed_gives_the_same_bits_with_0_1_or_2_workers(tmp_path, two_workers, one_worker):
-    with open_run(prepare(tiny(SETTINGS)), RunFolder(tmp_path / "one")) as opened:
-        folders = [opened.finish(one_worker, Observer()).folder, two_workers["folder"]]
-    in_process = run_tiny(tmp_path / "none", SETTINGS)
-    for folder in folders:
-        assert (folder / "model.safetensors").read_bytes() == (in_process.folder / "model.safetensors").read_bytes()
-        assert json.loads((folder / "summary.json").read_text())["perplexity"] == in_process.metrics["perplexity"]
+def test_one_seed_gives_the_same_bits_with_0_1_or_2_workers_though_one_is_killed(tmp_path, two_workers, one_worker):
+    resumed = fedmeta.run(overrides={"simulation.workers": 0}, out=two_workers["folder"], resume=True)
+    assert resumed.history[1]["redone"] > 0
+    in_process = outcome(run_tiny(tmp_path / "none", SETTINGS).folder)
+    assert outcome(run_on(one_worker, tmp_path / "one", SETTINGS).folder) == outcome(resumed.folder) == in_process
 
 
 def test_the_pool_keeps_order_and_runs_only_a_few_calls_ahead(one_worker):
@@ -86,7 +101,30 @@ def test_the_pool_keeps_order_and_runs_only_a_few_calls_ahead(one_worker):
         assert 40 - calls.__length_hint__() - expected <= 3
 
 
-def test_a_worker_that_dies_stops_the_run_and_its_call_is_not_redone(tmp_path, one_worker):
+def test_with_secret_noise_a_dead_workers_clients_are_charged_again(tmp_path, one_worker):
+    driver, log = os.getpid(), tmp_path / "participations"
+
+    def die_in_the_first_participation(params, lr):
+        if os.getpid() != driver:
+            with log.open("a") as file:
+                file.write("x")
+            if log.read_text() == "x":
+                os._exit(1)
+        return torch.optim.SGD(params, lr=lr)
+
+    client = {"optimizer": die_in_the_first_participation, "max_participations": 2}
+    result = run_on(
+        one_worker, tmp_path / "run", {"seed": None, "client": client, "server": {"rounds": 1, "cohort": 1}}
+    )
+    (spent,) = read_spending(result.folder / "ledger.sqlite")
+    assert (log.read_text(), spent.participations, result.metrics["client_updates"]) == ("xx", 2, 1)
+    assert (
+        spent.spend.task_global == result.history[0]["epsilon"]["task_global"] == result.guarantees.task_global.epsilon
+    )
+
+
+def test_a_pool_gives_up_on_a_call_that_kills_its_workers(tmp_path, one_worker):
+    """It ends the shared pool, so it comes last."""
     attempts = tmp_path / "attempts"
 
     def die():
@@ -94,6 +132,31 @@ def test_a_worker_that_dies_stops_the_run_and_its_call_is_not_redone(tmp_path, o
             file.write("x")
         os._exit(1)
 
-    with pytest.raises(FedmetaError, match="a Ray worker died"):
-        list(type(one_worker)(1).run_all([die]))
-    assert attempts.read_text() == "x"
+    with pytest.raises(FedmetaError, match="a worker died 3 times in quick succession"):
+        list(one_worker.run_all([die]))
+    assert attempts.read_text() in ("xx", "xxx")  # The test above may have caused the first death.
+
+
+@pytest.mark.parametrize(("ending", "awaited"), [(signal.SIGINT, "gcs_server"), (signal.SIGKILL, "ray::")])
+def test_a_command_that_is_ended_as_ray_starts_leaves_no_process_or_file_of_it(tmp_path, ending, awaited):
+    def command_lines(processes):
+        lines = {}
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                lines[process] = " ".join(process.cmdline()) if process.is_running() else ""
+        return {process: line for process, line in lines.items() if line}
+
+    program = "import signal, fedmeta.cli.main as m; signal.signal(2, signal.default_int_handler); m.main()"
+    with psutil.Popen([sys.executable, "-c", program, "run", "--set=simulation.workers=1"], cwd=tmp_path) as driver:
+        while awaited not in " ".join((started := command_lines(driver.children(recursive=True))).values()):
+            assert driver.poll() is None
+            time.sleep(0.1)
+        driver.send_signal(ending)
+    (scratch,) = set(re.findall(r"/tmp/fedmeta-\w+", " ".join(started.values())))
+    # After Ctrl-C the command itself waits for them.
+    deadline = time.monotonic() + (60 if ending == signal.SIGKILL else 0)
+    while command_lines(started) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    assert driver.returncode != 0
+    assert command_lines(started) == {}
+    assert not Path(scratch).exists()

@@ -2,6 +2,7 @@ import pytest
 
 import fedmeta
 from fedmeta.studies.sweeping.design import Design
+from fedmeta.studies.sweeping.paths import load_sweep_scenario
 from tests.support import tiny
 from tests.sweep.sweeps import EPSILON, OPTIMIZER, QUADRATIC, RATE, sweep_tiny
 
@@ -64,3 +65,15 @@ def test_bad_input_is_refused_before_anything_is_written(tmp_path, table, change
     with pytest.raises(fedmeta.InputError, match=cause):
         sweep_tiny(tmp_path / "out", table, QUADRATIC | changes)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_path_in_the_grid_is_relative_to_its_file_or_else_to_the_working_folder(tmp_path, monkeypatch):
+    (tmp_path / "study").mkdir()
+    monkeypatch.chdir(tmp_path)
+    grid = '"data.source" = ["a.jsonl", "phones"]\ndata.public = ["p.jsonl"]\n"client.optimizer" = ["adam"]'
+    (tmp_path / "study/s.toml").write_text(f"[sweep.grid]\n{grid}")
+    assert load_sweep_scenario("study/s.toml", {"sweep.grid.data.public": ["q.jsonl"]}).sweep.grid == {
+        "data.source": (str(tmp_path / "study/a.jsonl"), "phones"),
+        "data.public": (str(tmp_path / "q.jsonl"),),
+        "client.optimizer": ("adam",),
+    }

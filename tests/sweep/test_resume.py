@@ -4,7 +4,9 @@ import pytest
 import torch
 
 import fedmeta
+from fedmeta.evaluation.jobs import score_meta_model
 from fedmeta.privacy.ledger import read_spending
+from fedmeta.simulation.pool import InProcessPool
 from tests.support import contents
 from tests.sweep.sweeps import EPSILON, OPTIMIZER, QUADRATIC, RATE, sweep_tiny
 
@@ -85,3 +87,20 @@ def test_a_rate_left_to_its_default_is_not_the_same_sweep_as_that_rate_spelt_out
     fedmeta.sweep(out=tmp_path, resume=True)
     with pytest.raises(fedmeta.InputError, match="default learning rate"):
         fedmeta.sweep(out=tmp_path, resume=True, overrides={RATE: 1.0})
+
+
+def test_where_workers_share_no_disk_only_clients_run_on_them_and_drop_outs_are_no_divergence(tmp_path, monkeypatch):
+    settings = QUADRATIC | {"availability.dropout": 0.5}
+    (side_by_side,) = sweep_tiny(tmp_path / "here", {}, settings).trials
+    run_all = InProcessPool.run_all
+
+    def run_only_scoring(pool, jobs):
+        jobs = list(jobs)
+        assert all(job.func is score_meta_model for job in jobs)
+        return run_all(pool, jobs)
+
+    monkeypatch.setattr(InProcessPool, "shares_disk", False)
+    monkeypatch.setattr(InProcessPool, "run_all", run_only_scoring)
+    (one_by_one,) = sweep_tiny(tmp_path / "there", {}, settings).trials
+    assert one_by_one.summary["dropped_out"] > 0
+    assert one_by_one.score == side_by_side.score is not None

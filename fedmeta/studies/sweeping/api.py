@@ -5,22 +5,24 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from fedmeta.errors import InputError
 from fedmeta.models.language import LanguageTask
 from fedmeta.runs.api import label_of
-from fedmeta.runs.folder import RunFolder, fresh_path
+from fedmeta.runs.folder import RunFolder, fresh_path, is_unbegun
 from fedmeta.runs.observer import Observer
-from fedmeta.scenario.loading import ScenarioSource, load_scenario
+from fedmeta.scenario.loading import ScenarioSource
 from fedmeta.scenario.sweep import Metric
-from fedmeta.simulation.launch import open_pool
-from fedmeta.simulation.pool import Pool, default_workers
+from fedmeta.simulation.launch import default_workers, launching
+from fedmeta.simulation.pool import Pool
 from fedmeta.studies.sweeping.admission import Admission
 from fedmeta.studies.sweeping.analysis import Analysis
 from fedmeta.studies.sweeping.design import Design, Trial, describe
 from fedmeta.studies.sweeping.folder import SweepFolder
 from fedmeta.studies.sweeping.output import write_results
+from fedmeta.studies.sweeping.paths import load_sweep_scenario
 from fedmeta.studies.sweeping.result import Sweep, describe_cost, doubts
 from fedmeta.studies.sweeping.trials import Outcome, is_finished, read_outcome, run_trial
 
@@ -41,11 +43,12 @@ def sweep(
     if resume:
         if out is None:
             raise InputError("--resume needs --out, the folder of the sweep to go on with")
-        SweepFolder(out).require_sweep()
+        if scenario is None or not is_unbegun(Path(out)):
+            SweepFolder(out).require_sweep()
         scenario = SweepFolder(out).scenario if scenario is None else scenario
     elif out is not None:
         SweepFolder(out).require_unused()
-    design = Design(load_scenario(scenario, overrides))
+    design = Design(load_sweep_scenario(scenario, overrides))
     folder = SweepFolder(out or fresh_path(f"{label_of(design.scenario)}-sweep"))
     result = _Runner(design, folder, observer or Observer()).finish(resume=resume)
     for warning in () if observer else result.warnings:
@@ -62,15 +65,18 @@ class _Runner:
 
     def finish(self, *, resume: bool) -> Sweep:
         design, folder, admission = self._design, self._folder, self._admission
-        with RunFolder(folder.path).locked():
-            (folder.require_same if resume else folder.begin)(design.scenario, admission.fingerprint)
+        workers, address = design.scenario.simulation.workers, design.scenario.simulation.address
+        left = sum(not is_finished(folder.trial(each)) for each in design.trials)
+        if address is None or not left:
+            workers = min(left, default_workers() if workers is None else workers)
+        with launching(workers, address) as await_pool, RunFolder(folder.path).locked():
+            goes_on = resume and not is_unbegun(folder.path)
+            (folder.require_same if goes_on else folder.begin)(design.scenario, admission.fingerprint)
             self._observer.working(describe_cost(design, admission.cost))
-            workers = design.scenario.simulation.workers
-            left = sum(not is_finished(folder.trial(each)) for each in design.trials)
-            with open_pool(min(left, default_workers() if workers is None else workers)) as pool:
-                outcomes = list(self._run(pool, [each for each in design.trials if not each.awaits_tuning]))
-                tuning = Analysis(outcomes, self._metric)
-                outcomes += self._run(pool, [self._tuned(each, tuning) for each in design.trials if each.awaits_tuning])
+            pool = await_pool()
+            outcomes = list(self._run(pool, [each for each in design.trials if not each.awaits_tuning]))
+            tuning = Analysis(outcomes, self._metric)
+            outcomes += self._run(pool, [self._tuned(each, tuning) for each in design.trials if each.awaits_tuning])
             analysis = Analysis(outcomes, self._metric)
             warnings = (*admission.warnings, *doubts(outcomes, analysis))
             result = Sweep(design, self._metric, outcomes, analysis, admission.cost, warnings, folder.path)
@@ -85,7 +91,9 @@ class _Runner:
         folder, admission = self._folder, self._admission
         left = {each.number: each for each in trials if not is_finished(folder.trial(each))}
         run = partial(run_trial, is_public=self._design.settings.clients == "public")
-        ended = pool.run_all(partial(run, admission.preparation_of(each), folder.trial(each)) for each in left.values())
+        jobs = (partial(run, admission.preparation_of(each), folder.trial(each)) for each in left.values())
+        # A trial writes its own folder, so on other machines' workers only its clients can run.
+        ended = pool.run_all(jobs) if pool.shares_disk else (job(pool=pool) for job in jobs)
         for trial in trials:
             if trial.number in left:
                 next(ended)

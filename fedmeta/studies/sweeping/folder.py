@@ -11,13 +11,20 @@ from pydantic import BaseModel, ValidationError
 
 from fedmeta.errors import InputError
 from fedmeta.files import write_atomically
-from fedmeta.runs.folder import RunFolder, require_empty
+from fedmeta.runs.folder import RunFolder, beginning, is_unbegun, require_empty
 from fedmeta.scenario.schema import Scenario
 from fedmeta.scenario.sweep import dotted
 from fedmeta.studies.sweeping.design import Trial, name_of
 
 # Workers and the places of files may change. The data's content is checked by its fingerprint.
-_FREE_KEYS = ("simulation.workers", "simulation.plugin_folder", "data.source", "data.tokenizer", "data.public")
+_FREE_KEYS = (
+    "simulation.workers",
+    "simulation.address",
+    "simulation.plugin_folder",
+    "data.source",
+    "data.tokenizer",
+    "data.public",
+)
 
 
 class _Origin(BaseModel):
@@ -36,7 +43,7 @@ class SweepFolder:
         return RunFolder(self.path.absolute() / "trials" / f"{trial.number:04}")
 
     def require_unused(self) -> None:
-        if self._origin.exists():
+        if self._origin.exists() and not is_unbegun(self.path):
             raise InputError(f"{self.path} holds another sweep; choose another --out, or go on with it by --resume")
         require_empty(self.path)
 
@@ -48,8 +55,9 @@ class SweepFolder:
         self.require_unused()
         # Without defaults, since a rate that is left out differs from trial to trial.
         written = tomli_w.dumps(_as_toml(scenario.model_dump(exclude_unset=True)))
-        write_atomically(self._origin, _origin_of(scenario, fingerprint).model_dump_json(indent=2))
-        write_atomically(self.scenario, written)
+        with beginning(self.path):
+            write_atomically(self.scenario, written)
+            write_atomically(self._origin, _origin_of(scenario, fingerprint).model_dump_json(indent=2))
 
     def require_same(self, scenario: Scenario, fingerprint: str) -> None:
         try:

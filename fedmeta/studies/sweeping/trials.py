@@ -14,6 +14,7 @@ from fedmeta.runs.observer import Observer
 from fedmeta.runs.preparation import Preparation
 from fedmeta.scenario.sweep import Metric
 from fedmeta.simulation.launch import open_pool
+from fedmeta.simulation.pool import Pool
 from fedmeta.studies.sweeping.design import Trial
 
 
@@ -32,11 +33,11 @@ class Outcome:
 
 
 def is_finished(folder: RunFolder) -> bool:
-    return folder.summary.is_file()
+    return folder.summary.is_file() and folder.report.is_file()
 
 
-def run_trial(preparation: Preparation, folder: RunFolder, *, is_public: bool) -> None:
-    """Begin the trial, or go on with it. Its clients train in this process, so that trials run side by side."""
+def run_trial(preparation: Preparation, folder: RunFolder, *, is_public: bool, pool: Pool | None = None) -> None:
+    """Begin the trial, or go on with it. Without a pool its clients train here, so that trials run side by side."""
     # The mark lies outside the folder: deleting a trial must not let it spend its budget again.
     mark = folder.path.with_suffix(".begun")
     resume = folder.checkpoint.exists()
@@ -48,9 +49,9 @@ def run_trial(preparation: Preparation, folder: RunFolder, *, is_public: bool) -
         )
     if not resume and folder.path.exists():
         shutil.rmtree(folder.path)
-    with open_run(preparation, folder, resume=resume) as opened, open_pool(0) as pool:
+    with open_run(preparation, folder, resume=resume) as opened, open_pool(0) as own:
         mark.touch()
-        opened.finish(pool, Observer())
+        opened.finish(pool or own, Observer())
 
 
 def read_outcome(trial: Trial, folder: RunFolder, metric: Metric, planned_rounds: int) -> Outcome:
@@ -62,7 +63,10 @@ def read_outcome(trial: Trial, folder: RunFolder, metric: Metric, planned_rounds
         raise InputError(f"{folder.summary} is damaged ({error!r}); delete it, and --resume scores again") from None
     history = folder.read_metrics()
     # The server counts an update that is not finite as zero, which leaves a finite score that means nothing.
-    dropped = any(entry["updates"] < len(entry["cohort"]) for entry in history)
-    if dropped or not all(each is not None and math.isfinite(each) for each in (score, loss)):
+    invalid = any(
+        entry["updates"] + entry.get("dropped_out", 0) + entry.get("lost", 0) < len(entry["cohort"])
+        for entry in history
+    )
+    if invalid or not all(each is not None and math.isfinite(each) for each in (score, loss)):
         score = loss = None
     return Outcome(trial, score, loss, summary, planned_rounds - len(history), folder.path)

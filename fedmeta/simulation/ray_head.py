@@ -1,0 +1,116 @@
+"""A program that keeps a private Ray cluster until its input ends, and then leaves no process or file of it.
+
+Its input ends however its parent does, by `kill -9` too. Its one line of output gives the cluster's address, or
+why there is none. It runs by its path, and imports nothing of fedmeta. Checked against Ray 2.55.
+"""
+
+import _thread
+import json
+import os
+import signal
+import site
+import sys
+import threading
+import time
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+# The default is a third of the machine.
+_OBJECT_STORE_BYTES_PER_WORKER = 300 << 20
+
+_CONFIGURATION = {
+    # Workers start with the cluster, and do their imports while the driver loads the data.
+    "enable_worker_prestart": True,
+    # A reply's memory is reused at once. By default it waits a second, and the store grows by a second's replies.
+    "free_objects_period_milliseconds": 0,
+    # Nobody reads these reports, and they take their time from the workers' cores.
+    "enable_metrics_collection": False,
+    "enable_timeline": False,
+    "event_stats": False,
+    "task_events_report_interval_ms": 0,
+    "raylet_report_resources_period_milliseconds": 1000,
+}
+
+
+def keep(workers: int) -> None:
+    ended = threading.Event()
+
+    def await_the_end() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        _thread.interrupt_main()
+        ended.set()
+
+    # Ray's sockets live here, and their paths may be only about 100 characters long.
+    with TemporaryDirectory(prefix="fedmeta-", dir="/tmp" if os.name == "posix" else None) as scratch:
+        try:
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, signal.default_int_handler)
+            threading.Thread(target=await_the_end, daemon=True).start()
+            try:
+                node = _start(workers, scratch)
+                print(json.dumps({"address": node.gcs_address}), flush=True)
+            except Exception as error:
+                print(json.dumps({"error": str(error)}), flush=True)
+            ended.wait()
+        finally:
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, signal.SIG_IGN)
+            _kill_descendants()
+
+
+def _start(workers: int, scratch: str) -> Any:
+    # Even with statistics off, Ray probes cloud metadata addresses unless its home holds this file.
+    Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
+    os.environ.update(PYTHONUSERBASE=site.getuserbase(), HOME=scratch, USERPROFILE=scratch)
+    from ray._private.node import Node
+    from ray._private.parameter import RayParams
+
+    class Head(Node):
+        def start_api_server(self, **_: bool | None) -> None:
+            """Ray would start the dashboard's process even with no dashboard, for its usage statistics."""
+
+    parameters = RayParams(
+        num_cpus=workers,
+        num_gpus=0,
+        object_store_memory=_OBJECT_STORE_BYTES_PER_WORKER * (workers + 1),
+        include_dashboard=False,
+        no_monitor=True,
+        temp_dir=scratch,
+        _system_config=_CONFIGURATION | {"preload_python_modules": _preloaded()},  # type: ignore[arg-type]
+    )
+    return Head(parameters, head=True, shutdown_at_exit=False, ray_init_cluster=True)
+
+
+def _preloaded() -> list[str]:
+    """Until it has the driver's search path, a worker may find no fedmeta, or another one."""
+    found = find_spec("fedmeta")
+    is_ours = found and found.origin and Path(found.origin).parent.samefile(Path(__file__).parents[1])
+    return ["fedmeta.simulation.ray_actor"] if is_ours else ["torch"]
+
+
+def _kill_descendants() -> None:
+    # Ray ships psutil, and starts nothing before it has imported that.
+    if (psutil := sys.modules.get("psutil")) is None:
+        return
+    # They are stopped first, so that none starts a child that would be orphaned unseen.
+    stopped: set[Any] = set()
+    while found := set(psutil.Process().children(recursive=True)) - stopped:
+        stopped |= found
+        for process in found:
+            with suppress(psutil.NoSuchProcess):
+                process.suspend()
+    for process in stopped:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    for process in stopped:
+        with suppress(psutil.NoSuchProcess):
+            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.01)
+
+
+if __name__ == "__main__":
+    with suppress(KeyboardInterrupt):
+        keep(int(sys.argv[1]))

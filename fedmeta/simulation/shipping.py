@@ -1,0 +1,75 @@
+"""Carries the user's own modules to workers that share no disk with the driver."""
+
+import ast
+import importlib
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from importlib.machinery import PathFinder
+from pathlib import Path
+from typing import Self
+
+from fedmeta.training.plugins.finding import Plugins
+
+
+@dataclass(frozen=True)
+class Shipment:
+    """The modules of `module:name` plug-ins that lie in the folders, and those there that they import.
+
+    No other file travels: the folders may hold anything.
+    """
+
+    modules: frozenset[str]
+    folders: tuple[str, ...]
+    sources: dict[str, bytes]
+    """By their paths within a folder."""
+
+    @classmethod
+    def of(cls, plugins: Plugins) -> Self:
+        modules = frozenset(name.partition(":")[0].partition(".")[0] for name in plugins.allowed if ":" in name)
+        return cls(modules, plugins.folders, _gather(modules, plugins.folders))
+
+    def unload(self, spare: Path) -> tuple[str, ...]:
+        """Make the modules importable, from the folders that are returned: their own if those are here, unchanged."""
+        folders = self.folders
+        if _gather(self.modules, folders) != self.sources:
+            folders = (str(spare),)
+            for name, source in self.sources.items():
+                (spare / name).parent.mkdir(parents=True, exist_ok=True)
+                (spare / name).write_bytes(source)
+        sys.path.extend(folder for folder in folders if folder not in sys.path)
+        importlib.invalidate_caches()
+        return folders
+
+
+def _gather(modules: Iterable[str], folders: Sequence[str]) -> dict[str, bytes]:
+    sources: dict[str, bytes] = {}
+    wanted, seen = set(modules), {"fedmeta"}
+    while wanted := wanted - seen:
+        seen.add(module := wanted.pop())
+        for folder, file in _files_of(module, folders):
+            wanted.update(_imports(sources.setdefault(file.relative_to(folder).as_posix(), file.read_bytes())))
+    return sources
+
+
+def _files_of(module: str, folders: Sequence[str]) -> Iterator[tuple[Path, Path]]:
+    if (found := PathFinder.find_spec(module, list(folders))) is None:
+        return
+    if found.submodule_search_locations is not None:
+        packages = [Path(each) for each in found.submodule_search_locations]
+        yield from ((package.parent, file) for package in packages for file in package.rglob("*.py") if file.is_file())
+    elif found.origin and found.origin.endswith(".py"):
+        yield Path(found.origin).parent, Path(found.origin)
+
+
+def _imports(source: bytes) -> Iterator[str]:
+    """Those inside functions too. A relative import stays within its package, which travels whole."""
+    try:
+        tree = ast.parse(source)
+    except (SyntaxError, ValueError):
+        return  # It matters only if a worker imports it, and then Python says where the fault is.
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.partition(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            yield node.module.partition(".")[0]
