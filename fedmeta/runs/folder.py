@@ -41,10 +41,8 @@ class RunFolder:
 
     def require_run(self) -> None:
         if not self.scenario.is_file():
-            raise InputError(
-                f"{self.path} holds no run: it has no {self.scenario.name}. A run that was stopped before it wrote "
-                "that has spent nothing; start it again, without --resume"
-            )
+            advice = "" if self.ledger.exists() else " and no ledger. `fedmeta run` without --resume begins one"
+            raise InputError(f"{self.path} holds no run: it has no {self.scenario.name}{advice}")
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -90,9 +88,8 @@ def _lack_of_room(error: OSError | sqlite3.OperationalError) -> str | None:
     if isinstance(error, OSError):
         return error.strerror if error.errno in _NO_ROOM else None
     # SQLite calls a quota or a limit on a file's size an I/O error.
-    return (
-        f"the ledger failed ({error})" if error.sqlite_errorname.startswith(("SQLITE_FULL", "SQLITE_IOERR")) else None
-    )
+    is_full = getattr(error, "sqlite_errorname", "").startswith(("SQLITE_FULL", "SQLITE_IOERR"))
+    return f"the ledger failed ({error})" if is_full else None
 
 
 @contextmanager
