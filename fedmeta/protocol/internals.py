@@ -1,9 +1,9 @@
 """What a simulation needs from Flower beyond its public API. Checked against Flower 1.42."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from flwr.app import ConfigRecord, Context, Error, Message, Metadata, RecordDict
+from flwr.app import ArrayRecord, ConfigRecord, Context, Error, Message, Metadata, RecordDict
 from flwr.common.constant import SUPERLINK_NODE_ID, ErrorCode
 from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
@@ -15,6 +15,8 @@ __all__ = ["Run"]
 
 FIRST_NODE_ID = SUPERLINK_NODE_ID + 1
 _RUN_ID = 1
+
+Record = TypeVar("Record")
 
 
 def begin_simulated_run() -> Run:
@@ -42,20 +44,36 @@ class Packed(NamedTuple):
     configs: Mapping[str, dict[str, Any]]
 
 
+class _Received(RecordDict):
+    """Flower's views by kind are reference cycles, which keep an update in memory until the next collection."""
+
+    @property
+    def array_records(self) -> Any:
+        return _of_kind(self, ArrayRecord)
+
+    @property
+    def config_records(self) -> Any:
+        return _of_kind(self, ConfigRecord)
+
+
+def _of_kind(content: RecordDict, kind: type[Record]) -> dict[str, Record]:
+    return {key: record for key, record in content.items() if isinstance(record, kind)}
+
+
 def pack(content: RecordDict) -> Packed:
     return Packed(
         {
             key: {name: to_numpy(array) for name, array in record.items()}
-            for key, record in content.array_records.items()
+            for key, record in _of_kind(content, ArrayRecord).items()
         },
-        {key: dict(record) for key, record in content.config_records.items()},
+        {key: dict(record) for key, record in _of_kind(content, ConfigRecord).items()},
     )
 
 
 def unpack(metadata: Metadata, body: Packed | Error) -> Message:
     if isinstance(body, Error):
         return Message(metadata=metadata, error=body)  # type: ignore[call-overload, no-any-return]
-    content = RecordDict({key: ConfigRecord(values) for key, values in body.configs.items()})
+    content = _Received({key: ConfigRecord(values) for key, values in body.configs.items()})
     for key, arrays in body.arrays.items():
         content[key] = to_record(arrays)
     return Message(metadata=metadata, content=content)  # type: ignore[call-overload, no-any-return]

@@ -10,6 +10,7 @@ from flwr.serverapp import Grid
 from fedmeta.protocol.internals import FIRST_NODE_ID, Run, assign_id, begin_simulated_run, pack, unpack
 from fedmeta.simulation.attendance import Attendance
 from fedmeta.simulation.pool import RESULT_BYTES_PER_CALL, Arguments, Pool
+from fedmeta.simulation.slabs import size_of
 from fedmeta.simulation.worker import Delivery, Tenant
 
 
@@ -77,8 +78,8 @@ class SimulationGrid(Grid):
     def _calls(self, messages: Sequence[Message]) -> Iterator[tuple[object, list[Delivery]]]:
         for _, alike in groupby(messages, key=lambda message: id(message.content)):
             left = list(alike)
-            content = self._pool.share(pack(left[0].content))
-            size = sum(record.count_bytes() for record in left[0].content.array_records.values())
+            request = pack(left[0].content)
+            content, size = self._pool.share(request), size_of(request)
             most = max(1, RESULT_BYTES_PER_CALL // max(1, size))  # A reply is about as large as the request.
             while left:
                 # Calls shrink toward the end of a round, so that the workers finish together.

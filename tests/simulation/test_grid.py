@@ -1,5 +1,7 @@
+import gc
+
 import pytest
-from flwr.app import MessageType
+from flwr.app import Array, MessageType
 
 from fedmeta.client.host import ClientData
 from fedmeta.models.task import seeded_model
@@ -9,7 +11,7 @@ from fedmeta.runs.preparation import prepare
 from fedmeta.simulation.grid import SimulationGrid
 from fedmeta.simulation.pool import InProcessPool
 from fedmeta.simulation.worker import Hosting, Tenant
-from tests.support import tiny, weights_of
+from tests.support import run_tiny, tiny, weights_of
 
 
 @pytest.fixture
@@ -47,3 +49,15 @@ def test_the_grid_holds_a_few_large_replies_whatever_the_cohort(round_of):
     unread = [len(served) - read for read, _ in enumerate(grid.send_and_receive(requests))]
     assert len(unread) == len(requests) > 12
     assert max(unread) <= 3
+
+
+def test_no_update_waits_for_the_garbage_collector(tmp_path):
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        run_tiny(tmp_path)
+        gc.collect()
+        assert [each for each in gc.garbage if type(each) is Array] == []
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
