@@ -1,0 +1,161 @@
+"""The coordinator's commands."""
+
+from contextlib import AbstractContextManager
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fedmeta.cli.options import SetOption, overrides_of
+from fedmeta.deploy.folders import CoordinatorFolder, StudyFolder
+
+if TYPE_CHECKING:
+    from fedmeta.protocol.superlink import SuperLink
+
+app = typer.Typer()
+command = partial(app.command, rich_help_panel="On the coordinator")
+
+HERE = Path()
+SUPERLINK = "localhost:8000"
+
+Scenario = Annotated[Path, typer.Argument(help="A scenario file. Its private data.source is never opened.")]
+Evaluation = Annotated[Path | None, typer.Option(metavar="FILE", help="A public text to score the model on.")]
+Folder = Annotated[Path, typer.Option("--coordinator", metavar="DIR", help="The coordinator's folder.")]
+Address = Annotated[str, typer.Option(envvar="FEDMETA_SUPERLINK", metavar="HOST:PORT", help="The Control API.")]
+Study = Annotated[str | None, typer.Argument(help="May be left out while there is only one.", show_default=False)]
+Site = Annotated[str, typer.Argument(help="The site's name.")]
+Watch = Annotated[bool, typer.Option("--watch", help="Follow the run to its end.")]
+
+
+@command()
+def coordinator(
+    scenario: Scenario,
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
+    address: Annotated[str, typer.Option(metavar="HOST:PORT", help="Where the sites will reach this machine.")],
+    study: Annotated[str, typer.Option(metavar="NAME", help="The name of the first study.")] = "study-1",
+    evaluation: Evaluation = None,
+    assignments: SetOption = None,
+) -> None:
+    """Create a coordinator: certificates, a compose file, a study and its invitation."""
+    from fedmeta.deploy.coordinator_setup import create_coordinator
+    from fedmeta.scenario.loading import load_scenario
+
+    settings = load_scenario(scenario, overrides_of(assignments))
+    invitation = create_coordinator(folder, address, study, settings, evaluation)
+    print(f"Created the coordinator in {folder}. Send each site the folder {invitation}, which is public.")
+
+
+@command()
+def study(
+    scenario: Scenario,
+    name: Annotated[str, typer.Argument(help="The new study's name.")],
+    evaluation: Evaluation = None,
+    assignments: SetOption = None,
+    folder: Folder = HERE,
+) -> None:
+    """Add a further study, and write its invitation."""
+    from fedmeta.deploy.coordinator_setup import add_study
+    from fedmeta.scenario.loading import load_scenario
+
+    invitation = add_study(folder, name, load_scenario(scenario, overrides_of(assignments)), evaluation)
+    print(f"Added the study {name}. Send each site the folder {invitation}, which is public.")
+
+
+@command()
+def register(
+    name: Site,
+    key: Annotated[Path, typer.Argument(help="The public key that the site sent.")],
+    folder: Folder = HERE,
+    superlink: Address = SUPERLINK,
+) -> None:
+    """Let a site connect."""
+    from fedmeta.deploy import operation
+
+    with connected(folder, superlink) as link:
+        operation.register(link, name, key)
+    print(f"Registered {name}.")
+
+
+@command()
+def revoke(name: Site, folder: Folder = HERE, superlink: Address = SUPERLINK) -> None:
+    """Shut a site's key out, at once and for good."""
+    from fedmeta.deploy import operation
+
+    with connected(folder, superlink) as link:
+        operation.revoke(link, name)
+    print(f"Revoked {name}.")
+
+
+@command()
+def sites(folder: Folder = HERE, superlink: Address = SUPERLINK) -> None:
+    """List the sites, and whether each is online."""
+    with connected(folder, superlink) as link:
+        for node in link.nodes():
+            print(f"{node.name}: {'revoked' if node.is_revoked else node.status}")
+
+
+@command()
+def start(study: Study = None, follow: Watch = False, folder: Folder = HERE, superlink: Address = SUPERLINK) -> None:
+    """Offer a study to the registered sites, and train."""
+    from fedmeta.deploy import operation
+
+    chosen = CoordinatorFolder(folder).existing_study(study)
+    with connected(folder, superlink) as link:
+        operation.start(link, chosen, chosen.run)
+        _announce(link, chosen, follow)
+
+
+@command()
+def resume(study: Study = None, follow: Watch = False, folder: Folder = HERE, superlink: Address = SUPERLINK) -> None:
+    """Go on from a study's checkpoint. For a finished study, send the sites its model again."""
+    from fedmeta.deploy import operation
+
+    chosen = CoordinatorFolder(folder).existing_study(study)
+    with connected(folder, superlink) as link:
+        operation.resume(link, chosen, chosen.run)
+        _announce(link, chosen, follow)
+
+
+@command()
+def watch(study: Study = None, folder: Folder = HERE, superlink: Address = SUPERLINK) -> None:
+    """Show each round until the run ends. Exits with 1 if it failed."""
+    chosen = CoordinatorFolder(folder).existing_study(study)
+    with connected(folder, superlink) as link:
+        show_rounds(link, chosen, chosen.run)
+
+
+@command()
+def stop(study: Study = None, folder: Folder = HERE, superlink: Address = SUPERLINK) -> None:
+    """Interrupt a run. The round in progress stays spent."""
+    from fedmeta.deploy import operation
+
+    chosen = CoordinatorFolder(folder).existing_study(study)
+    with connected(folder, superlink) as link:
+        operation.stop(link, chosen)
+    print(f"The study {chosen.name} is not running.")
+
+
+def connected(folder: Path, superlink: str) -> AbstractContextManager["SuperLink"]:
+    from fedmeta.protocol.superlink import connect
+
+    coordinator = CoordinatorFolder(folder)
+    coordinator.require_coordinator()
+    return connect(superlink, coordinator.authority)
+
+
+def show_rounds(link: "SuperLink", study: StudyFolder, out: Path) -> None:
+    from fedmeta.deploy import operation
+    from fedmeta.report.wording import TITLES, format_epsilon
+
+    for entry in operation.watch(link, study, out):
+        spent = [f"{TITLES[name]} {format_epsilon(each)}" for name, each in entry["epsilon"].items() if each]
+        privacy = f"epsilon spent: {', '.join(spent)}" if spent else TITLES["none"]
+        print(f"round {entry['round']}: {entry['updates']} of {len(entry['cohort'])} updates, {privacy}", flush=True)
+    print(f"The study {study.name} has finished. The model and its report are in {out}")
+
+
+def _announce(link: "SuperLink", study: StudyFolder, follow: bool) -> None:
+    print(f"The study {study.name} is under way. To follow it: fedmeta deploy watch {study.name}", flush=True)
+    if follow:
+        show_rounds(link, study, study.run)

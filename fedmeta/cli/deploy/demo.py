@@ -1,0 +1,68 @@
+"""The steps of the demo in docker-compose.yml. Each works in its container's own folder."""
+
+import shutil
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedmeta.cli.deploy.coordinator import HERE, Address, connected, show_rounds
+from fedmeta.cli.deploy.site import ReadyFile, SuperNode, serve
+from fedmeta.deploy.folders import CoordinatorFolder, SiteFolder
+
+app = typer.Typer(help="The steps of the demo in docker-compose.yml.")
+
+Public = Annotated[Path, typer.Option(help="The folder through which the invitation and the public keys travel.")]
+
+
+@app.command()
+def coordinator(scenario: Path, address: str, public: Public) -> None:
+    """Create the coordinator at its first start."""
+    from fedmeta.deploy.demo import prepare_coordinator
+
+    prepare_coordinator(HERE, scenario, address, public)
+
+
+@app.command()
+def key(hospital: str, public: Public) -> None:
+    """Make a hospital's key at its first start."""
+    from fedmeta.deploy.keys import write_site_keys
+
+    folder = SiteFolder(HERE)
+    if not folder.public_key.exists():
+        write_site_keys(folder)
+    shutil.copyfile(folder.public_key, public / f"{hospital}.pub")
+
+
+@app.command()
+def register(public: Public, superlink: Address) -> None:
+    """Register every hospital."""
+    from fedmeta.deploy import operation
+
+    with connected(HERE, superlink) as link:
+        for key_file in public.glob("*.pub"):
+            operation.register(link, key_file.stem, key_file)
+
+
+@app.command()
+def site(scenario: Path, hospital: str, public: Public, supernode: SuperNode, ready_file: ReadyFile = None) -> None:
+    """Generate a hospital's patients, policy and ledger at its first start, and serve."""
+    from fedmeta.deploy.demo import prepare_site
+
+    prepare_site(HERE, scenario, hospital, public)
+    serve(HERE, supernode, ready_file)
+
+
+@app.command()
+def run(out: Path, superlink: Address) -> None:
+    """Start or resume the study, and follow it to its end."""
+    from fedmeta.deploy import operation
+
+    study = CoordinatorFolder(HERE).existing_study(None)
+    with connected(HERE, superlink) as link:
+        if operation.has_begun(out):
+            operation.resume(link, study, out)
+        else:
+            operation.stop(link, study)
+            operation.start(link, study, out)
+        show_rounds(link, study, out)

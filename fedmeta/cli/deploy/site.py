@@ -1,0 +1,103 @@
+"""A site's commands."""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+app = typer.Typer()
+command = partial(app.command, rich_help_panel="On a site")
+
+HERE = Path()
+
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The site's folder.")]
+SuperNode = Annotated[str, typer.Option(metavar="HOST:PORT", help="The SuperNode's Runtime API.")]
+ReadyFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Created once the site has loaded.")]
+
+
+@command()
+def site(
+    invitation: Annotated[Path, typer.Argument(help="The folder that the coordinator sent.")],
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
+    data: Annotated[Path, typer.Option(metavar="FILE", help="This site's texts. They stay where they are.")],
+    epsilon: Annotated[float, typer.Option(help="The lifetime budget, for all studies together.")],
+    delta: Annotated[float, typer.Option(help="Its delta.")],
+    record_column: Annotated[str | None, typer.Option(help="The column that names a row's patient.")] = None,
+    one_row_per_person: Annotated[bool, typer.Option("--one-row-per-person", help="Nobody has two rows.")] = False,
+    text_column: Annotated[str, typer.Option(help="The column that holds the text.")] = "text",
+    nominal_records: Annotated[int | None, typer.Option(help="A public size. Left out, the invitation's.")] = None,
+    local: Annotated[bool, typer.Option("--local", help="Budget local privacy, in place of task-global.")] = False,
+) -> None:
+    """Create a site: its key, policy, ledger and compose file."""
+    from fedmeta.deploy.folders import SiteFolder
+    from fedmeta.deploy.site_setup import SiteChoices, create_site
+    from fedmeta.privacy.lifetime import Bound
+
+    choices = SiteChoices(
+        data=data,
+        budget=Bound(epsilon, delta),
+        record_column=record_column,
+        one_row_per_person=one_row_per_person,
+        text_column=text_column,
+        guarantee="local" if local else "task_global",
+        nominal_records=nominal_records,
+    )
+    create_site(invitation, folder, choices)
+    created = SiteFolder(folder)
+    print(f"Created the site. Read {created.policy}, then send the coordinator {created.public_key} and nothing else.")
+
+
+@command()
+def statement(
+    folder: Folder = HERE,
+    invitation: Annotated[Path | None, typer.Option(metavar="DIR", help="Left out, the site's first.")] = None,
+) -> None:
+    """Print what a study means for this site, for a privacy officer to sign."""
+    from fedmeta.deploy import statement
+
+    print(statement.statement(folder, invitation), end="")
+
+
+@command()
+def ledger(
+    folder: Folder = HERE,
+    create: Annotated[bool, typer.Option("--create", help="Start the ledger of a hand-written policy.")] = False,
+) -> None:
+    """Show what this site has reserved and spent."""
+    from fedmeta.deploy.folders import SiteFolder
+    from fedmeta.deploy.policy import read_policy
+    from fedmeta.deploy.site_setup import create_ledger
+    from fedmeta.deploy.statement import spending
+    from fedmeta.privacy.lifetime import total
+    from fedmeta.report.wording import TITLES, format_epsilon
+
+    if create:
+        create_ledger(folder)
+    caps, studies = read_policy(SiteFolder(folder).policy).caps, spending(folder)
+    for study, used, epsilons in studies:
+        print(f"{study.name} (plan {study.plan_hash}): {used} of {study.participations} participations")
+        for name, epsilon in epsilons.items():
+            if epsilon is not None:
+                print(f"  {TITLES[name]}: epsilon {format_epsilon(epsilon)} spent, of {study.reserved[name]}")
+    for name, cap in caps.items():
+        reserved = total(each.study.reserved[name] for each in studies)
+        print(f"Lifetime {TITLES[name]} budget: {reserved} reserved, of {cap}")
+
+
+@command()
+def personalize(study: Annotated[str, typer.Argument(help="A finished study.")], folder: Folder = HERE) -> None:
+    """Personalise a study's final model again, with the policy's present settings, and show its accuracy."""
+    from fedmeta.deploy.site import Site
+
+    print(Site(folder).personalise(study))
+
+
+@command()
+def serve(folder: Folder = HERE, supernode: SuperNode = "localhost:9094", ready_file: ReadyFile = None) -> None:
+    """Answer the SuperNode's messages. This is the runner that the compose file starts."""
+    from fedmeta.deploy import runner
+    from fedmeta.deploy.logs import show_logs
+
+    show_logs()
+    runner.serve(folder, supernode, ready_file)

@@ -1,0 +1,40 @@
+"""Both apps, for Flower to load: `server_app` in any deployment, and `client_app` on a stock SuperNode."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from pathlib import Path
+
+from flwr.app import Context, Message
+from flwr.clientapp import ClientApp
+from flwr.serverapp import Grid, ServerApp
+
+from fedmeta.client.app import hiding_failures
+from fedmeta.deploy.coordination import coordinate
+from fedmeta.deploy.logs import show_logs
+from fedmeta.deploy.site import Site, log_failure
+
+server_app = ServerApp()
+
+
+@server_app.main()
+def _run_study(grid: Grid, context: Context) -> None:
+    show_logs()
+    coordinate(grid, context)
+
+
+def client_app(load: Callable[[Context], Iterable[str | Sequence[str]]] | None = None) -> ClientApp:
+    """A site whose folder is the node's `site` setting.
+
+    `load(context)` takes the place of the policy's data file. It gives one item for each person, oldest first: a
+    text, or all of that person's texts.
+    """
+
+    def answer(message: Message, context: Context) -> Message:
+        show_logs()
+        site = Site(Path(str(context.node_config["site"])), partial(load, context) if load else None)
+        return site.client_app()(message, context)
+
+    app = ClientApp()
+    for register in (app.query, app.train, app.evaluate):
+        register()(hiding_failures(answer, log_failure))
+    return app

@@ -1,0 +1,125 @@
+"""`policy.toml`: all that a site will do for a coordinator."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, StringConstraints, ValidationError, model_validator
+
+from fedmeta.errors import InputError
+from fedmeta.models.settings import BUILT_IN_MODELS
+from fedmeta.privacy.lifetime import Bound, Bounds, SiteGuarantee
+from fedmeta.scenario.complaints import explain
+from fedmeta.settings import Settings
+
+Names = Annotated[tuple[str, ...], Field(strict=False)]
+PlanHash = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True, pattern=r"^[0-9a-fA-F]{64}$")]
+
+
+class SiteData(Settings):
+    file: str | None = None
+    """Left out only where a loader supplies the records."""
+    text_column: str = "text"
+    record_column: str | None = None
+    one_row_per_person: bool = False
+    time_column: str | None = None
+    nominal_records: int = Field(ge=1, le=10**9)
+    tokenizer: str = "tokenizer.json"
+    window: int = Field(10, ge=1, le=1024)
+
+    @model_validator(mode="after")
+    def _require_the_protected_unit(self) -> Self:
+        if self.file is not None and (self.record_column is not None) == self.one_row_per_person:
+            raise ValueError(
+                "data.record_column names the column that tells whose row it is. Give that or, if nobody has two "
+                "rows, data.one_row_per_person = true, and not both"
+            )
+        return self
+
+
+class Cap(Settings):
+    epsilon: float = Field(gt=0)
+    delta: float = Field(gt=0, lt=1)
+
+
+class Allowed(Settings):
+    plans: Annotated[tuple[PlanHash, ...], Field(strict=False)] | None = None
+    """Left out, any plan that the rest of the policy allows."""
+    models: Names = BUILT_IN_MODELS
+    optimizers: Names = ("sgd", "signsgd", "adam", "adam-bc")
+    clipping_rules: Names = ()
+
+
+class Limits(Settings):
+    parameters: int = Field(20_000_000, ge=1)
+    width: int = Field(1024, ge=1)
+    layers: int = Field(8, ge=1)
+    steps: int = Field(1000, ge=1)
+    batch_size: int = Field(100_000, ge=1)
+    windows: int = Field(16, ge=1)
+    participations: int = Field(1000, ge=1)
+    studies: int = Field(100, ge=1)
+
+
+class Personalisation(Settings):
+    records: int = Field(20, ge=0)
+    """The latest so many are held back from every study, and scored."""
+    steps: int = Field(40, ge=0)
+    learning_rate: float = Field(1.0, gt=0)
+    batch_size: int = Field(32, ge=1)
+
+
+class Policy(Settings):
+    version: Literal[1] = 1
+    reply_seconds: float | None = Field(None, gt=0, le=604_800)
+    trust_coordinator: bool = False
+    data: SiteData
+    budget: dict[SiteGuarantee, Cap] = Field(default_factory=dict)
+    """For all studies together."""
+    demand: dict[SiteGuarantee, Cap] = Field(default_factory=dict)
+    """The weakest guarantee that one study may give."""
+    allow: Allowed = Allowed()
+    limits: Limits = Limits()
+    evaluation: Personalisation = Personalisation()
+
+    @property
+    def caps(self) -> Bounds:
+        return _bounds(self.budget)
+
+    @property
+    def demands(self) -> Bounds:
+        return _bounds(self.demand)
+
+    @model_validator(mode="after")
+    def _require_a_budget(self) -> Self:
+        if bool(self.budget) == self.trust_coordinator:
+            raise ValueError(
+                "give [budget.task_global] or [budget.local] or, to hand the coordinator unprotected updates, "
+                "trust_coordinator = true, and not both"
+            )
+        for guarantee in self.demand.keys() - self.budget.keys():
+            raise ValueError(f"[demand.{guarantee}] needs [budget.{guarantee}], or many studies could add up past it")
+        return self
+
+
+def _bounds(caps: dict[SiteGuarantee, Cap]) -> Bounds:
+    return {guarantee: Bound(cap.epsilon, cap.delta) for guarantee, cap in caps.items()}
+
+
+def read_policy(path: Path) -> Policy:
+    try:
+        return parse_policy(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"cannot read the policy {path}: {error.strerror}") from None
+    except (InputError, UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
+        raise InputError(f"in the policy {path}: {error}") from None
+
+
+def parse_policy(text: str) -> Policy:
+    try:
+        return Policy.model_validate(tomllib.loads(text))
+    except ValidationError as error:
+        for finding in error.errors():
+            if problem := {"extra_forbidden": "is not a policy key", "missing": "is missing"}.get(finding["type"]):
+                raise InputError(f"{'.'.join(map(str, finding['loc']))} {problem}") from None
+        raise InputError(explain(error)) from None

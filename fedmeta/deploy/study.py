@@ -1,0 +1,102 @@
+"""A scenario as a coordinator runs it: with public files alone, and with sites in place of its data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from fedmeta.data.corpus import digest
+from fedmeta.data.federation import Federation
+from fedmeta.data.files import read_records
+from fedmeta.data.layout import Layout
+from fedmeta.data.loading import load_federation
+from fedmeta.data.records import Records
+from fedmeta.data.settings import CONVEX_SOURCES, is_built_in
+from fedmeta.errors import InputError
+from fedmeta.protocol.plan import hash_of_json
+from fedmeta.runs.preparation import Preparation, prepare
+from fedmeta.scenario.schema import Scenario
+
+# No site can have this name.
+_EVALUATION_CLIENT = "public text"
+_ANY_SIZE = 1
+
+
+@dataclass(frozen=True)
+class _CoordinatorStore:
+    """Of a site, the coordinator knows the nominal size and nothing else."""
+
+    sizes: Mapping[str, int]
+    evaluation: Records | None
+
+    def records(self, client: str) -> Records:
+        assert client == _EVALUATION_CLIENT
+        assert self.evaluation is not None
+        return self.evaluation
+
+    def size(self, client: str) -> int:
+        return self.sizes[client] if client in self.sizes else len(self.records(client))
+
+
+class DeployedStudy:
+    """Raises `InputError` for a scenario that cannot be deployed. It never opens a private `data.source`."""
+
+    def __init__(self, name: str, scenario: Scenario, evaluation: Path | None) -> None:
+        _refuse_what_only_a_simulation_has(scenario)
+        self.name, self.scenario = name, scenario
+        self._public = _public_side(scenario)
+        assert self._public.vocabulary is not None
+        self.vocabulary = self._public.vocabulary
+        self._evaluation = None
+        if evaluation is not None:
+            layout = Layout(text=scenario.data.text_column)
+            self._evaluation = read_records(evaluation, layout, self.vocabulary, scenario.data.window)
+        # The plan is the same for any roster.
+        self.plan = self.prepare({f"site-{index}": _ANY_SIZE for index in range(scenario.server.cohort)}).plan
+
+    def prepare(self, sizes: Mapping[str, int]) -> Preparation:
+        """`sizes` is the roster, with each site's nominal size."""
+        scenario, sizes, tokenizer = self.scenario, dict(sorted(sizes.items())), self.vocabulary.to_json()
+        changes = {
+            "availability": {"online": 1.0, "dropout": 0.0},
+            "data": {"max_records": None},
+            "client": {"nominal_records": sizes},
+            "evaluation": {"holdout": "clients", "group": "test", "clients": int(self._evaluation is not None)},
+        }
+        tables = {table: getattr(scenario, table).model_copy(update=keys) for table, keys in changes.items()}
+        federation = Federation(
+            name=f"the study {self.name}",
+            generated=False,
+            record_unit="one person, as each site's policy says",
+            vocabulary=self.vocabulary,
+            public=(),
+            training=tuple(sizes),
+            validation=(),
+            test=() if self._evaluation is None else (_EVALUATION_CLIENT,),
+            public_text=self._public.public_text,
+            fingerprint=digest(self.name, tokenizer),
+            warnings=(),
+            store=_CoordinatorStore(sizes, self._evaluation),
+        )
+        preparation = prepare(scenario.model_copy(update=tables), federation, deployed=True)
+        plan = preparation.plan.model_copy(update={"study": self.name, "tokenizer": hash_of_json(tokenizer)})
+        return replace(preparation, plan=plan)
+
+
+def _refuse_what_only_a_simulation_has(scenario: Scenario) -> None:
+    if scenario.seed is not None:
+        raise InputError("a deployment takes no seed, since anyone could redraw its noise; remove it by --set seed=")
+    if scenario.data.source in CONVEX_SOURCES:
+        raise InputError(f"data.source is {scenario.data.source!r}, and sites hold text")
+    if scenario.client.nominal_records == "actual":
+        raise InputError('client.nominal_records is "actual", and no site tells its true size; give a number')
+
+
+def _public_side(scenario: Scenario) -> Federation:
+    """Only its vocabulary and public text count."""
+    data = scenario.data
+    if not is_built_in(data.source):
+        if data.tokenizer is None and data.public is None:
+            raise InputError("a coordinator holds no client's text, so give data.tokenizer or data.public")
+        # One generated client stands in for the private file.
+        data = data.model_copy(update={"source": "phones", "clients": 1, "min_records": 0, "public_fraction": None})
+    return load_federation(data, protected=True, hold_out_clients=False)

@@ -1,0 +1,155 @@
+"""A site's own record of the studies that it has accepted and of each participation. Nothing is ever refunded."""
+
+import hashlib
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from fedmeta.errors import InputError
+from fedmeta.privacy.lifetime import SITE_GUARANTEES, Bound, Bounds, RefusalError, require_within
+
+FORMAT_VERSION = 1
+_BUSY_SECONDS = 60
+
+_SCHEMA = f"""
+BEGIN;
+PRAGMA user_version = {FORMAT_VERSION};
+CREATE TABLE studies (  -- with the whole allowance, reserved at acceptance; an infinite epsilon is no bound
+    name TEXT PRIMARY KEY,
+    plan_hash TEXT NOT NULL,
+    plan TEXT NOT NULL,
+    nominal_records INTEGER NOT NULL,
+    participations INTEGER NOT NULL,
+    task_global_epsilon REAL NOT NULL,
+    task_global_delta REAL NOT NULL,
+    local_epsilon REAL NOT NULL,
+    local_delta REAL NOT NULL,
+    accepted TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP
+);
+CREATE TABLE charges (
+    study TEXT NOT NULL,
+    round INTEGER NOT NULL,
+    charged TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP,
+    PRIMARY KEY (study, round)
+);
+CREATE TABLE seal (digest TEXT NOT NULL);  -- of both tables: SQLite does not notice a changed value
+INSERT INTO seal VALUES ('');
+"""
+
+
+class Study(NamedTuple):
+    name: str
+    plan_hash: str
+    plan: str
+    nominal_records: int
+    participations: int
+    reserved: Bounds
+
+
+class SiteLedger:
+    """Each call opens the file anew, checks it and holds its write lock, so that several runners can share it."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @classmethod
+    def create(cls, path: Path) -> Self:
+        path.touch(exist_ok=False)
+        with closing(sqlite3.connect(path)) as connection, connection:
+            connection.executescript(_SCHEMA)
+            connection.execute("UPDATE seal SET digest = ?", (_digest(connection),))
+        return cls(path)
+
+    def verify(self) -> None:
+        """Raises `InputError` if the ledger is missing or damaged."""
+        with self._transaction():
+            pass
+
+    def studies(self) -> dict[str, Study]:
+        with self._transaction() as connection:
+            return _studies(connection)
+
+    def rounds(self, study: str) -> list[int]:
+        """One for each participation that was charged."""
+        with self._transaction() as connection:
+            return _rounds(connection, study)
+
+    def reserve(self, study: Study, caps: Bounds, most_studies: int) -> None:
+        """Accept a study whole or not at all. Accepting it again costs nothing."""
+        with self._transaction() as connection:
+            studies = _studies(connection)
+            require_room(studies, study, caps, most_studies)
+            if study.name not in studies:
+                figures = (figure for guarantee in SITE_GUARANTEES for figure in study.reserved[guarantee])
+                row = (*study[:-1], *figures)
+                connection.execute("INSERT INTO studies VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, CURRENT_TIMESTAMP)", row)
+
+    def charge(self, study: str, round_: int) -> int:
+        """Charge one participation of an accepted study, and return its number. It is on disk when this returns."""
+        with self._transaction() as connection:
+            allowed, rounds = _studies(connection)[study].participations, _rounds(connection, study)
+            if round_ in rounds:
+                raise RefusalError(f"round {round_} of the study {study!r} has been answered before")
+            if len(rounds) >= allowed:
+                raise RefusalError(f"all {allowed} participations of the study {study!r} are used")
+            connection.execute("INSERT INTO charges (study, round) VALUES (?, ?)", (study, round_))
+            return len(rounds) + 1
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        if not self.path.is_file():
+            raise self._unusable("is missing")
+        try:
+            address = f"{self.path.absolute().as_uri()}?mode=rw"
+            with closing(sqlite3.connect(address, _BUSY_SECONDS, uri=True)) as connection, connection:
+                connection.execute("PRAGMA synchronous = EXTRA")
+                connection.execute("BEGIN IMMEDIATE")
+                self._check(connection)
+                yield connection
+                if connection.total_changes:
+                    connection.execute("UPDATE seal SET digest = ?", (_digest(connection),))
+        except sqlite3.DatabaseError as error:
+            raise self._unusable(f"is damaged or cannot be written ({error})") from None
+
+    def _check(self, connection: sqlite3.Connection) -> None:
+        (version,) = connection.execute("PRAGMA user_version").fetchone()
+        if version > FORMAT_VERSION:
+            raise InputError(f"the ledger {self.path} has format {version}, which needs a newer fedmeta")
+        (verdict,) = connection.execute("PRAGMA integrity_check(1)").fetchone()
+        if verdict != "ok":
+            raise self._unusable(f"is damaged ({verdict})")
+        if connection.execute("SELECT digest FROM seal").fetchall() != [(_digest(connection),)]:
+            raise self._unusable("is damaged (its rows do not match their checksum)")
+
+    def _unusable(self, cause: str) -> InputError:
+        return InputError(f"the ledger {self.path} {cause}, so what this site has spent is unknown")
+
+
+def require_room(accepted: dict[str, Study], study: Study, caps: Bounds, most_studies: int) -> None:
+    """Raises `RefusalError` unless the study is one of those accepted, or fits beside them."""
+    known = accepted.get(study.name, study)
+    if (known.plan_hash, known.nominal_records) != (study.plan_hash, study.nominal_records):
+        raise RefusalError(f"the study {study.name!r} was accepted with the plan {known.plan_hash}, which is fixed")
+    studies = accepted | {study.name: known}
+    if len(studies) > most_studies:
+        raise RefusalError(f"that would make {len(studies)} studies, and limits.studies is {most_studies}")
+    require_within((each.reserved for each in studies.values()), caps, "the lifetime budget")
+
+
+def _studies(connection: sqlite3.Connection) -> dict[str, Study]:
+    rows = connection.execute("SELECT * FROM studies ORDER BY rowid")
+    return {
+        name: Study(name, plan_hash, plan, size, allowed, {"task_global": Bound(*rest[:2]), "local": Bound(*rest[2:4])})
+        for name, plan_hash, plan, size, allowed, *rest in rows
+    }
+
+
+def _rounds(connection: sqlite3.Connection, study: str) -> list[int]:
+    return [round_ for (round_,) in connection.execute("SELECT round FROM charges WHERE study = ?", (study,))]
+
+
+def _digest(connection: sqlite3.Connection) -> str:
+    tables = [connection.execute(f"SELECT * FROM {table} ORDER BY 1, 2").fetchall() for table in ("studies", "charges")]
+    return hashlib.sha256(ascii(tables).encode()).hexdigest()
