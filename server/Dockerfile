@@ -1,0 +1,20 @@
+# A coordinator's SuperLink and proxy. Build it from the repository's root:
+#   docker build --file server/Dockerfile --tag fedmeta-coordinator .
+
+FROM python:3.11-slim-bookworm AS install
+# Optional: the address of a package index that has PyTorch's CPU build.
+ARG PIP_EXTRA_INDEX_URL
+WORKDIR /source
+COPY pyproject.toml constraints.txt README.md clients/install.sh ./
+COPY fedmeta fedmeta
+RUN sh install.sh /opt/fedmeta
+
+FROM python:3.11-slim-bookworm
+RUN apt-get update && apt-get install --yes --no-install-recommends curl nginx && rm -rf /var/lib/apt/lists/*
+RUN useradd --uid 10001 fedmeta && install --directory --owner fedmeta --group fedmeta /fedmeta /public
+COPY --from=install /opt/fedmeta /opt/fedmeta
+COPY server/nginx.conf /etc/fedmeta/nginx.conf
+ENV PATH=/opt/fedmeta/bin:$PATH
+ENV HOME=/tmp USER=fedmeta PYTHONUNBUFFERED=1 FLWR_TELEMETRY_ENABLED=0 FLWR_DISABLE_UPDATE_CHECK=1
+USER 10001
+WORKDIR /fedmeta

@@ -1,0 +1,118 @@
+"""One run of docker-compose.yml, in which a site, a runner and the server are each killed."""
+
+import http.client
+import json
+import re
+import shutil
+import sqlite3
+import ssl
+from contextlib import closing
+from types import SimpleNamespace
+
+import pytest
+
+import fedmeta
+from fedmeta.deploy.folders import SiteFolder
+from fedmeta.deploy.keys import write_site_keys
+from fedmeta.privacy.site_ledger import SiteLedger
+from fedmeta.runs.folder import RunFolder
+from fedmeta.scenario.loading import scenario_to_toml
+from tests.deploy.compose import Project
+from tests.deploy.processes import ROOT, Program, free_port, wait_for
+
+HOSPITALS = range(3)
+ROUNDS = 6
+
+
+def replies_sent(supernode):
+    """The rounds whose reply a SuperNode has pushed to the server, by its own log."""
+    return [int(each) for each in re.findall(r"ROUND (\d+)\]\n.*Sending: train.*\n.*Sent successfully", supernode.log)]
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    clone = tmp_path_factory.mktemp("clone")
+    shutil.copy(ROOT / "docker-compose.yml", clone)
+    (clone / "scenarios").mkdir()
+    shorter = fedmeta.load_scenario(ROOT / "scenarios" / "demo.toml", {"client.max_participations": ROUNDS})
+    (clone / "scenarios" / "demo.toml").write_text(scenario_to_toml(shorter))
+    with closing(Project(clone / "docker-compose.yml", clone / "docker", published_ports=False)) as project:
+        folder = RunFolder(clone / "demo-run")
+        sites = [SiteFolder(project.volume(f"hospital-{index}")) for index in HOSPITALS]
+        project.up()
+
+        wait_for(lambda: 2 in replies_sent(project["supernode-0"]), "a second reply", pause=0.05)
+        project["runner-0"].kill()
+        project["supernode-0"].kill()
+        after_the_kill = SiteLedger(sites[0].ledger).rounds("demo")
+
+        wait_for(lambda: "round 3: participation" in project["runner-1"].log, "a third round", pause=0.03)
+        project["runner-1"].kill()
+
+        wait_for(lambda: "round 4: participation" in project["runner-2"].log, "a fourth round", pause=0.03)
+        project["superlink"].kill()
+
+        wait_for(project["run"].has_succeeded, "the run to finish", seconds=400)
+        yield SimpleNamespace(project=project, folder=folder, sites=sites, after_the_kill=after_the_kill)
+
+
+def test_the_run_finishes_after_every_kill_and_leaves_its_folder_on_the_host(demo):
+    folder, history = demo.folder, demo.folder.read_metrics()
+    assert all(demo.project[name].starts > 1 for name in ("supernode-0", "runner-0", "runner-1", "superlink"))
+    assert (history[-1]["round"], history[-1]["updates"]) == (ROUNDS, 3)
+    assert "lost to an interruption" in json.loads(folder.summary.read_text())["stopped"]
+    privacy = json.loads(folder.privacy.read_text())
+    assert privacy["noise"] == "secret"
+    assert 7.9 < privacy["task_global"]["epsilon"] <= 8
+    assert "task-global" in folder.report.read_text()
+    assert f"round {ROUNDS}: 3 of 3 updates" in demo.project["run"].log
+
+
+def test_each_site_gets_the_final_model_and_its_own_accuracy(demo):
+    final = fedmeta.load_model(demo.folder.path).state_dict()
+    for index, site in enumerate(demo.sites):
+        received = fedmeta.load_model(site.models / "demo").state_dict()
+        assert all(final[name].equal(received[name]) for name in final)
+        # Always guessing the commonest word gets 6%.
+        assert json.loads((site.models / "demo" / "scores.json").read_text())["accuracy"]["personalized"] > 0.09
+        assert "once personalised" in demo.project[f"runner-{index}"].log
+
+
+def test_a_site_killed_just_after_it_replies_still_has_the_charge(demo):
+    assert {1, 2} <= set(demo.after_the_kill)
+
+
+@pytest.mark.parametrize("index", HOSPITALS)
+def test_no_ledger_is_below_what_left_the_site(demo, index):
+    with closing(sqlite3.connect(demo.folder.ledger)) as server:
+        rows = server.execute("SELECT round FROM charges WHERE client = ?", [f"hospital-{index}"]).fetchall()
+    sent, own = replies_sent(demo.project[f"supernode-{index}"]), SiteLedger(demo.sites[index].ledger).rounds("demo")
+    assert len(sent) == len(set(sent)) >= 4
+    assert set(sent) <= set(own) <= {round_ for (round_,) in rows}
+
+
+def post(demo, service, port, path):
+    trust = ssl.create_default_context(cafile=demo.project.volume("public") / "ca.crt")
+    with closing(http.client.HTTPSConnection("127.0.0.1", demo.project.ports[service, port], context=trust)) as link:
+        link.request("POST", path, b"", {"content-type": "application/protobuf"})
+        return link.getresponse().status
+
+
+def test_the_control_api_is_not_reachable_on_the_published_port(demo):
+    assert post(demo, "superlink", 8000, "/v1/control/list-nodes") == 200
+    for path in ("/v1/control/list-nodes", "/v1/fleet/../control/list-nodes", "/v1/fleet/%2e%2e/control/list-nodes"):
+        assert post(demo, "proxy", 8443, path) == 404
+    assert post(demo, "proxy", 8443, "/v1/fleet/pull-messages") == 401
+
+
+def test_an_unregistered_node_is_refused(demo, tmp_path):
+    write_site_keys(SiteFolder(tmp_path))
+    known = demo.project["supernode-0"]
+    command = [f"--port={free_port()}" if each.startswith("--port") else each for each in known.command]
+    stranger = Program(command, tmp_path, known.env, tmp_path / "log").start()
+    try:
+        assert stranger.finish(60) != 0
+    finally:
+        stranger.kill()
+    assert "Failed to initialize the connection" in stranger.log
+    assert "No SuperNode found with the given public key" in demo.project["superlink"].log

@@ -1,0 +1,162 @@
+"""The files that operators get, and those that the repository ships."""
+
+import json
+import re
+import stat
+
+import pytest
+
+import fedmeta
+from fedmeta.deploy.invitation import read_invitation
+from fedmeta.deploy.policy import Policy, read_policy
+from fedmeta.deploy.study import DeployedStudy
+from fedmeta.scenario.complaints import scenario_keys
+from fedmeta.scenario.loading import scenario_to_toml
+from tests.deploy.compose import dockerfile_of, read_compose
+from tests.deploy.processes import ROOT
+from tests.support import budget, tiny
+
+AWKWARD_FILE, AWKWARD_COLUMN = 'my "$HOME" notes: #1.jsonl', 'patient"\n[budget.local]'
+COORDINATOR = ("deploy", "coordinator", "tiny.toml", "new", "--address", "hub.example.org:9443")
+SITE = ("deploy", "site", "hub/invitations/study-1", "new", "--data", AWKWARD_FILE, "--epsilon", 3, "--delta", 1e-4)
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory, fedmeta_in):
+    """With a coordinator in hub/ and a site in ward/."""
+    home = tmp_path_factory.mktemp("home")
+    (home / "tiny.toml").write_text(scenario_to_toml(tiny({"seed": None} | budget("task_global", 2.0))))
+    (home / AWKWARD_FILE).write_text("".join(json.dumps({AWKWARD_COLUMN: i, "text": "a b"}) + "\n" for i in range(30)))
+    for name, command in (("hub", COORDINATOR), ("ward", (*SITE, "--record-column", AWKWARD_COLUMN))):
+        outcome = fedmeta_in(home, *(name if each == "new" else each for each in command))
+        assert outcome.status == 0, outcome.err
+    return home
+
+
+@pytest.fixture(scope="module", params=["demo", "hub", "ward"])
+def compose(request, home):
+    return read_compose(
+        ROOT / "docker-compose.yml" if request.param == "demo" else home / request.param / "compose.yml"
+    )
+
+
+def test_only_the_proxy_is_published(compose):
+    assert {name for name, service in compose["services"].items() if "ports" in service} <= {"proxy"}
+    for name in compose["services"].keys() & {"superlink"}:
+        assert all(compose["networks"][network]["internal"] for network in compose["services"][name]["networks"])
+
+
+def test_services_are_not_root_and_lasting_ones_are_checked_and_restarted(compose):
+    for name, service in compose["services"].items():
+        user = service.get("user") or re.findall(r"^USER (\S+)$", dockerfile_of(service), re.M)[-1]
+        assert (user.partition(":")[0] in ("root", "0")) == (name == "run-folder")
+        assert "FLWR_TELEMETRY_ENABLED=0 FLWR_DISABLE_UPDATE_CHECK=1" in dockerfile_of(service)
+        if name.startswith(("superlink", "proxy", "supernode", "runner")):
+            assert (service["restart"], service["healthcheck"]["test"][0]) == ("unless-stopped", "CMD")
+
+
+def test_a_runner_alone_has_its_data_and_ledger_and_has_no_key_or_way_out(compose):
+    services = compose["services"]
+    sources = {name: {each["source"] for each in service["volumes"]} for name, service in services.items()}
+    for runner in (name for name in services if name.startswith("runner")):
+        others = set().union(*(mounts for name, mounts in sources.items() if name != runner))
+        assert sources[runner] & others <= {"public", str(ROOT / "scenarios" / "demo.toml")}
+        (network,) = services[runner]["networks"]
+        supernode = runner.replace("runner", "supernode")
+        assert compose["networks"][network]["internal"]
+        assert {name for name in services if network in services[name].get("networks", ())} == {runner, supernode}
+        assert "--isolation=process" in services[supernode]["command"]
+
+
+def test_each_image_owns_the_places_where_volumes_go(compose):
+    """Docker gives a new volume the owner of the image's folder, and else root."""
+    for service in compose["services"].values():
+        (owned,) = re.findall(r"--owner fedmeta --group fedmeta (.*)", dockerfile_of(service))
+        assert {each["target"] for each in service["volumes"] if each["type"] == "volume"} <= set(owned.split())
+
+
+@pytest.mark.parametrize("folder", ["server", "clients"])
+def test_a_build_is_given_exactly_the_files_that_it_copies(folder):
+    copied = re.findall(r"^COPY (?!--)(.*) \S+$", (ROOT / folder / "Dockerfile").read_text(), re.M)
+    let_in = re.findall(r"^!(.*)", (ROOT / ".dockerignore").read_text(), re.M)
+    for source in " ".join(copied).split():
+        assert source in let_in
+        assert (ROOT / source).exists()
+
+
+def test_awkward_names_stay_text_in_the_policy_and_the_compose_file(home):
+    policy = read_policy(home / "ward" / "policy.toml")
+    assert (policy.data.file, policy.data.record_column) == (str(home / AWKWARD_FILE), AWKWARD_COLUMN)
+    assert policy.caps == {"task_global": (3, 1e-4)}
+    mount = read_compose(home / "ward" / "compose.yml")["services"]["runner"]["volumes"][-1]
+    assert (mount["source"].replace("$$", "$"), mount["read_only"]) == (policy.data.file, True)
+
+
+def test_private_keys_are_for_their_owner_alone_and_not_in_the_invitation(home):
+    for key in ("hub/tls/server.key", "ward/keys/site"):
+        assert stat.S_IMODE((home / key).stat().st_mode) == 0o600
+    sent = {path.name: path.read_text() for path in (home / "hub/invitations/study-1").iterdir()}
+    assert sent.keys() == {"invitation.json", "ca.crt", "tokenizer.json"}
+    assert "PRIVATE KEY" not in "".join(sent.values())
+
+
+def test_the_statement_names_all_that_an_officer_signs(home, fedmeta_in):
+    text = fedmeta_in(home / "ward", "deploy", "statement").out
+    for part in (
+        read_invitation(home / "ward").plan.digest(),
+        'that share the column "patient',
+        "| task-global | epsilon 2 and delta 1e-05 | epsilon 2 and delta 1e-05 | epsilon 3 and delta 0.0001 |",
+        "## What leaves the site",
+        "old copy of the ledger",
+        "Signature",
+    ):
+        assert part in text
+
+
+def test_there_is_no_statement_for_a_plan_that_the_site_would_refuse(home, fedmeta_in):
+    added = fedmeta_in(home / "hub", "deploy", "study", "../tiny.toml", "loose", "--set", "privacy.protect=[]")
+    assert added.status == 0, added.err
+    status, out, err = fedmeta_in(home / "ward", "deploy", "statement", "--invitation", "../hub/invitations/loose")
+    assert (status, out) == (2, "")
+    assert "would refuse" in err
+
+
+def test_a_stored_study_has_the_plan_of_its_invitation(home):
+    stored = DeployedStudy("study-1", fedmeta.load_scenario(home / "hub/studies/study-1/scenario.toml"), None)
+    assert stored.plan == stored.prepare({"a": 5, "b": 500}).plan == read_invitation(home / "ward").plan
+
+
+def test_a_deployment_accounts_global_privacy_at_rate_1():
+    study = DeployedStudy("a", tiny({"seed": None, "privacy.protect": ["global"]}), None)
+    (event,) = study.prepare({f"site-{index}": 8 for index in range(40)}).guarantees.global_.events
+    assert event.sample_rate == 1
+
+
+@pytest.mark.parametrize(
+    ("command", "complaint"),
+    [
+        ((*COORDINATOR, "--set", "seed=1"), "takes no seed"),
+        ((*COORDINATOR, "--address", "https://hub:1"), "HOST:PORT"),
+        ((*COORDINATOR, "--study", "../up"), "cannot name a study"),
+        ((*COORDINATOR, "--set", "client.nominal_records=actual"), "true size"),
+        ((*COORDINATOR, "--set=data.source=a.csv", "--set=data.clients=", "--set=data.records="), "data.tokenizer"),
+        ((*COORDINATOR, "--evaluation", "absent.txt"), "does not exist"),
+        (SITE, "one_row_per_person"),
+        ((*SITE, "--record-column", "mrn"), "no column 'mrn'"),
+        ((*SITE, "--one-row-per-person", "--delta", 2), "must be below 1"),
+        ((*SITE[:2], "hub", *SITE[3:], "--one-row-per-person"), "the folder that the coordinator sent"),
+        ((*SITE[:3], "ward", *SITE[4:], "--one-row-per-person"), "exists already"),
+        (("deploy", "start"), "no coordinator's folder"),
+    ],
+)
+def test_bad_input_gets_its_cause_and_nothing_is_written(home, fedmeta_in, command, complaint):
+    status, _, err = fedmeta_in(home, *command)
+    assert status == 2
+    assert complaint in err
+    assert not (home / "new").exists()
+
+
+def test_the_page_lists_every_policy_key():
+    page, keys = (ROOT / "docs" / "deployment.md").read_text(encoding="utf-8"), scenario_keys(Policy)
+    leaves = [key for key in keys if key != "version" and not key.startswith(("budget", "demand"))]
+    assert [key for key in leaves if f"`{key}`" not in page and f"`{key}." not in page] == []
