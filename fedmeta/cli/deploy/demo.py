@@ -1,6 +1,7 @@
 """The steps of the demo in docker-compose.yml. Each works in its container's own folder."""
 
 import shutil
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +10,7 @@ import typer
 from fedmeta.cli.deploy.coordinator import HERE, Address, connected, show_rounds
 from fedmeta.cli.deploy.site import ReadyFile, SuperNode, serve
 from fedmeta.deploy.folders import CoordinatorFolder, SiteFolder
+from fedmeta.errors import InputError
 
 app = typer.Typer(help="The steps of the demo in docker-compose.yml.")
 
@@ -61,7 +63,8 @@ def run(out: Path, superlink: Address) -> None:
     study = CoordinatorFolder(HERE).existing_study(None)
     with connected(HERE, superlink) as link:
         if operation.has_begun(out):
-            operation.resume(link, study, out)
+            with suppress(InputError):  # The run is alive, and only this watcher was restarted.
+                operation.resume(link, study, out)
         else:
             operation.stop(link, study)
             operation.start(link, study, out)
