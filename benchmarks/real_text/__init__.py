@@ -1,0 +1,1 @@
+"""Five real federations under task-global privacy, beside their unigram baselines."""
