@@ -1,1 +1,1 @@
-"""Client updates a second: fedmeta against Flower's simulation engine with Opacus."""
+"""fedmeta beside Flower with Opacus, and beside pfl without privacy."""

@@ -1,4 +1,4 @@
-"""One generated federation, written as text for fedmeta and as token ids for the peer."""
+"""One generated federation, written as text for fedmeta and as token ids for the peers."""
 
 import json
 from pathlib import Path
@@ -6,12 +6,11 @@ from pathlib import Path
 import numpy as np
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-from benchmarks.speed.workloads import WINDOW, Workload
+from benchmarks.speed.workloads import WINDOWS, Workload
 from fedmeta.data.vocabulary import START, UNKNOWN
 
 TEXT = "clients.jsonl"
 TOKENIZER = "tokenizer.json"
-WINDOWS = "windows.npy"
 
 
 def write_data(workload: Workload, folder: Path) -> None:
@@ -23,7 +22,7 @@ def write_data(workload: Workload, folder: Path) -> None:
 
     words = np.arange(2, workload.vocabulary)
     frequencies = 1 / (words - 1)
-    shape = (workload.clients, workload.records, WINDOW)
+    shape = (workload.clients, workload.records, workload.window)
     targets = np.random.default_rng(0).choice(words, shape, p=frequencies / frequencies.sum())
     np.save(folder / WINDOWS, np.insert(targets, 0, tokens.index(START), axis=-1))
     with (folder / TEXT).open("w") as file:

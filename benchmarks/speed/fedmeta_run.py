@@ -1,30 +1,42 @@
 """fedmeta, through its public API."""
 
+import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import psutil
+
 import fedmeta
 from benchmarks.speed.data import TEXT, TOKENIZER
-from benchmarks.speed.workloads import BATCH_SIZE, CLIP, LEARNING_RATE, NOISE_MULTIPLIER, WINDOW, WORKERS, Workload
+from benchmarks.speed.workloads import CLIP, LEARNING_RATE, NOISE_MULTIPLIER, Workload
 
 
-def updates_per_second(workload: Workload, folder: Path) -> float:
+class FirstRound(fedmeta.Observer):
+    seconds = None
+    """From the start of this process to the end of the first round."""
+
+    def finished_round(self, report: object) -> None:
+        self.seconds = self.seconds or time.time() - psutil.Process().create_time()
+
+
+def measure(workload: Workload, folder: Path, workers: int) -> dict[str, float]:
+    first = FirstRound()
     with TemporaryDirectory(dir=folder) as scratch:
-        summary = fedmeta.run(scenario(workload, folder), out=Path(scratch, "run")).metrics
-    planned = workload.fedmeta_rounds * workload.cohort
+        summary = fedmeta.run(scenario(workload, folder, workers), out=Path(scratch, "run"), observer=first).metrics
+    planned = workload.rounds * workload.cohort
     if summary["client_updates"] != planned:
         raise RuntimeError(f"fedmeta made {summary['client_updates']} of {planned} updates")
-    return float(summary["updates_per_second"])
+    return {"rate": summary["updates_per_second"], "first_round": first.seconds}
 
 
-def scenario(workload: Workload, folder: Path) -> dict[str, Any]:
+def scenario(workload: Workload, folder: Path, workers: int) -> dict[str, Any]:
     """Explicit, so that a new default cannot change the work. With no seed, the noise is secret."""
     return {
         "data": {
             "source": str(folder / TEXT),
             "tokenizer": str(folder / TOKENIZER),
-            "window": WINDOW,
+            "window": workload.window,
             "min_records": 0,
             "validation_fraction": 0.0,
             "test_fraction": 0.0,
@@ -39,7 +51,7 @@ def scenario(workload: Workload, folder: Path) -> dict[str, Any]:
             "optimizer": "sgd",
             "learning_rate": LEARNING_RATE,
             "steps": workload.steps,
-            "batch_size": BATCH_SIZE,
+            "batch_size": workload.batch_size,
             "nominal_records": workload.records,
             "windows": 1,
             "max_participations": 1,
@@ -47,7 +59,7 @@ def scenario(workload: Workload, folder: Path) -> dict[str, Any]:
         },
         # This server step is FedAvg.
         "server": {
-            "rounds": workload.fedmeta_rounds,
+            "rounds": workload.rounds,
             "cohort": workload.cohort,
             "optimizer": "sgd",
             "learning_rate": 1.0,
@@ -59,5 +71,5 @@ def scenario(workload: Workload, folder: Path) -> dict[str, Any]:
             "task_global": {"noise_multiplier": NOISE_MULTIPLIER, "clip": CLIP, "delta": 1e-5},
         },
         "evaluation": {"holdout": "clients", "clients": 0, "every": 0, "baselines": []},
-        "simulation": {"workers": WORKERS, "gradients": "fast", "device": "cpu"},
+        "simulation": {"workers": workers, "gradients": "fast", "device": "cpu"},
     }

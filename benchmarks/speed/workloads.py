@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 
 WORKERS = 2
-WINDOW = 10
-BATCH_SIZE = 16
 LEARNING_RATE = 1.0
 NOISE_MULTIPLIER = 1.0
 CLIP = 0.1
+WINDOWS = "windows.npy"
 
 
 @dataclass(frozen=True)
@@ -22,9 +21,18 @@ class Workload:
     """A multiple of the batch size, since Opacus samples at one over a whole number."""
     cohort: int
     steps: int
-    fedmeta_rounds: int
-    peer_rounds: int
-    """Both counts include the untimed first round, and leave at least ten seconds to time on two cores."""
+    rounds: int
+    opacus_rounds: int
+    """Both counts include the untimed first round, and leave about ten seconds to time on two cores."""
+    window: int = 10
+    batch_size: int = 16
+
+    @property
+    def operations(self) -> int:
+        """In the matrix products of one update: forward, back to the inputs, and to the weights."""
+        gate_inputs = self.embedding + (2 * self.layers - 1) * self.hidden
+        weights = 4 * self.hidden * gate_inputs + self.hidden * self.vocabulary
+        return 3 * 2 * weights * self.window * self.batch_size * self.steps
 
 
 PHONE = Workload(
@@ -37,8 +45,8 @@ PHONE = Workload(
     records=64,
     cohort=50,
     steps=4,
-    fedmeta_rounds=26,
-    peer_rounds=3,
+    rounds=25,
+    opacus_rounds=3,
 )
 PAPER = Workload(
     name="paper",
@@ -50,7 +58,22 @@ PAPER = Workload(
     records=80,
     cohort=10,
     steps=5,
-    fedmeta_rounds=13,
-    peer_rounds=2,
+    rounds=9,
+    opacus_rounds=2,
 )
-WORKLOADS = {workload.name: workload for workload in (PHONE, PAPER)}
+HOSPITAL = Workload(
+    name="hospital",
+    vocabulary=2_000,
+    embedding=32,
+    hidden=64,
+    layers=1,
+    clients=40,
+    records=1_024,
+    cohort=4,
+    steps=4,
+    rounds=9,
+    opacus_rounds=2,
+    window=32,
+    batch_size=256,
+)
+WORKLOADS = {workload.name: workload for workload in (PHONE, PAPER, HOSPITAL)}

@@ -43,10 +43,10 @@ class Compiled:
         records, positions, fan_out = gradient.shape
         of_gradient, of_inputs = np.zeros((2, records, positions, positions))
         grams.add_lower_grams(of_gradient, gradient)
-        summands = fan_out + biases + positions
+        summands = grams.chain(fan_out) + 2 * positions
         for each in inputs:
             grams.add_lower_grams(of_inputs, each)
-            summands += each.shape[2]
+            summands += grams.chain(each.shape[2])
         return grams.bounds(of_gradient, of_inputs, biases, summands)
 
     def recur(self, gates: Array, weight: Array) -> Recurrence:

@@ -7,6 +7,11 @@ from fedmeta.kernels.interface import EPSILON, UNDERFLOW
 from fedmeta.kernels.lanes import WIDTH, filled, load, multiply_add, total
 
 
+def chain(width: int) -> int:
+    """The most additions that a term of a dot product goes through: along its lane, and then across the lanes."""
+    return min(width, width // WIDTH + 1 + WIDTH)
+
+
 @kernel
 def add_lower_grams(grams: Doubles, values: Floats) -> None:
     """Two positions against two at a time, which halves the loads. An odd last one is paired with itself."""
@@ -38,7 +43,7 @@ def bounds(of_gradients: Doubles, of_inputs: Doubles, biases: int, summands: int
         for t in range(positions):
             of_gradient, of_input = of_gradients[record, t, t], of_inputs[record, t, t] + biases
             square += of_gradient * of_input
-            lengths += np.sqrt((of_gradient + UNDERFLOW) * (of_input + UNDERFLOW))
+            lengths += np.sqrt((of_gradient + WIDTH * UNDERFLOW) * (of_input + WIDTH * UNDERFLOW))
             for s in range(t):
                 square += 2 * of_gradients[record, t, s] * (of_inputs[record, t, s] + biases)
         result[record] = square + summands * EPSILON * lengths**2

@@ -58,9 +58,9 @@ class Kernels(Protocol):
         """`sum(G G^T * A A^T)` in float64, where A joins the inputs and a 1 for each bias, plus all that float32
         can have lost, which is everything when positions cancel.
 
-        A float32 dot product of n terms errs by at most `n * eps / 2` times the two lengths, so the whole sum
-        errs by at most `summands * eps / 2 * (sum_t |g_t| |a_t|)^2`. Twice that also covers the rounding of the
-        clipped sum itself.
+        A float32 dot product whose terms go through n additions errs by at most `n * eps / 2` times the two lengths.
+        So the whole sum errs by at most `(n_G + n_A) * eps / 2 * (sum_t |g_t| |a_t|)^2`. The bound adds twice that, and
+        `2 * positions * eps` times the same square for the rounding of the clipped sum itself.
         """
 
     def recur(self, gates: Array, weight: Array) -> Recurrence:

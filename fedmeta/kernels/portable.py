@@ -53,7 +53,7 @@ class Portable:
         joined = torch.cat(list(inputs), dim=-1)
         of_gradient, of_inputs = (gradient @ gradient.mT).double(), (joined @ joined.mT).double() + biases
         lengths = ((of_gradient + UNDERFLOW) * (of_inputs + UNDERFLOW)).diagonal(0, -2, -1).sqrt().sum(-1)
-        summands = sum(gradient.shape[-2:]) + joined.shape[-1] + biases
+        summands = gradient.shape[-1] + joined.shape[-1] + 2 * gradient.shape[-2]
         return (of_gradient * of_inputs).sum((-2, -1)) + summands * EPSILON * lengths.square()
 
     def recur(self, gates: Tensor, weight: Tensor) -> Recurrence:

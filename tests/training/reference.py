@@ -96,7 +96,10 @@ def loop_gradients(task, weights, batch):
             ]
         if losses:
             gradient += torch.cat(
-                [part.flatten() for part in torch.autograd.grad(sum(losses) / len(losses), parameters)]
+                [
+                    part.flatten()
+                    for part in torch.autograd.grad(sum(losses) / len(losses), parameters, materialize_grads=True)
+                ]
             )
     return gradients
 

@@ -10,9 +10,8 @@ from flwr.serverapp import Grid, ServerApp
 from flwr.serverapp.strategy import FedAvg
 from flwr.simulation import run_simulation
 
-from benchmarks.speed.data import WINDOWS
-from benchmarks.speed.peer_client import LanguageModel, build_client_app
-from benchmarks.speed.workloads import WORKERS, Workload
+from benchmarks.speed.opacus_client import LanguageModel, build_client_app
+from benchmarks.speed.workloads import WINDOWS, WORKERS, Workload
 from fedmeta.simulation.ray_cluster import ray_cluster
 
 # Small, so that checking it in every reply costs the peer next to nothing.
@@ -62,7 +61,7 @@ def updates_per_second(workload: Workload, folder: Path, mode: str) -> float:
 
     @server_app.main()
     def main(grid: Grid, context: Context) -> None:
-        strategy.start(grid, initial, num_rounds=workload.peer_rounds)
+        strategy.start(grid, initial, num_rounds=workload.opacus_rounds)
 
     # Flower joins a Ray that is already up, so it gets fedmeta's safeguards, thread limit and allocator settings.
     with ray_cluster(WORKERS):
@@ -73,6 +72,6 @@ def updates_per_second(workload: Workload, folder: Path, mode: str) -> float:
             num_supernodes=workload.cohort,
             backend_config={"client_resources": {"num_cpus": 1, "num_gpus": 0.0}},
         )
-    if len(strategy.ends) != workload.peer_rounds:
-        raise RuntimeError(f"the peer finished {len(strategy.ends)} of {workload.peer_rounds} rounds")
-    return (workload.peer_rounds - 1) * workload.cohort / (strategy.ends[-1] - strategy.ends[0])
+    if len(strategy.ends) != workload.opacus_rounds:
+        raise RuntimeError(f"the peer finished {len(strategy.ends)} of {workload.opacus_rounds} rounds")
+    return (workload.opacus_rounds - 1) * workload.cohort / (strategy.ends[-1] - strategy.ends[0])

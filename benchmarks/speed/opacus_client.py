@@ -11,7 +11,7 @@ from opacus.layers import DPLSTM
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, TensorDataset
 
-from benchmarks.speed.workloads import BATCH_SIZE, CLIP, LEARNING_RATE, NOISE_MULTIPLIER, Workload
+from benchmarks.speed.workloads import CLIP, LEARNING_RATE, NOISE_MULTIPLIER, Workload
 
 
 class LanguageModel(nn.Module):
@@ -38,14 +38,14 @@ def build_client_app(workload: Workload, windows_file: Path, mode: str) -> Clien
         windows = np.load(windows_file, mmap_mode="r")[served + context.node_config["partition-id"]]
         model = LanguageModel(workload)
         model.load_state_dict(message.content["arrays"].to_torch_state_dict())
-        steps = train_privately(model, torch.tensor(windows), workload.steps, mode)
+        steps = train_privately(model, torch.tensor(windows), workload, mode)
         metrics = MetricRecord({"num-examples": len(windows), "steps": steps})
         return Message(RecordDict({"arrays": ArrayRecord(model.state_dict()), "metrics": metrics}), reply_to=message)
 
     return app
 
 
-def train_privately(model: nn.Module, windows: Tensor, steps: int, mode: str) -> int:
+def train_privately(model: nn.Module, windows: Tensor, workload: Workload, mode: str) -> int:
     """`mode` is Opacus's `grad_sample_mode`. Returns the number of noisy steps that its accountant saw."""
     engine = PrivacyEngine()
     criterion = nn.CrossEntropyLoss()
@@ -53,7 +53,7 @@ def train_privately(model: nn.Module, windows: Tensor, steps: int, mode: str) ->
         module=model,
         optimizer=torch.optim.SGD(model.parameters(), lr=LEARNING_RATE),
         criterion=criterion,
-        data_loader=DataLoader(TensorDataset(windows[:, :-1], windows[:, 1:]), batch_size=BATCH_SIZE),
+        data_loader=DataLoader(TensorDataset(windows[:, :-1], windows[:, 1:]), batch_size=workload.batch_size),
         noise_multiplier=NOISE_MULTIPLIER,
         max_grad_norm=CLIP,
         poisson_sampling=True,
@@ -64,7 +64,7 @@ def train_privately(model: nn.Module, windows: Tensor, steps: int, mode: str) ->
     else:
         model, optimizer, loader = private
 
-    loader.batch_sampler.steps = steps
+    loader.batch_sampler.steps = workload.steps
     for inputs, targets in loader:
         optimizer.zero_grad()
         logits = model(inputs)

@@ -1,0 +1,88 @@
+"""The compiled kernels at sizes around the edges of their strips, tiles and blocks, against float64."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fedmeta.kernels.devices import CPU
+
+sizes = st.sampled_from([1, 2, 5, 6, 7, 8, 9, 15, 16, 17, 31, 33, 255, 256, 257])
+seeded = settings(derandomize=True, deadline=None, database=None, max_examples=60)
+
+
+def normal(*shape):
+    return np.random.default_rng(shape).standard_normal(shape, np.float32)
+
+
+def fenced(values):
+    """A copy in the middle of a larger array, which shows a write past either end."""
+    whole = np.full(values.size + 128, 7, np.float32)
+    whole[64:-64] = values.ravel()
+    return whole[64:-64].reshape(values.shape), lambda: (whole[:64] == 7).all() and (whole[-64:] == 7).all()
+
+
+@seeded
+@given(records=sizes, fan_in=sizes, fan_out=sizes)
+def test_the_three_products(records, fan_in, fan_out):
+    inputs, gradient = normal(records, 2, fan_in), normal(records, 2, fan_out) + 1
+    weight, bias, factors = normal(fan_out, fan_in), normal(fan_out), normal(records).clip(min=0)
+    wide_inputs, wide_gradient = inputs.astype(np.float64), gradient.astype(np.float64)
+    np.testing.assert_allclose(CPU.affine(inputs, weight, bias), wide_inputs @ weight.T + bias, atol=1e-3)
+    np.testing.assert_allclose(CPU.input_gradient(gradient, weight), wide_gradient @ weight, atol=1e-3)
+
+    (total, total_is_fenced), (bias_total, bias_is_fenced) = fenced(weight), fenced(bias)
+    inputs[factors == 0], gradient[factors == 0] = np.nan, np.inf
+    CPU.add_weight_gradient(total, bias_total, gradient, inputs, factors)
+    scaled = (wide_gradient * factors[:, None, None]).reshape(-1, fan_out)
+    np.testing.assert_allclose(total, weight + scaled.T @ wide_inputs.reshape(-1, fan_in), atol=2e-3)
+    np.testing.assert_allclose(bias_total, bias + scaled.sum(0), atol=2e-3)
+    assert total_is_fenced()
+    assert bias_is_fenced()
+
+
+@seeded
+@given(records=sizes, fan_in=sizes, fan_out=sizes)
+def test_a_row_has_the_same_bits_alone_and_in_any_place_of_a_batch(records, fan_in, fan_out):
+    inputs, gradient, weight = normal(records, 1, fan_in), normal(records, 1, fan_out), normal(fan_out, fan_in)
+    for product, left in (
+        (lambda x: CPU.affine(x, weight, None), inputs),
+        (lambda g: CPU.input_gradient(g, weight), gradient),
+    ):
+        assert np.array_equal(product(left)[-7:], np.concatenate([product(row[None]) for row in left[-7:]]))
+
+
+@seeded
+@given(words=sizes, scale=st.sampled_from([0.0, 1.0, 30.0, 1e30]))
+def test_cross_entropy_and_its_gradient(words, scale):
+    logits, targets = normal(3, 4, words) * np.float32(scale), np.arange(12).reshape(3, 4) % words
+    targets[0, 1:], targets[1] = -1, -1
+    wide = torch.tensor(logits, dtype=torch.float64, requires_grad=True)
+    each = torch.nn.functional.cross_entropy(wide.mT, torch.tensor(targets), ignore_index=-1, reduction="none")
+    expected = each.sum(1) / torch.tensor([1, 1, 4])
+    expected.sum().backward()
+    in_place, is_fenced = fenced(logits)
+    np.testing.assert_allclose(CPU.cross_entropy(in_place, targets, in_place), expected.detach(), 1e-5, 1e-6)
+    np.testing.assert_allclose(in_place, wide.grad, atol=1e-6)
+    assert is_fenced()
+
+
+@seeded
+@given(positions=st.integers(1, 7), width=sizes)
+def test_a_bound_from_gram_matrices_is_just_above_the_squared_norm(positions, width):
+    gradient, inputs = normal(3, positions, width + 1), normal(3, positions, width)
+    formed = gradient.astype(np.float64).mT @ np.concatenate([inputs, inputs, np.ones((3, positions, 2))], axis=2)
+    ratios = CPU.bounds_by_grams(gradient, [inputs, inputs], biases=2) / np.square(formed).sum((1, 2))
+    assert (ratios >= 1).all()
+    assert (ratios < 1.002).all()
+
+
+def test_what_would_overrun_an_array_is_refused():
+    with pytest.raises(ValueError, match="do not fit"):
+        CPU.affine(normal(1, 1, 3), normal(2, 4), None)
+    with pytest.raises(IndexError):
+        CPU.cross_entropy(normal(1, 1, 3), np.array([[3]]), normal(1, 1, 3))
+    for token in (-1, 2):
+        with pytest.raises(IndexError):
+            CPU.look_up(normal(2, 4), np.array([[token]]))

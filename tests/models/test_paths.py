@@ -1,0 +1,110 @@
+"""Users' models: which path each takes, that it equals a plain loop, and which are refused."""
+
+import pytest
+import torch
+from torch import nn
+
+from fedmeta.errors import InputError
+from fedmeta.models.language import LanguageTask
+from fedmeta.models.task import seeded_model, untrained_tensors
+from fedmeta.training.gradients.choice import choose_path
+from tests.models import zoo
+from tests.training.reference import assert_same_vector, clipped_sum, loop_sum, random_batch, random_weights
+
+TRANSFORMER = {"name": "transformer", "embedding": 8, "hidden": 12, "layers": 2}
+
+
+def task_of(model, window=4):
+    return LanguageTask(model=model if isinstance(model, dict) else {"name": model}, vocabulary=23, window=window)
+
+
+def choice_for(model, preferred="fast"):
+    return choose_path(seeded_model(task_of(model), 0), task_of(model), preferred)
+
+
+@pytest.mark.parametrize(
+    ("model", "path", "reason"),
+    [
+        (TRANSFORMER, "fast", "knows all"),
+        (zoo.perceptron, "fast", "knows all"),
+        (zoo.stacked_lstm, "fast", "knows all"),
+        (zoo.Frozen, "fast", "knows all"),
+        (zoo.Unused, "fast", "knows all"),
+        (zoo.gru, "opacus", "'middle' is a GRU"),
+        (zoo.Tied, "opacus", "tied weights"),
+        (zoo.Twice, "opacus", "'middle' is called twice"),
+        (zoo.encoder, None, "'middle.self_attn' is a MultiheadAttention"),
+        (zoo.BorrowedWeight, "loop", "another gradient for"),
+        (zoo.SharedPositions, "loop", "'positions' does not have the records"),
+        (zoo.PositionsFirst, "loop", "'middle' does not have the records"),
+    ],
+)
+def test_a_model_takes_the_quickest_path_that_equals_a_loop(model, path, reason):
+    task, choice = task_of(model), choice_for(model)
+    assert choice.path == path or (path is None and choice.path != "fast")
+    assert reason in choice.reason
+    weights, batch = random_weights(task), random_batch(task, 4, slots=2)
+    assert_same_vector(clipped_sum(task, weights, batch, 0.1, "fast"), loop_sum(task, weights, batch, 0.1), 5e-4)
+
+
+def test_the_transformer_has_the_same_sum_through_opacus():
+    task = task_of(TRANSFORMER)
+    assert choice_for(TRANSFORMER, "opacus").path == "opacus"
+    weights, batch = random_weights(task), random_batch(task, 5)
+    assert_same_vector(*(clipped_sum(task, weights, batch, 0.1, path) for path in ("fast", "opacus")), 5e-4)
+
+
+def test_the_transformer_does_not_see_later_words():
+    task = task_of(TRANSFORMER)
+    model = seeded_model(task, 0)
+    nn.utils.vector_to_parameters(random_weights(task), model.parameters())
+    first, second = model(torch.tensor([[1, 2, 3, 4], [1, 2, 9, 4]]))
+    assert (first - second).abs().amax(1).gt(1e-5).tolist() == [False, False, True, True]
+
+
+@pytest.mark.parametrize("scale", [1.0, 30.0, 1e4])
+def test_the_transformer_keeps_the_bound_between_neighbours_under_hostile_weights(scale):
+    task = task_of(TRANSFORMER, window=7)
+    weights, batch = random_weights(task, scale), random_batch(task, 10)
+    sums = [
+        clipped_sum(task, weights, type(batch)(*(each[first:] for each in batch)), 1.0, "fast") for first in (0, 1, 2)
+    ]
+    assert max((sums[0] - sums[1]).norm(), (sums[1] - sums[2]).norm()) <= 1 + 1e-5
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (zoo.batch_norm, r"'middle' \(BatchNorm1d\) mixes the records"),
+        (zoo.sequence_first, r"'middle' \(LSTM\) mixes the records.*batch_first=True"),
+        (zoo.with_layer(zoo.Centre), r"'middle' \(Centre\) mixes the records"),
+        (zoo.CentredInForward, r"own forward \(CentredInForward\) mixes the records"),
+        (zoo.with_layer(zoo.Remember), r"'middle' \(Remember\) keeps statistics"),
+        (zoo.with_layer(zoo.Jitter), r"'middle' \(Jitter\) draws random numbers"),
+        (zoo.LastPositionOnly, r"returned \[5, 23\], not logits of shape \[5, 4, 23\]"),
+        (zoo.with_layer(lambda: nn.Linear(3, 3)), "failed in the layer 'middle'"),
+        (lambda vocabulary: 1 / 0, "failed with ZeroDivisionError"),
+        (lambda vocabulary: None, "returned a NoneType"),
+        (lambda vocabulary: zoo.Between(vocabulary).double(), "'words.weight'.*not float32"),
+        (lambda vocabulary: zoo.Between(vocabulary).requires_grad_(False), "no parameter to train"),
+    ],
+)
+def test_a_model_that_cannot_be_trained_privately_is_refused_with_the_cause(model, message):
+    with pytest.raises(InputError, match=message):
+        choice_for(model)
+
+
+def test_what_is_not_trained_is_the_same_for_every_seed():
+    first, second = (seeded_model(task_of(zoo.Frozen), seed) for seed in (0, 7))
+    torch.testing.assert_close(untrained_tensors(first), untrained_tensors(second), rtol=0, atol=0)
+    assert not torch.equal(first.head.weight, second.head.weight)
+
+
+@pytest.mark.parametrize("model", [TRANSFORMER, zoo.Frozen, zoo.Tied])
+def test_parameters_are_counted_as_they_are_trained(model):
+    assert task_of(model).count_parameters() == len(random_weights(task_of(model)))
+
+
+def test_a_name_that_no_host_has_resolved_imports_nothing():
+    with pytest.raises(InputError, match="factory was not given"):
+        task_of("tests.models.zoo:perceptron").build_model()

@@ -1,0 +1,121 @@
+"""Models as users write them. Each takes the size of the vocabulary."""
+
+import torch
+from torch import nn
+
+WIDTH = 8
+
+
+class Between(nn.Module):
+    """An embedding and an output layer, with `mix` between them."""
+
+    def __init__(self, vocabulary):
+        super().__init__()
+        self.words, self.head = nn.Embedding(vocabulary, WIDTH), nn.Linear(WIDTH, vocabulary)
+
+    def forward(self, tokens):
+        return self.head(self.mix(self.words(tokens)))
+
+    def mix(self, states):
+        return states
+
+
+def with_layer(make):
+    class WithLayer(Between):
+        def __init__(self, vocabulary):
+            super().__init__(vocabulary)
+            self.middle = make()
+
+        def mix(self, states):
+            result = self.middle(states)
+            return result[0] if isinstance(result, tuple) else result
+
+    return WithLayer
+
+
+def perceptron(vocabulary, width=WIDTH):
+    layers = nn.Linear(width, width), nn.ReLU(inplace=True), nn.Dropout(0.5), nn.LayerNorm(width)
+    return nn.Sequential(nn.Embedding(vocabulary, width), *layers, nn.Linear(width, vocabulary))
+
+
+stacked_lstm = with_layer(lambda: nn.LSTM(WIDTH, WIDTH, 2, batch_first=True, dropout=0.5))
+gru = with_layer(lambda: nn.GRU(WIDTH, WIDTH, batch_first=True))
+encoder = with_layer(lambda: nn.TransformerEncoderLayer(WIDTH, 2, 16, batch_first=True))
+sequence_first = with_layer(lambda: nn.LSTM(WIDTH, WIDTH))
+batch_norm = with_layer(lambda: nn.BatchNorm1d(4))
+
+
+class Frozen(Between):
+    def __init__(self, vocabulary):
+        super().__init__(vocabulary)
+        self.words.requires_grad_(False)
+        self.register_buffer("shift", torch.randn(WIDTH))
+
+    def mix(self, states):
+        return states + self.shift
+
+
+class Unused(Between):
+    def __init__(self, vocabulary):
+        super().__init__(vocabulary)
+        self.spare = nn.Linear(2, 2)
+
+
+class Tied(Between):
+    def __init__(self, vocabulary):
+        super().__init__(vocabulary)
+        self.head.weight = self.words.weight
+
+
+class BorrowedWeight(Between):
+    def mix(self, states):
+        return states + self.head.weight[0]
+
+
+class Twice(with_layer(lambda: nn.Linear(WIDTH, WIDTH))):
+    def mix(self, states):
+        return self.middle(self.middle(states).tanh())
+
+
+class SharedPositions(Between):
+    def __init__(self, vocabulary, window):
+        super().__init__(vocabulary)
+        self.positions = nn.Embedding(window, WIDTH)
+
+    def mix(self, states):
+        return states + self.positions(torch.arange(states.shape[1]))
+
+
+class PositionsFirst(with_layer(lambda: nn.Linear(WIDTH, WIDTH))):
+    def mix(self, states):
+        return self.middle(states.transpose(0, 1)).transpose(0, 1)
+
+
+class Centre(nn.Module):
+    def forward(self, states):
+        return states - states.mean(0)
+
+
+class Remember(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("seen", torch.zeros(()))
+
+    def forward(self, states):
+        self.seen += states.detach().mean()
+        return states
+
+
+class Jitter(nn.Module):
+    def forward(self, states):
+        return states + torch.randn_like(states)
+
+
+class CentredInForward(Between):
+    def mix(self, states):
+        return states - states.mean(0)
+
+
+class LastPositionOnly(Between):
+    def forward(self, tokens):
+        return super().forward(tokens)[:, -1]

@@ -1,0 +1,118 @@
+"""The kernels for a GPU, and stacks of clients, against the CPU's compiled path."""
+
+from contextlib import nullcontext
+
+import pytest
+import torch
+
+from fedmeta.errors import InputError
+from fedmeta.kernels.devices import kernels_for
+from fedmeta.models.language import LanguageTask
+from fedmeta.privacy.mechanisms import Allowance, LocalGaussian, SampledGaussian, Sampling
+from fedmeta.privacy.selection import SparseGaussian
+from fedmeta.training.participation import Turn
+from fedmeta.training.settings import TrainingSettings
+from fedmeta.training.trainer import Trainer
+from tests.training.participation import streams
+from tests.training.reference import (
+    PORTABLE,
+    as_records,
+    assert_same_vector,
+    language_task,
+    random_batch,
+    random_weights,
+    select,
+)
+from tests.training.second_memory import CUDA, SecondMemory
+
+TASK = language_task(layers=2)
+START = random_weights(TASK)
+NOISED = SampledGaussian(0.6, 4, 0.5, 0.05)
+CASES = {
+    "sgd": ({}, NOISED, None),
+    "adam, averaged": ({"optimizer": "adam", "learning_rate": 0.01, "release": "average"}, NOISED, None),
+    "local": ({}, Sampling(0.6, 4), LocalGaussian(0.5, 0.01)),
+    "adafest": ({"adafest": {}}, SparseGaussian(0.6, 4, 0.5, 0.05, 1.0, 1.0, 1.0), None),
+}
+
+
+@pytest.fixture
+def gpu():
+    """A real one where there is one."""
+    return nullcontext() if torch.cuda.is_available() else SecondMemory()
+
+
+def turns(batches, local, sizes=(5, 0, 40, 1)):
+    allowance = Allowance(3, batches, local)
+    return [Turn(as_records(random_batch(TASK, size, slots=3, seed=size)), allowance, streams(size)) for size in sizes]
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_gpu_gives_the_cpus_updates_and_noise_stacked_or_one_at_a_time(case, gpu):
+    changes, batches, local = CASES[case]
+    settings, clients = TrainingSettings(batch_size=4, windows=2, **changes), turns(batches, local)
+    expected = [Trainer(TASK, settings).update(START, *turn) for turn in clients]
+    with gpu:
+        trainer = Trainer(TASK, settings, kernels=kernels_for("cuda"))
+        assert trainer.model.weights.device.type == CUDA.type
+        assert trainer.stacks == (case != "adafest")
+        alone = [trainer.update(START, *turn) for turn in clients]
+        stacked = trainer.update_all(START, clients[:2]) + trainer.update_all(START, clients)[2:]
+        assert all(change.flat.is_cpu for change in alone + stacked)
+    for wanted, one, of_stack in zip(expected, alone, stacked, strict=True):
+        assert_same_vector(one.flat, wanted.flat, 2e-3)
+        assert_same_vector(of_stack.flat, one.flat, 1e-3)
+
+
+def test_the_stand_in_for_a_gpu_notices_a_tensor_in_the_wrong_place():
+    with SecondMemory():
+        there = torch.ones(2).to(CUDA) * 2
+        with pytest.raises(AssertionError, match="mixes devices"):
+            there + torch.ones(2)
+        with pytest.raises(AssertionError, match="array"):
+            there[:1].numpy()
+
+
+def test_a_diverging_client_leaves_the_rest_of_its_stack_alone():
+    start, clients = START.clone(), turns(Sampling(1.0, 4), None, sizes=(3, 4))
+    start[: TASK.model.embedding] = torch.nan
+    clients[0].records.windows.clip(min=1, out=clients[0].records.windows)
+    clients[1].records.windows[:] = 0
+    trainer = Trainer(TASK, TrainingSettings(), kernels=PORTABLE)
+    clipped = [turn._replace(allowance=Allowance(2, SampledGaussian(1.0, 4, 0.5, 0.0))) for turn in clients]
+    sound, spoilt = (change.flat[TASK.model.embedding :] for change in trainer.update_all(start, clipped))
+    assert_same_vector(sound, Trainer(TASK, TrainingSettings()).update(START, *clipped[0]).flat[12:], 1e-3)
+    assert not spoilt.any()
+
+
+@pytest.mark.parametrize("records", [1, 3, 8, 15, 16])
+def test_chaotic_weights_do_not_let_one_record_move_the_others(records):
+    task = language_task(embedding=32, hidden=65, window=30)
+    weights, batch = random_weights(task, scale=2.0), random_batch(task, records + 1)
+    weights[: 23 * 32] *= 0.01
+    batch.present[0] = False
+    trainer = Trainer(task, TrainingSettings(batch_size=8, learning_rate=1000.0), kernels=PORTABLE)
+    without, with_blank = (
+        trainer.update(weights, as_records(each), Allowance(1, SampledGaussian(1.0, 1, 1.0, 0.0)), streams()).flat
+        for each in (select(batch, slice(1, None)), batch)
+    )
+    assert_same_vector(with_blank, without, tolerance=1e-5)
+
+
+def test_the_transformer_has_the_same_update_on_both_kinds_of_kernels():
+    task = LanguageTask(model={"name": "transformer", "embedding": 8, "hidden": 12}, vocabulary=23, window=4)
+    start, (turn,) = random_weights(task), turns(NOISED, None, sizes=(9,))
+    portable = kernels_for("cuda") if torch.cuda.is_available() else PORTABLE
+    updates = (
+        Trainer(task, TrainingSettings(), kernels=each).update(start, *turn) for each in (portable, kernels_for("cpu"))
+    )
+    assert_same_vector(*(update.flat for update in updates), 1e-3)
+
+
+def test_products_of_reduced_precision_are_refused():
+    torch.set_float32_matmul_precision("high")
+    try:
+        with pytest.raises(InputError, match="whole float32"):
+            kernels_for("cuda")
+    finally:
+        torch.set_float32_matmul_precision("highest")
