@@ -4,11 +4,12 @@ import time
 from statistics import median
 
 import numpy as np
-from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from fedmeta.data.records import Records
+from fedmeta.kernels.compiling import Integers
 from fedmeta.models.language import LanguageTask
 from fedmeta.models.settings import ModelSettings
+from fedmeta.models.task import Batch
 from fedmeta.privacy.calibration import Workload, calibrate_client
 from fedmeta.privacy.randomness import SecretKeys
 from fedmeta.privacy.settings import AdaFestSettings, PrivacySettings
@@ -17,19 +18,28 @@ from fedmeta.training.settings import TrainingSettings
 from fedmeta.training.trainer import Trainer
 
 ROWS, RECORDS, BATCH_SIZE, STEPS, WINDOW = 1_000_000, 1024, 64, 30, 10
-TASK = LanguageTask(model=ModelSettings(embedding=64, hidden=32, predicted_words=200), vocabulary=ROWS, window=WINDOW)
+MODEL = ModelSettings(embedding=64, hidden=32, predicted_words=200)
 
 
 def seconds_a_step(optimizer: str, adafest: AdaFestSettings | None) -> float:
-    """The median time from the end of one step to the end of the next."""
+    """The median time from one step's forward pass to the next's. A batch is one piece."""
+    times: list[float] = []
+
+    class TimedTask(LanguageTask):
+        def tokens_and_targets(self, batch: Batch) -> tuple[Integers, Integers]:
+            times.append(time.perf_counter())
+            return super().tokens_and_targets(batch)
+
     words = np.exp(np.random.default_rng(0).uniform(0, np.log(ROWS), (RECORDS, WINDOW + 1)))  # Zipf's law
     records = Records.from_counts(words.astype(np.int32), [1] * RECORDS)
     allowance = calibrate_client(PrivacySettings(), Workload(STEPS, BATCH_SIZE, 1, adafest=adafest), RECORDS)
-    trainer = Trainer(TASK, TrainingSettings(optimizer=optimizer, learning_rate=0.01, adafest=adafest))
-    ends: list[float] = []
-    with one_thread(), register_optimizer_step_post_hook(lambda *_: ends.append(time.perf_counter())):
+    task = TimedTask(model=MODEL, vocabulary=ROWS, window=WINDOW)
+    trainer = Trainer(task, TrainingSettings(optimizer=optimizer, learning_rate=0.01, adafest=adafest))
+    with one_thread():
         trainer.update(trainer.model.weights.clone(), records, allowance, SecretKeys().stream)
-    return float(median(np.diff(ends)))
+    if len(times) != STEPS:
+        raise RuntimeError(f"{STEPS} steps made {len(times)} passes")
+    return float(median(np.diff(times)))
 
 
 def compare_steps() -> bool:

@@ -38,5 +38,7 @@ class ScoreCache:
 @cache
 def _code() -> bytes:
     """A change to the models or to their scoring must not be served an older score."""
-    files = sorted(path for package in ("evaluation", "models") for path in (_PACKAGE / package).glob("*.py"))
+    files = sorted(
+        path for package in ("evaluation", "models", "kernels") for path in (_PACKAGE / package).glob("*.py")
+    )
     return b"".join(path.read_bytes() for path in files)

@@ -11,6 +11,7 @@ from fedmeta.evaluation.cache import ScoreCache
 from fedmeta.evaluation.holdout import Holdout
 from fedmeta.evaluation.jobs import Job, Scores, in_chunks, score_meta_model
 from fedmeta.evaluation.scores import Score
+from fedmeta.models.language import LanguageTask
 from fedmeta.models.spec import TaskSpec
 
 
@@ -34,10 +35,12 @@ class Evaluator:
         offered = baselines_of(self._task, self.clients, self._public, self._settings)
         wanted = {str(name): work for name, work in offered.items() if name in self._settings.baselines}
         cache, keys = self._cache(), {name: name + work.depends_on for name, work in wanted.items()}
+        if isinstance(self._task, LanguageTask) and not self._task.model.is_built_in:
+            keys = {}  # A factory's code can change under the same name.
         cached = {name: score for name, key in keys.items() if (score := cache.get(key)) is not None}
         fresh = self._total(job for name, work in wanted.items() if name not in cached for job in work.jobs)
-        for name, score in fresh.items():
-            cache.put(keys[name], score)
+        for name in fresh.keys() & keys:
+            cache.put(keys[name], fresh[name])
         return cached | fresh
 
     def _total(self, work: Iterable[Job]) -> Scores:

@@ -14,6 +14,12 @@ from fedmeta.privacy.randomness import Stream
 Rows = NDArray[np.int64]
 
 
+def is_among(rows: Rows, ascending: Rows) -> NDArray[np.bool_]:
+    """`np.isin`, several times as fast."""
+    among: NDArray[np.bool_] = np.append(ascending, -1)[ascending.searchsorted(rows)] == rows
+    return among
+
+
 @dataclass(frozen=True)
 class SparseGaussian(SampledGaussian):
     """Task-global privacy in two releases from one sample: noised counts of rows, then the gradient."""
@@ -41,8 +47,9 @@ class SparseGaussian(SampledGaussian):
         deviation = self.count_multiplier * self.count_clip
         add_gaussian(counts, deviation, stream)
         # Leaving the untouched rows out would reveal that every kept row was touched.
-        by_chance = np.setdiff1d(self._passing_by_chance(table_rows, stream), touched, assume_unique=True)
-        return np.union1d(touched[counts >= self.threshold * deviation], by_chance)
+        by_chance = self._passing_by_chance(table_rows, stream)
+        passing = touched[counts >= self.threshold * deviation], by_chance[~is_among(by_chance, touched)]
+        return np.sort(np.concatenate(passing))
 
     def _passing_by_chance(self, table_rows: int, stream: Stream) -> Rows:
         """Each row with the chance that noise alone reaches the threshold, drawn from geometric gaps."""

@@ -54,6 +54,14 @@ def refuse_unprivate_behaviour(module: nn.Module, task: LanguageTask) -> None:
             _refuse(module, name, "mixes the records of a batch", hint if is_sequence_first else "")
 
 
+@torch.no_grad()
+def sees_later_words(module: nn.Module, task: LanguageTask) -> bool:
+    tokens = torch.zeros(2, task.window, dtype=torch.int64)
+    tokens[1, -1] = task.vocabulary - 1
+    first, second = module(tokens)[:, :-1]
+    return not first.allclose(second, rtol=1e-4, atol=1e-5)
+
+
 def _sightings(module: nn.Module, task: LanguageTask, tokens: Tensor) -> list[_Sighting]:
     """All that enters or leaves a layer, in order, and last the logits."""
     seen: list[_Sighting] = []

@@ -1,8 +1,9 @@
 """Steps that update only some rows of the embedding tables."""
 
 from collections.abc import Iterable, Mapping
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -22,30 +23,32 @@ class SparseTables:
         self._model, self._sparse_gradients = model, sparse_gradients
         gradients = unflatten(model.gradient, model.layout)
         self._tables = {name: gradients.pop(name) for name in names}
-        self._dense = [gradient.view(-1) for gradient in gradients.values()]
+        self._dense = _joined_neighbours(model.gradient, gradients.values())
 
     def first_rows(self, count: int) -> KeptRows:
         return {name: torch.arange(min(count, len(table))) for name, table in self._tables.items()}
 
     def select(self, lookups: Mapping[str, Tensor], mechanism: SparseGaussian, stream: Stream) -> KeptRows:
         """All tables are counted as one, so that one clip covers a record's rows in all of them."""
-        starts = torch.tensor([0, *map(len, self._tables.values())]).cumsum(0).tolist()
+        starts = list(accumulate(map(len, self._tables.values()), initial=0))
         spans = dict(zip(self._tables, pairwise(starts), strict=True))
-        joined = torch.cat([(rows + spans[name][0]).where(rows >= 0, -1) for name, rows in lookups.items()], dim=1)
-        kept = torch.from_numpy(mechanism.select(joined.numpy(), starts[-1], stream))
-        return {name: kept[(kept >= start) & (kept < stop)] - start for name, (start, stop) in spans.items()}
+        by_table = ((rows.numpy(), spans[name][0]) for name, rows in lookups.items())
+        joined = np.concatenate([np.where(rows >= 0, rows + start, -1) for rows, start in by_table], axis=1)
+        kept = mechanism.select(joined, starts[-1], stream)
+        return {name: torch.from_numpy(kept[slice(*kept.searchsorted(span))] - span[0]) for name, span in spans.items()}
 
     def release(self, kept: KeptRows, batches: Sampling, noise: Stream) -> None:
         """Privatise the dense parameters and every kept row. The optimizer sees zero for the other rows."""
         for gradient in self._dense:
             batches.release(gradient, noise)
         for name, table in self._tables.items():
-            rows, values = kept[name], table[kept[name]]
+            rows = kept[name].to(table.device)
+            values = table.index_select(0, rows)
             batches.release(values.view(-1), noise)
             if self._sparse_gradients:
-                table[rows] = 0
+                table.index_fill_(0, rows, 0)
                 self._model.module.get_parameter(name).grad = torch.sparse_coo_tensor(
-                    rows[None].to(values.device), values, table.shape, is_coalesced=True, check_invariants=False
+                    rows[None], values, table.shape, is_coalesced=True, check_invariants=False
                 )
             else:
                 table.zero_()[rows] = values
@@ -53,3 +56,15 @@ class SparseTables:
     def zero_gradient(self) -> None:
         # With sparse gradients, `release` has cleared the only rows that were written to.
         self._model.zero_gradient(self._dense if self._sparse_gradients else None)
+
+
+def _joined_neighbours(vector: Tensor, views: Iterable[Tensor]) -> list[Tensor]:
+    """The same values of the vector, in as few views as can be. Each call for noise has a fixed cost."""
+    spans: list[list[int]] = []
+    for view in views:
+        start = int(view.storage_offset()) - int(vector.storage_offset())
+        if spans and spans[-1][1] == start:
+            spans[-1][1] += view.numel()
+        else:
+            spans.append([start, start + view.numel()])
+    return [vector[start:stop] for start, stop in spans]

@@ -46,7 +46,7 @@ class Trainer:
         if settings.clipping is not None:
             plugin = plugins.clipping_rule(settings.clipping)
             rule = ClippingRule(settings.clipping, plugin, settings.clipping_options, on_failure)
-            rule.try_out(dict.fromkeys(name.rpartition(".")[0] for name in self.model.layout))
+            rule.try_out(self.model.module)
         self._clipped_sum = choose_clipped_sum(self.model, self._task, gradients, rule, kernels)
         self._piece = (
             records_per_piece(task, settings.windows) if kernels.rounds_rows_alike else fixed_piece(task, settings)

@@ -34,6 +34,10 @@ class Choice(NamedTuple):
     reason: str
 
 
+_FAST = Choice("fast", "it knows all the model's layers")
+_OPACUS_IS_ASKED_FOR = "simulation.gradients asks for it"
+
+
 def choose_clipped_sum(
     model: FlatModel,
     task: Task,
@@ -42,6 +46,10 @@ def choose_clipped_sum(
     kernels: Kernels = CPU,
 ) -> ClippedSum:
     return _clipped_sum(choose_path(model.module, task, preferred).path, model, task, rule, kernels)
+
+
+def path_of_built_in(preferred: GradientPath) -> Choice:
+    return _FAST if preferred == "fast" else Choice("opacus", _OPACUS_IS_ASKED_FOR)
 
 
 def choose_path(module: nn.Module, task: Task, preferred: GradientPath = "fast") -> Choice:
@@ -55,14 +63,14 @@ def choose_path(module: nn.Module, task: Task, preferred: GradientPath = "fast")
 
     def faults(path: Path) -> Iterator[str]:
         if path == "fast" and preferred != "fast":
-            yield f"simulation.gradients is {preferred!r}"
+            yield _OPACUS_IS_ASKED_FOR
         if path == "fast" and (obstacle := obstacle_to_taping(module)):
             yield obstacle
         if trial and (fault := trial.fault(lambda: _clipped_sum(path, trial.model, task, None, CPU).accumulate)):
             yield f"in a trial, {'the fast path' if path == 'fast' else 'Opacus'} {fault}"
 
     if (against_fast := next(faults("fast"), None)) is None:
-        return Choice("fast", "it knows all the model's layers")
+        return _FAST
     if (against_opacus := next(faults("opacus"), None)) is None:
         return Choice("opacus", against_fast)
     return Choice("loop", f"{against_fast}, and {against_opacus}")

@@ -14,6 +14,7 @@ import numpy as np
 from torch import Tensor
 
 from fedmeta.kernels.interface import Array, Kernels
+from fedmeta.privacy.selection import is_among
 from fedmeta.training.flat import KeptRows, Layout, unflatten
 from fedmeta.training.gradients.norms import affine_bounds
 from fedmeta.training.plugins.clipping import ClippingRule, layer_factors
@@ -129,7 +130,7 @@ class Embedding(Layer):
             self._rows[self._tokens == self._padding_row] = 0
 
     def keep_only(self, rows: Tensor) -> None:
-        dropped = np.isin(self._kernels.to_host(self._tokens), rows.numpy(), invert=True, kind="sort")
+        dropped = ~is_among(self._kernels.to_host(self._tokens), rows.numpy())
         self._rows[self._kernels.from_host(dropped)] = 0
 
     def input_gradient(self) -> Array:

@@ -1,13 +1,14 @@
 """From each record's norms to its scale factors, by the plain rule or by a plug-in's."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
 import numpy as np
+from torch import nn
 
 from fedmeta.kernels.compiling import Doubles, Floats
 from fedmeta.privacy.mechanisms import clip_factors
@@ -43,12 +44,13 @@ class ClippingRule:
             self.on_failure(error)
             return [0.0] * len(norms)
 
-    def try_out(self, *models: Iterable[str]) -> None:
-        """Refuse a rule that fails on every made-up record for these models' layers, or that remembers records.
+    def try_out(self, module: nn.Module) -> None:
+        """Refuse a rule that fails on every made-up record for the model's layers, or that remembers records.
 
         No copy resets a closure, a global or a class attribute, so memory there has to be seen in the answers.
         """
-        records = [dict.fromkeys(layers, norm) for layers in map(tuple, models) for norm in _TRIAL_NORMS]
+        layers = [name.rpartition(".")[0] for name, each in module.named_parameters() if each.requires_grad]
+        records = [dict.fromkeys(layers, norm) for norm in _TRIAL_NORMS]
         failures: list[Exception] = []
         rule = replace(self, on_failure=failures.append)
         first = [rule.wishes(record, 1.0) for record in records]

@@ -1,39 +1,50 @@
 """Finds a scenario's plug-ins and tries them, so that a broken one is refused before any budget is spent."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
 
 from fedmeta.errors import InputError
+from fedmeta.models.settings import BUILT_IN_MODELS
 from fedmeta.training.flat import FlatModel
 from fedmeta.training.plugins.clipping import ClippingRule
 from fedmeta.training.plugins.finding import Plugin, PluginError, Plugins
 from fedmeta.training.plugins.optimizer import ClientOptimizer
 from fedmeta.training.settings import TrainingSettings
 
-# Of the language model and of a convex one. The data has yet to say which, so a client tries the rule again.
-_LAYERS = (("embedding", "lstm", "output"), ("",))
 
-
-def load_plugins(settings: TrainingSettings, folder: str | None) -> Plugins:
-    names = tuple(name for name in (settings.optimizer, settings.clipping) if name is not None)
+def load_plugins(settings: TrainingSettings, folder: str | None, model: str | None = None) -> Plugins:
+    names = tuple(name for name in (settings.optimizer, settings.clipping, model) if name is not None)
     plugins = Plugins(names, tuple(dict.fromkeys([folder or str(Path.cwd()), str(Path.cwd())])))
-    try:
+    with _as_bad_input():
+        if twice := [name for name in names if ":" in name and names.count(name) > 1]:
+            raise PluginError(f"two plug-ins are both named {twice[0]!r}; define one of them with `def` or `class`")
         if settings.clipping is not None:
-            if settings.clipping == settings.optimizer and ":" in settings.clipping:
-                raise PluginError(
-                    f"the optimizer and the clipping rule are both named {settings.clipping!r}; "
-                    "define one of them with `def` or `class`"
-                )
-            rule = plugins.clipping_rule(settings.clipping)
-            ClippingRule(settings.clipping, rule, settings.clipping_options).try_out(*_LAYERS)
+            plugins.clipping_rule(settings.clipping)
+        if model is not None and model not in BUILT_IN_MODELS:
+            plugins.model(model)
         factory = plugins.optimizer(settings.optimizer)
         # Making any torch optimizer costs seconds of imports, which `plan` need not pay for the default.
         if settings.optimizer != "sgd" or settings.optimizer_options:
             _try_out(factory, settings)
+    return plugins
+
+
+def try_clipping_rule(settings: TrainingSettings, plugins: Plugins, module: torch.nn.Module) -> None:
+    if settings.clipping is not None:
+        with _as_bad_input():
+            rule = plugins.clipping_rule(settings.clipping)
+            ClippingRule(settings.clipping, rule, settings.clipping_options).try_out(module)
+
+
+@contextmanager
+def _as_bad_input() -> Iterator[None]:
+    try:
+        yield
     except PluginError as error:
         raise InputError(str(error)) from error
-    return plugins
 
 
 def _try_out(factory: Plugin, settings: TrainingSettings) -> None:
