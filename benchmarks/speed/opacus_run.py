@@ -12,7 +12,7 @@ from flwr.simulation import run_simulation
 
 from benchmarks.speed.opacus_client import LanguageModel, build_client_app
 from benchmarks.speed.workloads import WINDOWS, WORKERS, Workload
-from fedmeta.simulation.ray_cluster import ray_cluster
+from fedmeta.simulation.ray_cluster import connection_on_loopback, private_cluster
 
 # Small, so that checking it in every reply costs the peer next to nothing.
 _WATCHED = "output.bias"
@@ -64,7 +64,7 @@ def updates_per_second(workload: Workload, folder: Path, mode: str) -> float:
         strategy.start(grid, initial, num_rounds=workload.opacus_rounds)
 
     # Flower joins a Ray that is already up, so it gets fedmeta's safeguards, thread limit and allocator settings.
-    with ray_cluster(WORKERS):
+    with private_cluster(WORKERS) as address, connection_on_loopback(address()):
         run_simulation(
             server_app,
             build_client_app(workload, folder / WINDOWS, mode),

@@ -21,6 +21,7 @@ if TYPE_CHECKING:  # These load torch, and Ray is to start before that.
     from fedmeta.server.app import RoundReport
 
 _LINES_WITHOUT_A_TERMINAL = 5
+_PATHS = {"fast": "on the fast path", "opacus": "through Opacus", "loop": "one at a time, which is slow"}
 
 
 class ProgressBar(Observer):
@@ -40,6 +41,9 @@ class ProgressBar(Observer):
             f"Training on {federation.name}: {len(federation.training):,} training clients, "
             f"{preparation.parameters:,} parameters, {self._rounds:,} rounds, into {folder}"
         )
+        if "task_global" in self._protected:
+            path, reason = preparation.model.gradients
+            console.print(f"Records are clipped {_PATHS[path]}: {reason}.")
         for warning in preparation.warnings:
             warn(warning)
 

@@ -1,43 +1,60 @@
 """The Flower app that trains on one client's records."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import partial
 
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 from flwr.clientapp.typing import ClientAppCallable, Mod
 
 from fedmeta.client.host import Host
+from fedmeta.kernels.devices import kernels_for
 from fedmeta.protocol.arrays import to_tensor
 from fedmeta.protocol.internals import error_reply
 from fedmeta.protocol.messages import SparseRows, Update, read_request, write_update
 from fedmeta.protocol.plan import Plan
 from fedmeta.training.flat import Layout, unflatten
-from fedmeta.training.participation import Change
+from fedmeta.training.participation import Change, Turn
 from fedmeta.training.trainer import Trainer
 
 # An exception's own text can quote a record, and Flower would forward it.
 FAILURE_TEXT = "the client did not train"
 
 
+class Participant:
+    """Answers requests to train, with one warm model for the latest plan."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._warm: tuple[Plan, Trainer] | None = None
+
+    def answer(self, message: Message, context: Context) -> Message:
+        return self.answer_together([(message, context)])[0]
+
+    def answer_together(self, requests: Sequence[tuple[Message, Context]]) -> list[Message]:
+        """For clients that got the same content, which a GPU trains in one stack."""
+        host, request, turns = self._host, read_request(requests[0][0]), []
+        for _, context in requests:
+            client, records = host.data.load(context, request.plan)
+            allowance = host.gate.admit(client, request.plan, request.round)
+            turns.append(Turn(records, allowance, partial(host.keys.stream, request.round, client)))
+        trainer = self._trainer_for(request.plan)
+        start = to_tensor(request.weights, "float32", tuple(trainer.model.weights.shape))
+        return [
+            Message(write_update(_as_update(change, trainer.model.layout)), reply_to=message)
+            for (message, _), change in zip(requests, trainer.update_all(start, turns), strict=True)
+        ]
+
+    def _trainer_for(self, plan: Plan) -> Trainer:
+        if self._warm is None or (self._warm[0] is not plan and self._warm[0] != plan):
+            host, kernels = self._host, kernels_for(self._host.device)
+            self._warm = plan, Trainer(plan.task, plan.training, host.gradients, host.plugins, host.on_failure, kernels)
+        return self._warm[1]
+
+
 def build_client_app(host: Host, mods: Sequence[Mod] = ()) -> ClientApp:
     app = ClientApp(mods=list(mods))
-
-    @lru_cache(maxsize=1)
-    def trainer_for(plan_json: str) -> Trainer:
-        plan = Plan.model_validate_json(plan_json)
-        return Trainer(plan.task, plan.training, host.gradients, host.plugins, host.on_failure)
-
-    def answer(message: Message, context: Context) -> Message:
-        request = read_request(message)
-        client, records = host.data.load(context, request.plan)
-        allowance = host.gate.admit(client, request.plan, request.round)
-        trainer = trainer_for(request.plan.model_dump_json())
-        start = to_tensor(request.weights, "float32", tuple(trainer.model.weights.shape))
-        change = trainer.update(start, records, allowance, partial(host.keys.stream, request.round, client))
-        return Message(write_update(_as_update(change, trainer.model.layout)), reply_to=message)
-
-    app.train()(hiding_failures(answer, host.on_failure))
+    app.train()(hiding_failures(Participant(host).answer, host.on_failure))
     return app
 
 

@@ -42,3 +42,4 @@ class Host:
     on_failure: Callable[[Exception], None] = _log_failure
     """Receives the detail that the server must not see."""
     plugins: Plugins = field(default_factory=Plugins)
+    device: str = "cpu"

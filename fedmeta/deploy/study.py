@@ -58,6 +58,7 @@ class DeployedStudy:
         scenario, sizes, tokenizer = self.scenario, dict(sorted(sizes.items())), self.vocabulary.to_json()
         changes = {
             "availability": {"online": 1.0, "dropout": 0.0},
+            "simulation": {"device": "cpu"},
             "data": {"max_records": None},
             "client": {"nominal_records": sizes},
             "evaluation": {"holdout": "clients", "group": "test", "clients": int(self._evaluation is not None)},

@@ -14,6 +14,7 @@ from fedmeta.client.host import ClientData
 from fedmeta.evaluation.evaluator import Evaluator
 from fedmeta.evaluation.jobs import Scores
 from fedmeta.files import write_atomically
+from fedmeta.kernels.devices import require_device
 from fedmeta.privacy.guarantees import Guarantees
 from fedmeta.privacy.ledger import Ledger
 from fedmeta.privacy.randomness import key_source
@@ -77,8 +78,9 @@ class OpenRun:
         preparation, coordinator = self._preparation, self._coordinator
         scenario, last_round = preparation.scenario, preparation.budgets.rounds
         keys = key_source(scenario.seed)
-        pool.host(Hosting(preparation.plan, keys, scenario.simulation.gradients, plugins=preparation.plugins))
-        grid = SimulationGrid(pool, preparation.federation.training, self._tenant, self._attendance)
+        simulation, roster = scenario.simulation, preparation.federation.training
+        pool.host(Hosting(preparation.plan, keys, simulation.gradients, preparation.plugins, simulation.device))
+        grid = SimulationGrid(pool, roster, self._tenant, self._attendance, stacking=simulation.device != "cpu")
         scores: Scores = {}
         started = time.perf_counter()
 
@@ -107,6 +109,8 @@ class OpenRun:
 @contextmanager
 def open_run(preparation: Preparation, folder: RunFolder, *, resume: bool = False) -> Iterator[OpenRun]:
     scenario, origin = preparation.scenario, origin_of(preparation)
+    if scenario.simulation.address is None:  # A cluster's GPUs need not be on this machine.
+        require_device(scenario.simulation.device)
     with folder.locked(), ExitStack() as stack:
         checkpoint, keys = Checkpoint(folder.checkpoint, origin), key_source(scenario.seed)
 
@@ -130,6 +134,8 @@ def open_run(preparation: Preparation, folder: RunFolder, *, resume: bool = Fals
             with beginning(folder.path):
                 _write_first_files(preparation, folder)
                 coordinator, attendance = serve(Ledger.create(folder.ledger, preparation.budgets))
+                if preparation.model.start is not None:
+                    coordinator.meta.model.weights.copy_(preparation.model.start)
                 coordinator.save()
         yield OpenRun(preparation, folder, coordinator, attendance)
 

@@ -7,18 +7,16 @@ from fedmeta.data.federation import Federation
 from fedmeta.data.loading import load_federation
 from fedmeta.errors import InputError
 from fedmeta.evaluation.holdout import Holdout
-from fedmeta.models.spec import TaskSpec
 from fedmeta.privacy.budgets import Budgets
 from fedmeta.privacy.calibration import Workload, calibrate_client, calibrate_server
 from fedmeta.privacy.guarantees import Guarantees
 from fedmeta.protocol.plan import Plan
 from fedmeta.runs.cautions import cautions
+from fedmeta.runs.examination import Examination, examine_model
 from fedmeta.runs.tasks import task_of
 from fedmeta.scenario.schema import Scenario
 from fedmeta.training.plugins.finding import Plugins
 from fedmeta.training.plugins.loading import load_plugins
-
-MOST_PARAMETERS = 500_000_000
 
 
 @dataclass(frozen=True)
@@ -26,11 +24,15 @@ class Preparation:
     scenario: Scenario
     holdout: Holdout
     plan: Plan
-    parameters: int
+    model: Examination
     budgets: Budgets
     guarantees: Guarantees
     warnings: tuple[str, ...]
     plugins: Plugins
+
+    @property
+    def parameters(self) -> int:
+        return self.model.parameters
 
     @property
     def federation(self) -> Federation:
@@ -48,29 +50,22 @@ def federation_of(scenario: Scenario) -> Federation:
 def prepare(scenario: Scenario, federation: Federation | None = None, *, deployed: bool = False) -> Preparation:
     """Raises `InputError` for whatever would make the run impossible. It writes nothing."""
     scenario = scenario.resolved().model_copy(update={"data": scenario.data.resolved()})
-    plugins = load_plugins(scenario.client, scenario.simulation.plugin_folder)
+    plugins = load_plugins(scenario.client, scenario.simulation.plugin_folder, scenario.model.name)
     federation = federation or federation_of(scenario)
     holdout = Holdout(federation, scenario.evaluation, scenario.data.max_records)
     if not any(holdout.training_size(client) for client in federation.training):
         raise InputError(f"evaluation.records is {scenario.evaluation.records}, which leaves no record to train on")
-    task = task_of(scenario, federation)
-    parameters = _count_parameters(task)
+    task = plugins.with_model(task_of(scenario, federation))
+    model = examine_model(scenario, task, federation, plugins)
     budgets = _calibrate(scenario, holdout, deployed)
     guarantees = budgets.guarantees()
-    warnings = (*federation.warnings, *cautions(scenario, federation, budgets, guarantees))
-    return Preparation(scenario, holdout, Plan.of(scenario, task), parameters, budgets, guarantees, warnings, plugins)
+    warnings = (*federation.warnings, *model.warnings, *cautions(scenario, federation, budgets, guarantees))
+    return Preparation(scenario, holdout, Plan.of(scenario, task), model, budgets, guarantees, warnings, plugins)
 
 
 def affordable_rounds(scenario: Scenario, clients: int) -> int:
     """The rounds that it takes to use every participation of so many clients."""
     return -(-clients * scenario.client.max_participations // min(scenario.server.cohort, clients))
-
-
-def _count_parameters(task: TaskSpec) -> int:
-    parameters = task.count_parameters()
-    if parameters > MOST_PARAMETERS:
-        raise InputError(f"the model has {parameters:,} parameters; the limit is {MOST_PARAMETERS:,}")
-    return parameters
 
 
 def _calibrate(scenario: Scenario, holdout: Holdout, deployed: bool) -> Budgets:

@@ -27,7 +27,7 @@ def require_same_run(stored: Origin, given: Origin) -> None:
 
 def _fixed_settings(scenario: Scenario) -> dict[str, Any]:
     """Workers, scoring and the places of files may change. The data's content is checked by its fingerprint."""
-    free = {"simulation", "compare", "sweep", "data.source", "data.tokenizer", "data.public"}
+    free = {"simulation", "compare", "sweep", "data.source", "data.tokenizer", "data.public", "model.weights"}
     free |= {
         f"evaluation.{key}"
         for key in ("clients", "every", "steps", "passes", "learning_rate", "batch_size", "baselines")
@@ -42,4 +42,5 @@ def _fixed_settings(scenario: Scenario) -> dict[str, Any]:
     # A seeded replay is free only if it repeats the lost rounds bit for bit.
     if scenario.seed is not None:
         fixed["simulation.gradients"] = scenario.simulation.gradients
+        fixed["simulation.device"] = scenario.simulation.device
     return fixed

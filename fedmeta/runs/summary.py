@@ -45,6 +45,7 @@ def summarise(
         "clients": sum(groups.values()),
         "groups": groups,
         "parameters": preparation.parameters,
+        "gradients": preparation.model.gradients._asdict(),
         "rounds": len(history),
         "stopped": _why_it_stopped(preparation, all_spent, len(history)),
         "client_updates": sum(entry["updates"] for entry in history),

@@ -17,8 +17,8 @@ class SimulationSettings(Settings):
     """The Ray cluster to join: `"auto"` or `"host:port"`. Left out, a private one is started."""
     gradients: Literal["fast", "opacus"] = "fast"
     """The implementation of the clipped sum."""
-    device: Literal["cpu"] = "cpu"
-    """Where clients train."""
+    device: Literal["cpu", "cuda"] = "cpu"
+    """Where clients train. The noise, the server and the scoring stay on the CPU."""
     plugin_folder: str | None = None
     """Where `module:name` plug-ins are looked for, besides the working folder. Left out, the scenario's folder."""
 

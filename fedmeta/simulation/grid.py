@@ -13,6 +13,8 @@ from fedmeta.simulation.pool import RESULT_BYTES_PER_CALL, Arguments, Pool
 from fedmeta.simulation.slabs import size_of
 from fedmeta.simulation.worker import Delivery, Tenant
 
+_RESULT_BYTES_PER_STACK = 96 << 20
+
 
 class SimulationGrid(Grid):
     """Replies come in the order of the requests, so a sum of them has the same bits with any pool.
@@ -27,9 +29,11 @@ class SimulationGrid(Grid):
         clients: Sequence[str],
         tenant_of: Callable[[str], Tenant],
         attendance: Attendance | None = None,
+        *,
+        stacking: bool = False,
     ) -> None:
         self._pool, self._clients, self._tenant_of = pool, clients, tenant_of
-        self._attendance = attendance
+        self._attendance, self._stacking = attendance, stacking
         self._run = begin_simulated_run()
         self._message_ids = map(str, count(1))
         self._pushed: dict[str, Message] = {}
@@ -80,10 +84,12 @@ class SimulationGrid(Grid):
             left = list(alike)
             request = pack(left[0].content)
             content, size = self._pool.share(request), size_of(request)
-            most = max(1, RESULT_BYTES_PER_CALL // max(1, size))  # A reply is about as large as the request.
+            room = _RESULT_BYTES_PER_STACK if self._stacking else RESULT_BYTES_PER_CALL
+            most = max(1, room // max(1, size))  # A reply is about as large as the request.
+            share = math.ceil(len(left) / self._pool.size)
             while left:
-                # Calls shrink toward the end of a round, so that the workers finish together.
-                taken = min(most, math.ceil(len(left) / (2 * self._pool.size)))
+                # A GPU wants its whole share at once. Other calls shrink, so that the workers finish together.
+                taken = min(most, share if self._stacking else math.ceil(len(left) / (2 * self._pool.size)))
                 yield content, [self._delivery(message) for message in left[:taken]]
                 del left[:taken]
 

@@ -4,11 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
-from flwr.app import Context, Error, Metadata
+from flwr.app import Context, Error, Message, Metadata
 
-from fedmeta.client.app import build_client_app
+from fedmeta.client.app import Participant, build_client_app
 from fedmeta.client.host import ClientData, Host
 from fedmeta.errors import FedmetaError
+from fedmeta.kernels.devices import require_device
 from fedmeta.privacy.mechanisms import Allowance
 from fedmeta.privacy.randomness import KeySource
 from fedmeta.protocol.internals import Packed, pack, simulated_context, unpack
@@ -28,6 +29,7 @@ class Hosting:
     keys: KeySource
     gradients: GradientPath = "fast"
     plugins: Plugins = field(default_factory=Plugins)
+    device: str = "cpu"
 
 
 class Tenant(NamedTuple):
@@ -48,23 +50,29 @@ class Reply(NamedTuple):
 
 
 class _SimulatedHost:
-    """The data source and the gate of whichever client is being served. The server's ledger does the charging."""
-
-    tenant: Tenant
+    """The data source and the gate of the clients that are being served. The server's ledger does the charging."""
 
     def __init__(self, hosting: Hosting) -> None:
-        self._plan = hosting.plan
-        self.app = build_client_app(
-            Host(self, self, hosting.keys, hosting.gradients, self._stop_the_run, hosting.plugins)
-        )
+        require_device(hosting.device)
+        self._plan = self._checked_plan = hosting.plan
+        host = Host(self, self, hosting.keys, hosting.gradients, self._stop_the_run, hosting.plugins, hosting.device)
+        self._app, self._stacking = build_client_app(host), None if hosting.device == "cpu" else Participant(host)
+
+    def answer(self, content: Packed, deliveries: Sequence[Delivery]) -> list[Message]:
+        self._data = {metadata.dst_node_id: tenant.data for metadata, tenant in deliveries}
+        self._allowances = {tenant.data.client: tenant.allowance for _, tenant in deliveries}
+        requests = [(unpack(metadata, content), simulated_context(metadata.dst_node_id)) for metadata, _ in deliveries]
+        # A ClientApp takes one message at a time, so a stack goes to the code behind it.
+        return self._stacking.answer_together(requests) if self._stacking else [self._app(*each) for each in requests]
 
     def load(self, context: Context, plan: Plan) -> ClientData:
-        return self.tenant.data
+        return self._data[context.node_id]
 
     def admit(self, client: str, plan: Plan, round_: int) -> Allowance:
-        if plan != self._plan:
+        if plan is not self._checked_plan and plan != self._plan:
             raise FedmetaError("the request's plan is not the one that the noise was calibrated for")
-        return self.tenant.allowance
+        self._checked_plan = plan
+        return self._allowances[client]
 
     @staticmethod
     def _stop_the_run(error: Exception) -> None:
@@ -77,11 +85,8 @@ class Worker:
         self._host = _SimulatedHost(hosting)
 
     def deliver(self, content: Packed, deliveries: Sequence[Delivery]) -> list[Reply]:
-        replies = []
-        for metadata, self._host.tenant in deliveries:
-            reply = self._host.app(unpack(metadata, content), simulated_context(metadata.dst_node_id))
-            replies.append(Reply(reply.metadata, reply.error if reply.has_error() else pack(reply.content)))
-        return replies
+        replies = self._host.answer(content, deliveries)
+        return [Reply(each.metadata, each.error if each.has_error() else pack(each.content)) for each in replies]
 
     def call(self, job: Callable[[], T]) -> T:
         return job()

@@ -12,7 +12,9 @@ from fedmeta.privacy.mechanisms import Allowance, LocalGaussian, SampledGaussian
 from fedmeta.privacy.selection import SparseGaussian
 from fedmeta.training.participation import Turn
 from fedmeta.training.settings import TrainingSettings
+from fedmeta.training.stack import Stack
 from fedmeta.training.trainer import Trainer
+from tests.support import run_tiny, weights_of
 from tests.training.participation import streams
 from tests.training.reference import (
     PORTABLE,
@@ -116,3 +118,22 @@ def test_products_of_reduced_precision_are_refused():
             kernels_for("cuda")
     finally:
         torch.set_float32_matmul_precision("highest")
+
+
+def test_a_whole_run_on_a_gpu_stacks_its_cohorts_and_gives_the_cpus_model(tmp_path, gpu, monkeypatch):
+    changes, sizes, train = {"privacy.protect": ["task_global", "local", "global"]}, [], Stack.update
+    monkeypatch.setattr(Stack, "update", lambda *given: sizes.append(len(given[2])) or train(*given))
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    expected = run_tiny(tmp_path / "cpu", changes)
+    with gpu:
+        found = run_tiny(tmp_path / "cuda", changes | {"simulation.device": "cuda"})
+    assert sizes == [len(entry["cohort"]) for entry in found.history if len(entry["cohort"]) > 1] != []
+    torch.testing.assert_close(weights_of(found.model), weights_of(expected.model), rtol=0, atol=1e-4)
+    assert found.guarantees == expected.guarantees
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
+def test_a_missing_gpu_is_refused_before_anything_is_written(tmp_path):
+    with pytest.raises(InputError, match="finds no GPU"):
+        run_tiny(tmp_path / "run", {"simulation.device": "cuda"})
+    assert not (tmp_path / "run").exists()
