@@ -5,8 +5,8 @@ from torch import Tensor, nn
 
 from fedmeta.models.settings import ModelSettings
 
-_EMBEDDING_DEVIATION = 0.1
-_GATE_BIASES = (2.0, -3.0, 0.0, 2.0)  # input, forget, candidate, output
+_CANDIDATE_DEVIATION = 0.08
+_FORGET_BIAS = -4.0
 
 
 class LstmLanguageModel(nn.Module):
@@ -23,13 +23,18 @@ class LstmLanguageModel(nn.Module):
     def _initialise_for_noise(self) -> None:
         """A private run takes few steps, and all layers share one clip bound and one noise level.
 
-        Small embeddings behind large input weights get a fair share of each clipped gradient. Open input and
-        output gates and a closed forget gate start the model on the previous word, the quickest thing to learn.
+        Tiny embeddings behind large input weights get a fair share of each clipped gradient, and a word that is
+        never trained adds next to nothing. A larger table has rarer words, which need a larger gain. The input
+        reaches only the candidate, and the forget gate is closed, so the model starts on the previous word, the
+        quickest thing to learn.
         """
-        self.embedding.weight.mul_(_EMBEDDING_DEVIATION)
-        self.lstm.get_parameter("weight_ih_l0").normal_(std=0.8 / (_EMBEDDING_DEVIATION * self.lstm.input_size**0.5))
+        gain = self.embedding.num_embeddings**0.3  # Chosen on validation data, with 1,000 and 50,000 words.
+        self.embedding.weight.mul_(_CANDIDATE_DEVIATION / gain)
+        _, _, candidate, _ = self.lstm.get_parameter("weight_ih_l0").zero_().chunk(4)
+        candidate.normal_(std=gain / self.lstm.input_size**0.5)
         for depth in range(self.lstm.num_layers):
-            self.lstm.get_parameter(f"bias_ih_l{depth}").view(4, -1).add_(torch.tensor(_GATE_BIASES)[:, None])
+            _, forget, _, _ = self.lstm.get_parameter(f"bias_ih_l{depth}").chunk(4)
+            forget.add_(_FORGET_BIAS)
         self.output.weight.mul_(2)
 
     def forward(self, tokens: Tensor) -> Tensor:
