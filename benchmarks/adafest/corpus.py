@@ -6,7 +6,7 @@ import zlib
 from pathlib import Path
 
 CLIENTS = 3
-_PUBLIC_TENTHS = 1
+_PUBLIC_TENTHS = 2
 
 
 def pool_articles(source: Path, folder: Path) -> dict[str, str]:
