@@ -5,6 +5,7 @@
 """
 
 import sys
+from functools import cache
 from pathlib import Path
 from statistics import mean, stdev
 from tempfile import TemporaryDirectory
@@ -16,35 +17,46 @@ from fedmeta.scenario.schema import Arm
 SCENARIO = Path(__file__).parent.parent / "scenarios" / "shakespeare.toml"
 TUNING_SEED, SEEDS = 100, (0, 1, 2)
 LEAST_RATIO = 1.7
+IN_PROCESS, QUIET = {"simulation.workers": 0}, fedmeta.Observer()
+RATE, STEPS = "evaluation.learning_rate", "evaluation.steps"
 
-TRAINING_GRIDS: dict[Arm, tuple[str, tuple[float, ...]]] = {
-    "local": ("privacy.local.clip", (0.01, 0.03, 0.1, 0.3)),
-    "task_global": ("server.learning_rate", (1.0, 1.7, 2.8, 4.5)),
-    "global": ("privacy.global.clip", (0.5, 1, 2, 4)),
-    "none": ("client.learning_rate", (1, 2, 4, 8)),
+# Each arm's training key comes first. Every search starts from the middle values.
+GRIDS: dict[Arm, dict[str, tuple[float, float, float]]] = {
+    "local": {"privacy.local.clip": (0.01, 0.03, 0.1), RATE: (0.5, 1.0, 2.0), STEPS: (80, 160, 320)},
+    "task_global": {"server.learning_rate": (0.9, 1.4, 2.2), RATE: (0.05, 0.15, 0.5), STEPS: (8, 20, 50)},
+    "global": {"privacy.global.clip": (2, 4, 8), RATE: (0.15, 0.5, 1.5), STEPS: (15, 40, 100)},
+    "none": {"client.learning_rate": (4, 8, 16), RATE: (0.05, 0.15, 0.5), STEPS: (8, 20, 50)},
 }
-PERSONALISATION_GRID = ((0.1, 10), (0.5, 20), (1.0, 60))
 
 
 def tune(arm: Arm) -> None:
-    scenario = scenario_for_arm(fedmeta.load_scenario(SCENARIO), arm)
-    key, values = TRAINING_GRIDS[arm]
-    quiet = {"seed": TUNING_SEED, "evaluation.group": "validation", "evaluation.baselines": [], "simulation.workers": 0}
-    for value in values:
-        with TemporaryDirectory() as out:
-            for trial, (rate, steps) in enumerate(PERSONALISATION_GRID):
-                changes = quiet | {key: value, "evaluation.learning_rate": rate, "evaluation.steps": steps}
-                # Resuming a finished run only scores it again.
-                run = fedmeta.run(scenario, overrides=changes, out=out, resume=trial > 0, observer=fedmeta.Observer())
-                scores = run.metrics["accuracy"]
-                print(f"{arm}: {key} = {value}, {steps} steps at {rate}: {scores['personalized']:.2%}", flush=True)
+    """One key after another, each at the best values so far: seven trials."""
+    scenario, grid = scenario_for_arm(fedmeta.load_scenario(SCENARIO), arm), GRIDS[arm]
+    tuning = {"seed": TUNING_SEED, "evaluation.group": "validation", "evaluation.baselines": [], **IN_PROCESS}
+    with TemporaryDirectory() as folder:
+
+        @cache
+        def trial(*values: float) -> float:
+            changes, out = dict(zip(grid, values, strict=True)), Path(folder, str(values[0]))
+            # Resuming a finished run only scores it again.
+            run = fedmeta.run(scenario, overrides=tuning | changes, out=out, resume=out.exists(), observer=QUIET)
+            accuracy: float = run.metrics["accuracy"]["personalized"]
+            print(f"{arm}: {changes}: {accuracy:.2%}", flush=True)
+            return accuracy
+
+        best = {key: values[1] for key, values in grid.items()}
+        for key, values in grid.items():
+            scores = {value: trial(*(best | {key: value}).values()) for value in values}
+            best[key] = max(scores, key=scores.__getitem__)
+    on_an_edge = [key for key, values in grid.items() if best[key] != values[1]]
+    print(f"{arm}: the best is {best}; on an edge: {', '.join(on_an_edge) or 'nothing'}", flush=True)
 
 
 def score() -> bool:
     accuracies: dict[str, list[float]] = {}
     for seed in SEEDS:
         with TemporaryDirectory() as out:
-            comparison = fedmeta.compare(SCENARIO, overrides={"seed": seed}, out=out, observer=fedmeta.Observer())
+            comparison = fedmeta.compare(SCENARIO, overrides={"seed": seed, **IN_PROCESS}, out=out, observer=QUIET)
         for arm, result in comparison.arms.items():
             for stage in ("meta", "personalized"):
                 accuracies.setdefault(f"{arm}, {stage}", []).append(result.metrics["accuracy"][stage])
@@ -58,7 +70,7 @@ def score() -> bool:
 
 if __name__ == "__main__":
     if sys.argv[1:] == ["tune"]:
-        for each in TRAINING_GRIDS:
+        for each in GRIDS:
             tune(each)
     else:
         sys.exit(0 if score() else 1)
