@@ -13,8 +13,8 @@ from fedmeta.models.task import Batch
 from fedmeta.privacy.calibration import Workload, calibrate_client
 from fedmeta.privacy.randomness import SecretKeys
 from fedmeta.privacy.settings import AdaFestSettings, PrivacySettings
-from fedmeta.simulation.pool import one_thread
 from fedmeta.training.settings import TrainingSettings
+from fedmeta.training.threads import one_thread
 from fedmeta.training.trainer import Trainer
 
 ROWS, RECORDS, BATCH_SIZE, STEPS, WINDOW = 1_000_000, 1024, 64, 30, 10

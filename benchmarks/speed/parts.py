@@ -16,10 +16,10 @@ from fedmeta.models.settings import Architecture
 from fedmeta.privacy.mechanisms import Allowance, SampledGaussian
 from fedmeta.privacy.noise import add_gaussian
 from fedmeta.privacy.randomness import SecretKeys, SeededKeys
-from fedmeta.simulation.pool import one_thread
 from fedmeta.training.participation import Turn
 from fedmeta.training.plugins.loading import load_plugins
 from fedmeta.training.settings import TrainingSettings
+from fedmeta.training.threads import one_thread
 from fedmeta.training.trainer import Trainer
 
 OPTIMIZERS = {"sgd": "sgd", "signsgd": "signsgd", "adam": "adam", "plug-in": ShrinkSGD}

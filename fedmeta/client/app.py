@@ -9,9 +9,10 @@ from flwr.clientapp.typing import ClientAppCallable, Mod
 
 from fedmeta.client.host import Host
 from fedmeta.kernels.devices import kernels_for
+from fedmeta.models.language import LanguageTask
 from fedmeta.protocol.arrays import to_tensor
 from fedmeta.protocol.internals import error_reply
-from fedmeta.protocol.messages import SparseRows, Update, read_request, write_update
+from fedmeta.protocol.messages import WHOLE, SparseRows, Update, read_request, write_update
 from fedmeta.protocol.plan import Plan
 from fedmeta.training.flat import Layout, unflatten
 from fedmeta.training.participation import Change, Turn
@@ -48,7 +49,9 @@ class Participant:
     def _trainer_for(self, plan: Plan) -> Trainer:
         if self._warm is None or (self._warm[0] is not plan and self._warm[0] != plan):
             host, kernels = self._host, kernels_for(self._host.device)
-            self._warm = plan, Trainer(plan.task, plan.training, host.gradients, host.plugins, host.on_failure, kernels)
+            is_own = isinstance(plan.task, LanguageTask) and not plan.task.model.is_built_in
+            gradients = "loop" if is_own and host.loops_own_models else host.gradients
+            self._warm = plan, Trainer(plan.task, plan.training, gradients, host.plugins, host.on_failure, kernels)
         return self._warm[1]
 
 
@@ -72,5 +75,7 @@ def hiding_failures(answer: ClientAppCallable, on_failure: Callable[[Exception],
 
 
 def _as_update(change: Change, layout: Layout) -> Update:
+    if not change.rows:
+        return {WHOLE: change.flat}
     dense = unflatten(change.flat, layout)
     return {**dense, **{name: SparseRows(rows, dense[name][rows]) for name, rows in change.rows.items()}}

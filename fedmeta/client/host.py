@@ -43,3 +43,5 @@ class Host:
     """Receives the detail that the server must not see."""
     plugins: Plugins = field(default_factory=Plugins)
     device: str = "cpu"
+    loops_own_models: bool = False
+    """Train a model that is not built in one record at a time. No trial covers all weights a server may send."""

@@ -30,7 +30,7 @@ def are_windows(rows: Sequence[str], records: Sequence[int]) -> bool:
 
 
 def sentences_of(windows: Sequence[str], following: Sequence[str | None] = ()) -> list[str]:
-    """The sentences of the text that one client's windows were cut from, in any order and with any stride.
+    """The sentences of the text that one client's windows were cut from, in any order. They must overlap.
 
     `following` may hold the character or word after each window. A sentence ends at its own punctuation, so adding
     one to the text moves no other's bounds, as pieces of a fixed length would.

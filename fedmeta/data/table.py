@@ -1,7 +1,7 @@
 """Groups rows into clients and records, whatever format they were read from."""
 
 from collections.abc import Collection, Iterator
-from typing import Protocol
+from typing import NoReturn, Protocol
 
 import polars as pl
 
@@ -44,7 +44,9 @@ class Table:
                 warning = _alike_ids(part.select("client", id="record"), "record")
             part = _arranged(part)
             if joins is None and (client := _client_with_windows(part)) is not None:
-                joins = is_public or _may_join_unasked(part, client, rows)
+                if not is_public:
+                    _refuse_windows(client, rows)
+                joins = True
             self._handles.append(spool.put(part))
             sizes.append(_sizes(part))
         self.warnings = [*rows.warnings(), *filter(None, [warning])]
@@ -52,11 +54,6 @@ class Table:
             self._handles = [spool.put(_as_sentences(part)) for part in self.parts()]
             sizes = [_sizes(part) for part in self.parts()]
             self.record_unit = "one sentence of the text that the sliding windows were cut from"
-            if rows.layout.sliding_windows is None:
-                self.warnings.append(
-                    "The rows are sliding windows, which repeat each word many times. They were joined into "
-                    "running text, and each sentence is one record. Set data.sliding_windows = true to confirm it."
-                )
         self._sizes = pl.concat(sizes)
         self.warnings += filter(None, [_alike_ids(self._sizes.select(id="client"), "client")])
 
@@ -97,10 +94,8 @@ def _client_with_windows(part: pl.DataFrame) -> str | None:
     return next((client for client, rows in _by_client(part) if are_windows(texts[rows], records[rows])), None)
 
 
-def _may_join_unasked(part: pl.DataFrame, client: str, rows: Rows) -> bool:
-    """Only in LEAF's layout of `x` and `y`. Elsewhere one client's text must not decide what every record is."""
-    if "next" in part.columns and rows.layout.record is None:
-        return True
+def _refuse_windows(client: str, rows: Rows) -> NoReturn:
+    """They are never joined unasked: one client's text must not decide what every record is."""
     whose = f"the rows of the client {client!r}" if rows.layout.client else "its rows"
     raise InputError(
         f"{rows.name}: {whose} are sliding windows over one text, so each word is in many records and the guarantee "

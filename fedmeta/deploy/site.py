@@ -46,7 +46,9 @@ class Site:
 
     def client_app(self) -> ClientApp:
         """`query` offers a study, `train` is a participation, and `evaluate` brings the final model."""
-        host = Host(self, self, SecretKeys(), on_failure=log_failure, plugins=self._admission.plugins)
+        host = Host(
+            self, self, SecretKeys(), on_failure=log_failure, plugins=self._admission.plugins, loops_own_models=True
+        )
         app = build_client_app(host, mods=[self._pad_reply_time, bundle_reply])
         app.query()(hiding_failures(self._consider_offer, log_failure))
         app.evaluate()(hiding_failures(self._receive_model, log_failure))

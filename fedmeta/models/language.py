@@ -61,7 +61,7 @@ class LanguageTask(Settings):
             return _trainable(self.build_model())
 
     def values_per_window(self) -> int:
-        attention = self.window * self.model.heads if self.model.name == "transformer" else 0
+        attention = self.window * self.model.embedding if self.model.name == "transformer" else 0
         return self.window * max(self.outputs, 4 * self.model.hidden, self.model.embedding, attention)
 
     def logits(self, model: nn.Module, windows: Tensor) -> Tensor:
@@ -71,6 +71,18 @@ class LanguageTask(Settings):
     def is_known(self, targets: Ids) -> Ids:
         known: Ids = (targets >= 0) & (targets < self.outputs) & (targets != self._unknown)
         return known
+
+    @property
+    def special_tokens(self) -> list[int]:
+        """Ids that a model may treat apart, and that random ones would miss."""
+        return sorted({each % self.vocabulary for each in (0, 1, 2, 3, -1, self._unknown)})
+
+    def made_up_tokens(self, shape: tuple[int, ...], random: torch.Generator) -> Tensor:
+        """Half of them are special, so they repeat too."""
+        special = torch.tensor(self.special_tokens)[torch.randint(len(self.special_tokens), shape, generator=random)]
+        return special.where(
+            torch.rand(shape, generator=random) < 0.5, torch.randint(self.outputs, shape, generator=random)
+        )
 
     def lookups(self, batch: Batch) -> dict[str, Tensor]:
         # A word with no word after it in its window is read, and has no gradient.

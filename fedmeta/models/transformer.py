@@ -2,7 +2,6 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from fedmeta.models.settings import Architecture
 
@@ -46,7 +45,14 @@ class _Block(nn.Module):
 
     def forward(self, states: Tensor) -> Tensor:
         queries, keys, values = self.before_attention(states).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        attended = functional.scaled_dot_product_attention(queries, keys, values, is_causal=True)
-        states = states + self.after_attention(attended.transpose(1, 2).flatten(2))
+        states = states + self.after_attention(_attend(queries, keys, values).transpose(1, 2).flatten(2))
         result: Tensor = states + self.feed_forward(states)
         return result
+
+
+def _attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+    """Causal attention without BLAS, which rounds a row by its address, and so by the records before it."""
+    positions, width = queries.shape[-2:]
+    scores = ((queries * width**-0.5)[..., None, :] * keys[:, :, None]).sum(-1)
+    is_later = torch.ones(positions, positions, dtype=torch.bool, device=scores.device).triu(1)
+    return (scores.masked_fill(is_later, -torch.inf).softmax(-1)[..., None] * values[:, :, None]).sum(-2)

@@ -22,7 +22,7 @@ def to_record(arrays: Mapping[str, NDArray[Any]]) -> ArrayRecord:
     """The record shares the memory of the arrays."""
     record = ArrayRecord()
     for name, values in arrays.items():
-        record[name] = Array(dtype=str(values.dtype), shape=values.shape, stype=_RAW, data=b"")
+        record[name] = Array(dtype=values.dtype.type.__name__, shape=values.shape, stype=_RAW, data=b"")
         # The constructors insist on bytes, but Flower only ever reads the data as a buffer.
         record[name].data = np.ascontiguousarray(values).reshape(-1).view(np.uint8).data  # type: ignore[assignment]
     return record

@@ -1,5 +1,6 @@
 """The request to train, and the update that answers it."""
 
+import math
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
@@ -11,6 +12,8 @@ from fedmeta.protocol.arrays import MalformedMessageError, to_record, to_tensor
 from fedmeta.protocol.plan import Plan
 from fedmeta.training.flat import Layout
 
+WHOLE = "/whole"
+"""Names all parameters as one vector. A dense update travels so, since every array has a fixed cost."""
 _ROWS = "/rows"
 
 
@@ -70,6 +73,8 @@ def read_update(message: Message, layout: Layout) -> Update:
     if message.has_error():
         raise MalformedMessageError(f"the client answered with error {message.error.code}")
     arrays = message.content.array_records.get("update", ArrayRecord())
+    if list(arrays) == [WHOLE]:
+        return {WHOLE: to_tensor(arrays[WHOLE], "float32", (sum(map(math.prod, layout.values())),))}
     if not set(layout) <= set(arrays) <= {name + suffix for name in layout for suffix in ("", _ROWS)}:
         raise MalformedMessageError("the update does not name the model's parameters")
     return {

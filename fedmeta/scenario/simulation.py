@@ -15,8 +15,8 @@ class SimulationSettings(Settings):
     """Ray actors. 0 runs in process. Left out, one for each core, up to 8, or for each CPU of a joined cluster."""
     address: str | None = None
     """The Ray cluster to join: `"auto"` or `"host:port"`. Left out, a private one is started."""
-    gradients: Literal["fast", "opacus"] = "fast"
-    """The implementation of the clipped sum."""
+    gradients: Literal["fast", "opacus", "loop"] = "fast"
+    """The implementation of the clipped sum. `loop` takes one record at a time."""
     device: Literal["cpu", "cuda"] = "cpu"
     """Where clients train. The noise, the server and the scoring stay on the CPU."""
     plugin_folder: str | None = None

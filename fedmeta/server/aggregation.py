@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fedmeta.privacy.mechanisms import clip_factors
 from fedmeta.protocol.arrays import MalformedMessageError
-from fedmeta.protocol.messages import SparseRows, Update, read_update
+from fedmeta.protocol.messages import WHOLE, SparseRows, Update, read_update
 from fedmeta.training.flat import Layout, unflatten
 
 logger = logging.getLogger("fedmeta.server")
@@ -20,7 +20,7 @@ class RunningSum:
 
     def __init__(self, total: Tensor, layout: Layout, clip: float | None) -> None:
         self._layout, self._clip = layout, clip
-        self._parts = unflatten(total.zero_(), layout)
+        self._parts = {WHOLE: total.zero_(), **unflatten(total, layout)}
         self.updates = 0
         self.bytes_sent = 0
         self.rows_sent: int | None = None

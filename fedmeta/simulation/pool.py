@@ -2,10 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from typing import Any, TypeVar
-
-import torch
 
 from fedmeta.simulation.worker import Hosting, Worker
 
@@ -64,14 +61,3 @@ class InProcessPool(Pool):
         self, method: str, calls: Iterable[Arguments], *, large_results: bool, redo: Redo = unchanged
     ) -> Iterator[Any]:
         return (getattr(self._worker, method)(*arguments) for arguments in calls)
-
-
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """The number of threads changes the last bits of a product, so every process computes with one."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)

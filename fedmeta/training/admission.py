@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
+from itertools import product
 from typing import Any, NamedTuple, NoReturn
 
 import torch
@@ -10,7 +11,6 @@ from torch import Tensor, nn
 
 from fedmeta.errors import InputError
 from fedmeta.models.language import LanguageTask
-from fedmeta.models.task import untrained_tensors
 
 _ROWS = 5
 
@@ -32,19 +32,21 @@ def refuse_unprivate_layers(module: nn.Module) -> None:
 
 @torch.random.fork_rng(devices=[])
 def refuse_unprivate_behaviour(module: nn.Module, task: LanguageTask) -> None:
-    """Runs the model on made-up rows, and again with one of them changed."""
-    tokens = torch.randint(task.vocabulary, (_ROWS, task.window), generator=torch.Generator().manual_seed(0))
-    before = {name: tensor.clone() for name, tensor in untrained_tensors(module).items()}
+    """Runs the model on made-up rows, and again with one of them changed. This is a test, not a proof."""
+    tokens = task.made_up_tokens((_ROWS, task.window), torch.Generator().manual_seed(0))
+    before = {name: tensor.detach().clone() for name, tensor in _state(module).items()}
     first = _sightings(module, task, tokens)
-    for name, tensor in untrained_tensors(module).items():
+    for name, tensor in _state(module).items():
         if name not in before or tensor.shape != before[name].shape or not tensor.allclose(before[name], 0, 0, True):
-            _refuse(module, name.rpartition(".")[0], "keeps statistics of the records it has seen")
+            _refuse(
+                module, name.rpartition(".")[0], "keeps statistics of the records it has seen, or changes its weights"
+            )
     for one, again in zip(first, _sightings(module, task, tokens), strict=False):
         if _share_changed(one, again):
             _refuse(module, one.made_by, "draws random numbers or remembers earlier records")
-    for row in (0, _ROWS - 1):
+    for row, token in product((0, _ROWS - 1), task.special_tokens):
         other = tokens.clone()
-        other[row] = (other[row] + 1) % task.vocabulary
+        other[row] = token
         second, rest = _sightings(module, task, other), torch.arange(_ROWS) != row
         if not first[-1].values[rest].allclose(second[-1].values[rest], rtol=1e-5, atol=1e-6):
             spread = (a.made_by for a, b in zip(first, second, strict=False) if _share_changed(a, b) > 1 / _ROWS)
@@ -60,6 +62,10 @@ def sees_later_words(module: nn.Module, task: LanguageTask) -> bool:
     tokens[1, -1] = task.vocabulary - 1
     first, second = module(tokens)[:, :-1]
     return not first.allclose(second, rtol=1e-4, atol=1e-5)
+
+
+def _state(module: nn.Module) -> dict[str, Tensor]:
+    return {**dict(module.named_parameters()), **dict(module.named_buffers())}
 
 
 def _sightings(module: nn.Module, task: LanguageTask, tokens: Tensor) -> list[_Sighting]:

@@ -19,6 +19,8 @@ from fedmeta.training.settings import TrainingSettings
 _VALUES_PER_PIECE = 3_000_000
 # A GPU has no such cache to stay in.
 _DEVICE_PIECES = 8
+RECORDS_PER_FLOAT32_SUM = 256
+"""At worst, rounding adds the square of this over 2^26 clips to what one record can move such a sum by."""
 _CHANCES_AT_ONCE = 4096
 
 

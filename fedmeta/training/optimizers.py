@@ -1,6 +1,7 @@
 """The built-in client optimizers. Like a plug-in, each sees only privatised gradients."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -65,6 +66,6 @@ def _with_gradients(optimizer: Optimizer) -> Iterator[tuple[Tensor, Tensor, floa
 OPTIMIZERS: dict[str, Callable[..., Optimizer]] = {
     "sgd": torch.optim.SGD,
     "signsgd": SignSGD,
-    "adam": torch.optim.Adam,
+    "adam": partial(torch.optim.Adam, fused=True),
     "adam-bc": AdamBC,
 }

@@ -1,6 +1,6 @@
 """One client's steps of noisy SGD, apart from summing each batch's gradients."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
@@ -63,6 +63,19 @@ class Participation:
             kept = tables.first_rows(self._settings.embedding_rows or 0)
         self._kept_by_step.append(kept)
         return batch, kept
+
+    def summed_in_float64(self, groups: Sequence[Batch]) -> Iterator[Batch]:
+        """Yields a batch's groups, and adds up what the caller has added to the gradient for each."""
+        if len(groups) < 2 or not isinstance(self._batches, SampledGaussian):
+            yield from groups
+            return
+        gradient, total = self._model.gradient, torch.zeros((), dtype=torch.float64)
+        places = slice(None) if self._tables is None else self._tables.places(self._kept_by_step[-1])
+        for group in groups:
+            yield group
+            total = total + gradient[places].double()
+            gradient[places] = 0
+        gradient[places] = total.float()
 
     def step(self) -> None:
         model, batches = self._model, self._batches

@@ -9,7 +9,7 @@ from torch import Tensor
 from fedmeta.kernels.interface import Kernels
 from fedmeta.models.task import Batch, Task, seeded_model
 from fedmeta.privacy.mechanisms import SampledGaussian
-from fedmeta.training.batches import fixed_piece
+from fedmeta.training.batches import RECORDS_PER_FLOAT32_SUM, fixed_piece
 from fedmeta.training.flat import FlatModel, FlatStack
 from fedmeta.training.gradients.direct import DirectSum
 from fedmeta.training.gradients.padding import with_blanks
@@ -23,9 +23,10 @@ _VALUES_PER_STACK = 250_000_000
 
 
 def can_stack(settings: TrainingSettings) -> bool:
-    """Plug-ins and choices of rows are each one client's own business."""
+    """Plug-ins and choices of rows are each one client's own business, and a large batch fills a GPU alone."""
     chooses_rows = settings.adafest is not None or settings.embedding_rows is not None
-    return settings.optimizer in OPTIMIZERS and settings.clipping is None and not chooses_rows
+    has_plugins = settings.optimizer not in OPTIMIZERS or settings.clipping is not None
+    return not has_plugins and not chooses_rows and settings.batch_size < RECORDS_PER_FLOAT32_SUM
 
 
 class Stack:

@@ -37,6 +37,15 @@ class SparseTables:
         kept = mechanism.select(joined, starts[-1], stream)
         return {name: torch.from_numpy(kept[slice(*kept.searchsorted(span))] - span[0]) for name, span in spans.items()}
 
+    def places(self, kept: KeptRows) -> Tensor:
+        """Where in the flat gradient a clipped sum with these rows can write."""
+        first = self._model.gradient.storage_offset()
+        places = [part.storage_offset() - first + torch.arange(len(part)) for part in self._dense]
+        for name, table in self._tables.items():
+            starts = table.storage_offset() - first + kept[name] * table.shape[1]
+            places.append((starts[:, None] + torch.arange(table.shape[1])).flatten())
+        return torch.cat(places)
+
     def release(self, kept: KeptRows, batches: Sampling, noise: Stream) -> None:
         """Privatise the dense parameters and every kept row. The optimizer sees zero for the other rows."""
         for gradient in self._dense:

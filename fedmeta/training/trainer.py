@@ -1,6 +1,7 @@
 """From the meta-model to a client's update."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 
 import torch
@@ -11,22 +12,25 @@ from fedmeta.kernels.devices import CPU
 from fedmeta.kernels.interface import Kernels
 from fedmeta.models.task import Batch, Task, seeded_model
 from fedmeta.privacy.mechanisms import Allowance, SampledGaussian, Sampling
-from fedmeta.training.batches import fixed_piece, records_per_piece
+from fedmeta.training.batches import RECORDS_PER_FLOAT32_SUM, fixed_piece, records_per_piece
 from fedmeta.training.flat import FlatModel, KeptRows
 from fedmeta.training.gradients.choice import GradientPath, choose_clipped_sum
 from fedmeta.training.gradients.direct import DirectSum
+from fedmeta.training.gradients.formed import LoopSum
 from fedmeta.training.gradients.padding import padded_to
+from fedmeta.training.optimizers import OPTIMIZERS
 from fedmeta.training.participation import Change, Participation, StreamSource, Turn, protected_locally
 from fedmeta.training.plugins.clipping import ClippingRule, reraise
 from fedmeta.training.plugins.finding import PluginError, Plugins
 from fedmeta.training.settings import TrainingSettings
 from fedmeta.training.stack import Stack, can_stack
+from fedmeta.training.threads import one_thread
 
 
 class Trainer:
     """Keeps one warm model for a plan. Nothing of a client outlives its call to `update`.
 
-    `on_failure` hears of a plug-in's failure on unprotected values. If it returns, the failure is hidden.
+    `on_failure` hears of a plug-in's or a model's failure on unprotected values. If it returns, the failure is hidden.
     """
 
     def __init__(
@@ -48,18 +52,16 @@ class Trainer:
             rule = ClippingRule(settings.clipping, plugin, settings.clipping_options, on_failure)
             rule.try_out(self.model.module)
         self._clipped_sum = choose_clipped_sum(self.model, self._task, gradients, rule, kernels)
-        self._piece = (
-            records_per_piece(task, settings.windows) if kernels.rounds_rows_alike else fixed_piece(task, settings)
-        )
+        piece = records_per_piece(task, settings.windows) if kernels.rounds_rows_alike else fixed_piece(task, settings)
+        self._piece = 1 if isinstance(self._clipped_sum, LoopSum) else min(piece, RECORDS_PER_FLOAT32_SUM)
+        self._has_plugins = settings.optimizer not in OPTIMIZERS or rule is not None
         self.stacks = kernels.stacks and isinstance(self._clipped_sum, DirectSum) and can_stack(settings)
 
     def update(self, start: Tensor, records: Records, allowance: Allowance, stream_for: StreamSource) -> Change:
         """The change from `start`, with all the protection that the allowance holds."""
         turn = Turn(records, allowance, stream_for)
         try:
-            with torch.random.fork_rng(devices=[]):
-                # A plug-in's own draws repeat with a seed, on whichever worker it runs.
-                torch.default_generator.manual_seed(stream_for("plug-ins").integer())
+            with one_thread(), _seeding_torch(stream_for) if self._has_plugins else nullcontext():
                 change = self._train(start.to(self._kernels.device), turn)
         except PluginError as error:
             if allowance.local is None:
@@ -84,15 +86,31 @@ class Trainer:
             batch, kept = participation.draw()
             if not self._kernels.rounds_rows_alike:
                 batch = padded_to(batch, self._piece)
-            for piece in batch.split(self._piece):
-                self._add_gradients(piece, turn.allowance.batches, kept)
+            groups = batch.split(RECORDS_PER_FLOAT32_SUM // self._piece * self._piece)
+            for group in participation.summed_in_float64(groups):
+                for piece in group.split(self._piece):
+                    self._add_gradients(piece, turn.allowance.batches, kept)
             participation.step()
         return participation.change()
 
     def _add_gradients(self, batch: Batch, batches: Sampling, kept: KeptRows) -> None:
-        if isinstance(batches, SampledGaussian):
-            self._clipped_sum.accumulate(batch, batches.clip, kept)
-        elif isinstance(self._clipped_sum, DirectSum):
-            self._clipped_sum.accumulate_whole(batch)
-        else:
-            self._task.losses(self.model.module, batch).sum().backward()
+        try:
+            if isinstance(batches, SampledGaussian):
+                self._clipped_sum.accumulate(batch, batches.clip, kept)
+            elif isinstance(self._clipped_sum, DirectSum):
+                self._clipped_sum.accumulate_whole(batch)
+            else:
+                self._task.losses(self.model.module, batch).sum().backward()
+        except Exception as error:
+            # A model may fail on some records alone. One record can count as zero, and a whole piece cannot.
+            if not isinstance(self._clipped_sum, LoopSum):
+                raise
+            self._on_failure(error)
+
+
+@contextmanager
+def _seeding_torch(stream_for: StreamSource) -> Iterator[None]:
+    """A plug-in's own draws repeat with a seed, on whichever worker it runs."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(stream_for("plug-ins").integer())
+        yield

@@ -7,11 +7,10 @@ from flwr.app import Message
 from fedmeta.privacy.ledger import Ledger
 from fedmeta.privacy.randomness import key_source
 from fedmeta.protocol.internals import begin_simulated_run, simulated_context
-from fedmeta.protocol.messages import write_update
+from fedmeta.protocol.messages import WHOLE, write_update
 from fedmeta.runs.preparation import prepare
 from fedmeta.server.app import Coordinator, build_server_app
 from fedmeta.simulation.grid import SimulationGrid
-from fedmeta.training.flat import unflatten
 from tests.support import tiny
 
 
@@ -48,7 +47,7 @@ class Server:
         return vector / vector.norm()
 
     def reply(self, request, update):
-        named = unflatten(update, self.layout) if isinstance(update, torch.Tensor) else update
+        named = {WHOLE: update} if isinstance(update, torch.Tensor) else update
         return Message(write_update(named), reply_to=request)
 
     def run(self, answer):

@@ -13,7 +13,7 @@ from fedmeta.errors import FedmetaError
 from fedmeta.models.task import seeded_model
 from fedmeta.privacy.randomness import SeededKeys
 from fedmeta.protocol.internals import FIRST_NODE_ID, pack, simulated_context
-from fedmeta.protocol.messages import read_update, write_request
+from fedmeta.protocol.messages import WHOLE, read_update, write_request
 from fedmeta.runs.preparation import prepare
 from fedmeta.simulation.worker import Delivery, Hosting, Tenant, Worker
 from fedmeta.training.flat import FlatModel
@@ -81,7 +81,7 @@ def test_a_reply_holds_only_the_update_in_one_shape(protect):
     for records in SIZES:
         content = site.reply(records).content
         assert list(content) == ["update"]
-        assert {name: array.shape for name, array in content["update"].items()} == site.model.layout
+        assert {name: array.shape for name, array in content["update"].items()} == {WHOLE: site.model.weights.shape}
 
 
 @pytest.mark.parametrize("protect", ["task_global", "local"])

@@ -106,6 +106,8 @@ FAULTS = {
     "negative row": with_rows(-1, 2),
     "row past the table": with_rows(2, 60),
     "missing tensors": lambda server, request: [server.reply(request, {TABLE: torch.ones(server.layout[TABLE])})],
+    "short vector": lambda server, request: [server.reply(request, server.direction()[1:])],
+    "vector of nans": lambda server, request: [server.reply(request, server.direction() * math.nan)],
     "no update": lambda server, request: [Message(RecordDict(), reply_to=request)],
     "error": lambda server, request: [error_reply(request, "failed")],
     "no reply": lambda server, request: [],

@@ -98,7 +98,7 @@ def test_ordinary_rows_are_not_windows():
 
 @pytest.mark.parametrize("shuffled", [False, True])
 @pytest.mark.parametrize("name", ["leaf.json", "flwr.csv"])
-def test_leafs_layout_is_joined_with_a_warning(tmp_path, load_file, spell, name, shuffled):
+def test_leafs_layout_is_joined_only_when_asked(tmp_path, load_file, spell, name, shuffled):
     truth = {"a": sentences(1), "b": sentences(2)}
     samples = {user: by_character(" ".join(lines).rstrip(".?!"), 81) for user, lines in truth.items()}
     for windows in samples.values() if shuffled else ():
@@ -110,10 +110,12 @@ def test_leafs_layout_is_joined_with_a_warning(tmp_path, load_file, spell, name,
         else:
             data = {user: {"x": [w[:-1] for w in ws], "y": [w[-1] for w in ws]} for user, ws in samples.items()}
             json.dump({"users": list(data), "user_data": data}, file)
-    federation = load_file(tmp_path / name, client_column="character_id", text_column="x")
+    columns = {"client_column": "character_id", "text_column": "x"}
+    with pytest.raises(InputError, match="are sliding windows"):
+        load_file(tmp_path / name, **columns)
+    federation = load_file(tmp_path / name, sliding_windows=True, **columns)
     assert {user: spell(federation, user) for user in truth} == {u: [s[:-1] for s in truth[u]] for u in truth}
     assert federation.record_unit.startswith("one sentence")
-    assert ["sliding windows" in warning for warning in federation.warnings] == [True]
 
 
 def test_other_layouts_are_refused_until_the_user_says_what_a_record_is(write_rows, load_file):

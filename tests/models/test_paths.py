@@ -7,9 +7,22 @@ from torch import nn
 from fedmeta.errors import InputError
 from fedmeta.models.language import LanguageTask
 from fedmeta.models.task import seeded_model, untrained_tensors
+from fedmeta.privacy.mechanisms import Allowance, SampledGaussian
 from fedmeta.training.gradients.choice import choose_path
+from fedmeta.training.plugins.finding import Plugins
+from fedmeta.training.settings import TrainingSettings
+from fedmeta.training.trainer import Trainer
 from tests.models import zoo
-from tests.training.reference import assert_same_vector, clipped_sum, loop_sum, random_batch, random_weights
+from tests.training.participation import streams
+from tests.training.reference import (
+    as_records,
+    assert_same_vector,
+    clipped_sum,
+    loop_sum,
+    random_batch,
+    random_weights,
+    select,
+)
 
 TRANSFORMER = {"name": "transformer", "embedding": 8, "hidden": 12, "layers": 2}
 
@@ -29,7 +42,8 @@ def choice_for(model, preferred="fast"):
         (zoo.perceptron, "fast", "knows all"),
         (zoo.stacked_lstm, "fast", "knows all"),
         (zoo.Frozen, "fast", "knows all"),
-        (zoo.Unused, "fast", "knows all"),
+        (zoo.Unused, "loop", "'spare.weight', which got no gradient"),
+        (zoo.OnlyForTheStart, "loop", "in a trial"),
         (zoo.gru, "opacus", "'middle' is a GRU"),
         (zoo.Tied, "opacus", "tied weights"),
         (zoo.Twice, "opacus", "'middle' is called twice"),
@@ -62,14 +76,33 @@ def test_the_transformer_does_not_see_later_words():
     assert (first - second).abs().amax(1).gt(1e-5).tolist() == [False, False, True, True]
 
 
-@pytest.mark.parametrize("scale", [1.0, 30.0, 1e4])
-def test_the_transformer_keeps_the_bound_between_neighbours_under_hostile_weights(scale):
-    task = task_of(TRANSFORMER, window=7)
-    weights, batch = random_weights(task, scale), random_batch(task, 10)
-    sums = [
-        clipped_sum(task, weights, type(batch)(*(each[first:] for each in batch)), 1.0, "fast") for first in (0, 1, 2)
-    ]
-    assert max((sums[0] - sums[1]).norm(), (sums[1] - sums[2]).norm()) <= 1 + 1e-5
+@pytest.mark.parametrize(
+    ("model", "window"),
+    [
+        (TRANSFORMER | {"embedding": 15, "heads": 3, "hidden": 9, "layers": 8}, 10),
+        (TRANSFORMER | {"embedding": 7, "heads": 1, "layers": 6}, 10),
+        (TRANSFORMER | {"embedding": 34, "heads": 2, "layers": 4}, 7),
+        (zoo.OddAttention, 10),
+    ],
+)
+def test_under_hostile_weights_one_more_record_moves_the_sum_by_one_clip(model, window):
+    task = task_of(model, window)
+    weights, batch = random_weights(task, scale=30.0), random_batch(task, 33)
+    with_first, without = (clipped_sum(task, weights, select(batch, slice(i, None)), 1.0, "fast") for i in (0, 1))
+    assert without.norm() > 1
+    assert (with_first - without).norm() <= 1 + 1e-4
+
+
+def test_in_a_loop_a_record_can_neither_fail_aloud_nor_write_to_the_weights():
+    failures, task = [], task_of(zoo.TroubledByOneWord)
+    plugins = Plugins((task.model.name,))
+    trainer = Trainer(task, TrainingSettings(), "loop", plugins, on_failure=failures.append)
+    weights, batch = random_weights(task), random_batch(task, 3)
+    batch.windows.clamp_(max=10)[1] = zoo.TroubledByOneWord.WORD
+    allowance = Allowance(1, SampledGaussian(1.0, 1, 0.1, 0.0))
+    update = trainer.update(weights, as_records(batch), allowance, streams()).flat
+    assert_same_vector(-update, loop_sum(task, weights, select(batch, [0, 2]), 0.1), 1e-3)
+    assert [str(each) for each in failures] == ["that word"]
 
 
 @pytest.mark.parametrize(
@@ -81,6 +114,8 @@ def test_the_transformer_keeps_the_bound_between_neighbours_under_hostile_weight
         (zoo.CentredInForward, r"own forward \(CentredInForward\) mixes the records"),
         (zoo.with_layer(zoo.Remember), r"'middle' \(Remember\) keeps statistics"),
         (zoo.with_layer(zoo.Jitter), r"'middle' \(Jitter\) draws random numbers"),
+        (zoo.Renormalised, r"'words' \(Embedding\).*changes its weights"),
+        (zoo.ScaledByTheStarts, "mixes the records"),
         (zoo.LastPositionOnly, r"returned \[5, 23\], not logits of shape \[5, 4, 23\]"),
         (zoo.with_layer(lambda: nn.Linear(3, 3)), "failed in the layer 'middle'"),
         (lambda vocabulary: 1 / 0, "failed with ZeroDivisionError"),

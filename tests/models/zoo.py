@@ -119,3 +119,45 @@ class CentredInForward(Between):
 class LastPositionOnly(Between):
     def forward(self, tokens):
         return super().forward(tokens)[:, -1]
+
+
+class Renormalised(Between):
+    def forward(self, tokens):
+        return self.head(nn.functional.embedding(tokens, self.words.weight, max_norm=1.0))
+
+
+class ScaledByTheStarts(Between):
+    def forward(self, tokens):
+        return super().forward(tokens) * (tokens != 1).float().mean()
+
+
+class OnlyForTheStart(with_layer(lambda: nn.Linear(WIDTH, WIDTH))):
+    def forward(self, tokens):
+        states = self.words(tokens)
+        return self.head(states.index_put((tokens == 1,), self.middle(states[tokens == 1])))
+
+
+class OddAttention(nn.Module):
+    """torch's attention, at a width whose rows are not aligned in memory."""
+
+    def __init__(self, vocabulary):
+        super().__init__()
+        self.words, self.head = nn.Embedding(vocabulary, 7), nn.Linear(7, vocabulary)
+        self.blocks = nn.ModuleList(nn.Sequential(nn.LayerNorm(7), nn.Linear(7, 21)) for _ in range(6))
+
+    def forward(self, tokens):
+        states = self.words(tokens)
+        for block in self.blocks:
+            queries, keys, values = block(states)[:, None].chunk(3, -1)
+            states = states + nn.functional.scaled_dot_product_attention(queries, keys, values, is_causal=True)[:, 0]
+        return self.head(states)
+
+
+class TroubledByOneWord(Between):
+    WORD = 17
+
+    def forward(self, tokens):
+        if (tokens == self.WORD).all():
+            self.head.bias.data += 1
+            raise ValueError("that word")
+        return super().forward(tokens)

@@ -1,14 +1,20 @@
 import math
 
+import numpy as np
 import pytest
 import torch
+from torch import nn
 
+from fedmeta.data.records import Records
 from fedmeta.models.language import LanguageTask
 from fedmeta.privacy.mechanisms import Allowance, LocalGaussian, SampledGaussian, Sampling
 from fedmeta.training.batches import records_per_piece
+from fedmeta.training.settings import TrainingSettings
+from fedmeta.training.trainer import Trainer
 from tests.training.participation import streams, trainer, update_of
 from tests.training.reference import (
     PATHS,
+    ChosenGradients,
     as_records,
     assert_same_vector,
     language_task,
@@ -89,3 +95,26 @@ def test_later_participations_change_neither_the_start_nor_an_earlier_update():
     client.update(start, as_records(random_batch(TASK, 3, seed=2)), allowance, streams())
     assert torch.equal(update, kept)
     assert torch.equal(start, START)
+
+
+@pytest.mark.parametrize("rows", [None, 1])
+def test_rounding_in_a_large_batch_does_not_add_to_what_one_record_moves(rows):
+    # In one float32 sum, the small terms would round up without the first record, and down or not at all with it.
+    class Lookups(ChosenGradients):
+        def losses(self, model, batch):
+            return (model(torch.zeros(batch.size, dtype=torch.int64))[:, 0] * batch.windows[:, 0, 0]) * batch.present[
+                :, 0
+            ]
+
+        def lookups(self, batch):
+            return {"weight": torch.zeros(batch.size, 1, dtype=torch.int64)}
+
+    terms = np.array([1] * 8192 + [0.6 / 1024, -0.4 / 1024] * 4096, np.float32)[:, None]
+    client = Trainer(Lookups(lambda: nn.Embedding(2, 1), 1), TrainingSettings(embedding_rows=rows))
+    allowance = Allowance(1, SampledGaussian(rate=1.0, divisor=1, clip=2.0, noise_multiplier=0.0))
+    with_first, without = (
+        client.update(torch.zeros(2), Records.from_counts(each, [1] * len(each)), allowance, streams()).flat[0]
+        for each in (terms, terms[1:])
+    )
+    assert float(-with_first) == pytest.approx(8192.8, abs=0.01)
+    assert float(without - with_first) == pytest.approx(1, abs=0.01)

@@ -10,11 +10,11 @@ from fedmeta.privacy.settings import GuaranteeName
 from fedmeta.runs.observer import Observer
 from fedmeta.runs.preparation import Preparation, prepare
 from fedmeta.scenario.loading import ScenarioSource, load_scenario
-from fedmeta.simulation.pool import one_thread
 from fedmeta.studies.auditing.bounds import CONFIDENCE, Worlds, choose_attack, score_attack
 from fedmeta.studies.auditing.client_games import LocalGame, TaskGlobalGame
 from fedmeta.studies.auditing.game import Game
 from fedmeta.studies.auditing.server_game import GlobalGame
+from fedmeta.training.threads import one_thread
 
 _GAMES: dict[GuaranteeName, Callable[[Preparation], Game]] = {
     "task_global": TaskGlobalGame,

@@ -12,7 +12,7 @@ from fedmeta.models.task import seeded_model
 from fedmeta.privacy.ledger import Ledger
 from fedmeta.privacy.mechanisms import Allowance, Sampling
 from fedmeta.privacy.randomness import key_source
-from fedmeta.protocol.messages import Update, read_request, write_update
+from fedmeta.protocol.messages import WHOLE, Update, read_request, write_update
 from fedmeta.runs.preparation import Preparation
 from fedmeta.scenario.server import ServerSettings
 from fedmeta.server.aggregation import logger
@@ -20,7 +20,7 @@ from fedmeta.server.app import Coordinator
 from fedmeta.simulation.grid import SimulationGrid
 from fedmeta.simulation.pool import InProcessPool
 from fedmeta.studies.auditing.game import CANARY, MOST_RELEASES, OVERSHOOT, View, shrunk, two_directions
-from fedmeta.training.flat import FlatModel, unflatten
+from fedmeta.training.flat import FlatModel
 
 # With these, a round moves the model by exactly the noised mean.
 _TRANSPARENT_STEP = ServerSettings(optimizer="sgd", learning_rate=1.0, schedule="constant")
@@ -67,9 +67,7 @@ class GlobalGame:
         self._plan, self._grid = shrunk(preparation.plan), _CanaryGrid()
         model = FlatModel(seeded_model(self._plan.task, seed=0))
         self._directions = two_directions(len(model.weights))
-        self._updates: list[Update] = [
-            unflatten(direction * (OVERSHOOT * self._mechanism.clip), model.layout) for direction in self._directions
-        ]
+        self._updates: list[Update] = [{WHOLE: each * (OVERSHOOT * self._mechanism.clip)} for each in self._directions]
 
     def play(self, trial: int, present: bool) -> View:
         view = View([], [])

@@ -17,8 +17,7 @@ from fedmeta.training.gradients.taped import TapedSum, obstacle_to_taping
 from fedmeta.training.gradients.trial import Trial
 from fedmeta.training.plugins.clipping import ClippingRule
 
-GradientPath = Literal["fast", "opacus"]
-Path = Literal["fast", "opacus", "loop"]
+GradientPath = Literal["fast", "opacus", "loop"]
 
 
 class ClippedSum(Protocol):
@@ -30,12 +29,12 @@ class ClippedSum(Protocol):
 
 
 class Choice(NamedTuple):
-    path: Path
+    path: GradientPath
     reason: str
 
 
 _FAST = Choice("fast", "it knows all the model's layers")
-_OPACUS_IS_ASKED_FOR = "simulation.gradients asks for it"
+_ASKED_FOR = "simulation.gradients asks for it"
 
 
 def choose_clipped_sum(
@@ -49,7 +48,7 @@ def choose_clipped_sum(
 
 
 def path_of_built_in(preferred: GradientPath) -> Choice:
-    return _FAST if preferred == "fast" else Choice("opacus", _OPACUS_IS_ASKED_FOR)
+    return _FAST if preferred == "fast" else Choice(preferred, _ASKED_FOR)
 
 
 def choose_path(module: nn.Module, task: Task, preferred: GradientPath = "fast") -> Choice:
@@ -61,9 +60,12 @@ def choose_path(module: nn.Module, task: Task, preferred: GradientPath = "fast")
         trial = Trial(FlatModel(seeded_model(task, seed=0)), task)
         refuse_unprivate_behaviour(trial.model.module, task)
 
-    def faults(path: Path) -> Iterator[str]:
+    if preferred == "loop":
+        return Choice("loop", _ASKED_FOR)
+
+    def faults(path: GradientPath) -> Iterator[str]:
         if path == "fast" and preferred != "fast":
-            yield _OPACUS_IS_ASKED_FOR
+            yield _ASKED_FOR
         if path == "fast" and (obstacle := obstacle_to_taping(module)):
             yield obstacle
         if trial and (fault := trial.fault(lambda: _clipped_sum(path, trial.model, task, None, CPU).accumulate)):
@@ -76,7 +78,9 @@ def choose_path(module: nn.Module, task: Task, preferred: GradientPath = "fast")
     return Choice("loop", f"{against_fast}, and {against_opacus}")
 
 
-def _clipped_sum(path: Path, model: FlatModel, task: Task, rule: ClippingRule | None, kernels: Kernels) -> ClippedSum:
+def _clipped_sum(
+    path: GradientPath, model: FlatModel, task: Task, rule: ClippingRule | None, kernels: Kernels
+) -> ClippedSum:
     if path == "fast":
         return (DirectSum if is_built_in_lstm(model.module, task) else TapedSum)(model, task, kernels, rule)
     if path == "loop":

@@ -41,14 +41,18 @@ class FormedSum(ABC):
 
 
 class LoopSum(FormedSum):
-    """One record at a time. It is slow, and right for any model."""
+    """One record at a time. It is slow, and needs no trial to show that records stay apart."""
 
     def _pieces(self, batch: Batch) -> list[Batch]:
         return batch.split(1)
 
     def _gradients(self, batch: Batch) -> list[Tensor]:
-        loss = self._task.losses(self._model.module, batch).sum()
-        gradients = torch.autograd.grad(loss, self._model.parameters, materialize_grads=True)
+        weights = self._model.weights.clone()
+        try:
+            loss = self._task.losses(self._model.module, batch).sum()
+            gradients = torch.autograd.grad(loss, self._model.parameters, materialize_grads=True)
+        finally:
+            self._model.weights.copy_(weights)  # What a forward pass wrote there would leave without noise.
         return [gradient.to_dense().reshape(1, -1).clone() for gradient in gradients]
 
 

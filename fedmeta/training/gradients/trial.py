@@ -13,6 +13,7 @@ from fedmeta.models.language import LanguageTask
 from fedmeta.models.task import Batch
 from fedmeta.training.flat import FlatModel, unflatten
 from fedmeta.training.gradients.formed import LoopSum
+from fedmeta.training.gradients.padding import with_blanks
 
 Accumulate = Callable[[Batch, float], None]
 
@@ -21,6 +22,7 @@ _CLIP = 1e-4
 # The fast path's bound on rounding shrinks a wide layer's gradient a little.
 _LEAST_SCALE = 0.9
 _TOLERANCE = 0.01
+_LARGE_DEVIATIONS = (2.0, 30.0)
 
 
 class Trial:
@@ -31,25 +33,43 @@ class Trial:
         model.weights.add_(torch.randn(len(model.weights), generator=random), alpha=0.02)
         # Two sizes, so that no other axis can pass for the records by chance.
         shapes = [(records, slots, task.window + 1) for records, slots in ((3, 1), (9, 2))]
-        windows = [torch.randint(task.outputs, shape, generator=random) for shape in shapes]
+        windows = [task.made_up_tokens(shape, random) for shape in shapes]
+        windows[1][0, :, 2:] = -1  # padding
         self._batches = [Batch(each, torch.ones(each.shape[:2], dtype=torch.bool)) for each in windows]
 
     def fault(self, prepare: Callable[[], Accumulate]) -> str | None:
-        expected = self._sum(LoopSum(self.model, self._task).accumulate)
+        expected = self._sum(LoopSum(self.model, self._task).accumulate, self._batches)
         try:
             with warnings.catch_warnings(action="ignore"):
-                found = self._sum(prepare())
+                accumulate = prepare()
+                return self._difference(self._sum(accumulate, self._batches), expected) or self._unevenness(accumulate)
         except Exception as error:
             return f"failed ({type(error).__name__}: {str(error).partition(chr(10))[0]})"
-        scale = float(found.norm() / expected.norm())
-        least = 1e-5 * expected.norm()
+
+    def _difference(self, found: Tensor, expected: Tensor) -> str | None:
+        scale, wanted = float(found.norm() / expected.norm()), unflatten(expected, self.model.layout)
         for name, difference in unflatten(found - scale * expected, self.model.layout).items():
-            if not difference.norm() <= _TOLERANCE * unflatten(expected, self.model.layout)[name].norm() + least:
+            if not wanted[name].any():
+                return f"could not be checked on {name!r}, which got no gradient"
+            if not difference.norm() <= _TOLERANCE * wanted[name].norm() + 1e-5 * expected.norm():
                 return f"gave another gradient for {name!r}"
         return None if _LEAST_SCALE <= scale <= 1 + _TOLERANCE else "gave a gradient of another length"
 
-    def _sum(self, accumulate: Accumulate) -> Tensor:
+    def _unevenness(self, accumulate: Accumulate) -> str | None:
+        """Under large weights, rounding that depends on a record's place grows into another gradient."""
+        weights, own = self.model.weights, self.model.weights.clone()
+        shifted = [Batch(*(part.roll(1, 0) for part in with_blanks(batch, 1))) for batch in self._batches]
+        try:
+            for deviation in _LARGE_DEVIATIONS:
+                weights.normal_(0, deviation, generator=torch.Generator().manual_seed(0))
+                if (self._sum(accumulate, shifted) - self._sum(accumulate, self._batches)).norm() > 1e-4 * _CLIP:
+                    return "rounded a record by its place in the batch"
+        finally:
+            weights.copy_(own)
+        return None
+
+    def _sum(self, accumulate: Accumulate, batches: list[Batch]) -> Tensor:
         self.model.zero_gradient()
-        for batch in self._batches:
+        for batch in batches:
             accumulate(batch, _CLIP)
         return self.model.gradient.clone()

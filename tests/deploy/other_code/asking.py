@@ -26,7 +26,7 @@ def ask(grid, context):
         answers[reply.metadata.group_id] = (
             reply.error.reason
             if reply.has_error()
-            else load(reply.content["update"]["safetensors"].data)["embedding.weight"].ravel().tolist()
+            else load(reply.content["update"]["safetensors"].data)["/whole"].ravel().tolist()
         )
     path.with_name("partial").write_text(json.dumps(answers))
     path.with_name("partial").rename(path.with_name("answers.json"))
