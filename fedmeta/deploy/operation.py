@@ -1,7 +1,8 @@
 """What a coordinator's operator does through the Control API. It loads no model, so it answers quickly."""
 
+import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from fedmeta.protocol.superlink import Node, RunState, SuperLink
 from fedmeta.runs.folder import RunFolder
 
 _POLL_SECONDS = 4.0
+_WARNING = re.compile(r"^\S+ \S+ WARNING (.*)\n", re.MULTILINE)
 
 
 def register(link: SuperLink, name: str, key_file: Path) -> None:
@@ -71,14 +73,17 @@ def latest_run(link: SuperLink, study: StudyFolder) -> RunState | None:
     return next((run for run in link.runs() if run.config.get("study") == study.name), None)
 
 
-def watch(link: SuperLink, study: StudyFolder, out: Path) -> Iterator[dict[str, Any]]:
+def watch(link: SuperLink, study: StudyFolder, out: Path, warn: Callable[[str], None]) -> Iterator[dict[str, Any]]:
     """Each round's line of `metrics.jsonl`, until the run has ended. Raises if it failed."""
-    shown = 0
+    shown = warned = 0
     while run := latest_run(link, study):
-        for entry in RunFolder(out).read_metrics():
-            if entry["round"] > shown:
-                shown = entry["round"]
-                yield entry
+        entries = [entry for entry in RunFolder(out).read_metrics() if entry["round"] > shown]
+        yield from entries
+        shown = entries[-1]["round"] if entries else shown
+        if entries or run.is_over:
+            for warning in _WARNING.findall(link.log(run))[warned:]:
+                warn(warning)
+                warned += 1
         if run.failure:
             raise FedmetaError(f"the study {study.name} did not finish: {run.failure}")
         if run.is_over:

@@ -3,7 +3,7 @@
 import hashlib
 import ssl
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -67,6 +67,11 @@ class SuperLink:
             failure = (run.status.details or ending) if is_over and ending != SubStatus.COMPLETED else None
             states.append(RunState(run.run_id, user_config_from_proto(run.override_config), is_over, failure))
         return states[::-1]
+
+    def log(self, run: RunState) -> str:
+        """What the ServerApp has printed so far, which the SuperLink's own log leaves out."""
+        with closing(self._client.StreamLogs(api.StreamLogsRequest(run_id=run.id))) as pieces:
+            return next((piece.log_output for piece in pieces), "")
 
     def stop(self, run: RunState) -> None:
         self._client.StopRun(api.StopRunRequest(run_id=run.id))

@@ -261,12 +261,12 @@ def test_a_site_that_sends_nan_a_wrong_shape_or_nothing_does_not_spoil_or_hang_t
             )
 
     threading.Thread(target=serve, daemon=True).start()
-    assert federation.control("start faulty --watch").status == 0
+    status, out, err = federation.control("start faulty --watch")
+    assert status == 0, err
     history = run.read_metrics()
     assert [(len(entry["cohort"]), entry["updates"]) for entry in history] == [(2, 1)] * 3
     assert history[2]["seconds"] >= 20
-    log = federation.coordinator.project["superlink"].log
-    assert all(cause in log for cause in ("it is not finite", "is not float32 of shape", "it never came"))
+    assert [out.count(cause) for cause in ("it is not finite", "is not float32 of shape", "it never came")] == [1] * 3
     assert all(each.isfinite().all() for each in fedmeta.load_model(run.path).parameters())
 
 

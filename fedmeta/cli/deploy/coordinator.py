@@ -119,7 +119,7 @@ def resume(study: Study = None, follow: Watch = False, folder: Folder = HERE, su
 
 @command()
 def watch(study: Study = None, folder: Folder = HERE, superlink: Address = SUPERLINK) -> None:
-    """Show each round until the run ends. Exits with 1 if it failed."""
+    """Show each round and warning until the run ends. Exits with 1 if it failed."""
     chosen = CoordinatorFolder(folder).existing_study(study)
     with connected(folder, superlink) as link:
         show_rounds(link, chosen, chosen.run)
@@ -148,7 +148,7 @@ def show_rounds(link: "SuperLink", study: StudyFolder, out: Path) -> None:
     from fedmeta.deploy import operation
     from fedmeta.report.wording import TITLES, format_epsilon
 
-    for entry in operation.watch(link, study, out):
+    for entry in operation.watch(link, study, out, lambda warning: print(f"Warning: {warning}", flush=True)):
         spent = [f"{TITLES[name]} {format_epsilon(each)}" for name, each in entry["epsilon"].items() if each]
         privacy = f"epsilon spent: {', '.join(spent)}" if spent else TITLES["none"]
         print(f"round {entry['round']}: {entry['updates']} of {len(entry['cohort'])} updates, {privacy}", flush=True)
