@@ -10,11 +10,13 @@ import fedmeta
 from fedmeta.deploy.invitation import read_invitation
 from fedmeta.deploy.policy import Policy, read_policy
 from fedmeta.deploy.study import DeployedStudy
+from fedmeta.models.task import seeded_model
+from fedmeta.runs.model_file import save_model
 from fedmeta.scenario.complaints import scenario_keys
 from fedmeta.scenario.loading import scenario_to_toml
 from tests.deploy.compose import dockerfile_of, read_compose
 from tests.deploy.processes import ROOT
-from tests.support import budget, tiny
+from tests.support import budget, tiny, weights_of
 
 AWKWARD_FILE, AWKWARD_COLUMN = 'my "$HOME" notes: #1.jsonl', 'patient"\n[budget.local]'
 COORDINATOR = ("deploy", "coordinator", "tiny.toml", "new", "--address", "hub.example.org:9443")
@@ -124,6 +126,16 @@ def test_there_is_no_statement_for_a_plan_that_the_site_would_refuse(home, fedme
 def test_a_stored_study_has_the_plan_of_its_invitation(home):
     stored = DeployedStudy("study-1", fedmeta.load_scenario(home / "hub/studies/study-1/scenario.toml"), None)
     assert stored.plan == stored.prepare({"a": 5, "b": 500}).plan == read_invitation(home / "ward").plan
+
+
+def test_a_study_keeps_its_own_copy_of_the_weights_that_it_starts_from(home, fedmeta_in):
+    task, given = read_invitation(home / "ward").plan.task, home / "hub" / "start.safetensors"
+    save_model(given, task, module := seeded_model(task, seed=3))
+    added = fedmeta_in(home / "hub", "deploy", "study", "../tiny.toml", "warm", "--set", f"model.weights={given.name}")
+    assert added.status == 0, added.err
+    given.unlink()
+    stored = DeployedStudy("warm", fedmeta.load_scenario(home / "hub/studies/warm/scenario.toml"), None)
+    assert stored.prepare({"a": 8}).model.start.equal(weights_of(module))
 
 
 def test_a_deployment_accounts_global_privacy_at_rate_1():
