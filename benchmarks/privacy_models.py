@@ -5,7 +5,6 @@
 """
 
 import sys
-from functools import cache
 from pathlib import Path
 from statistics import mean, stdev
 from tempfile import TemporaryDirectory
@@ -18,38 +17,49 @@ SCENARIO = Path(__file__).parent.parent / "scenarios" / "shakespeare.toml"
 TUNING_SEED, SEEDS = 100, (0, 1, 2)
 LEAST_RATIO = 1.7
 IN_PROCESS, QUIET = {"simulation.workers": 0}, fedmeta.Observer()
-RATE, STEPS = "evaluation.learning_rate", "evaluation.steps"
 
-# Each arm's training key comes first. Every search starts from the middle values.
-GRIDS: dict[Arm, dict[str, tuple[float, float, float]]] = {
-    "local": {"privacy.local.clip": (0.01, 0.03, 0.1), RATE: (0.5, 1.0, 2.0), STEPS: (80, 160, 320)},
-    "task_global": {"server.learning_rate": (0.9, 1.4, 2.2), RATE: (0.05, 0.15, 0.5), STEPS: (8, 20, 50)},
-    "global": {"privacy.global.clip": (2, 4, 8), RATE: (0.15, 0.5, 1.5), STEPS: (15, 40, 100)},
-    "none": {"client.learning_rate": (4, 8, 16), RATE: (0.05, 0.15, 0.5), STEPS: (8, 20, 50)},
+TRAINING_KEYS: dict[Arm, str] = {
+    "local": "privacy.local.clip",
+    "task_global": "server.learning_rate",
+    "global": "privacy.global.clip",
+    "none": "client.learning_rate",
+}
+# Nine trials an arm, by the training key's value. A pair is personalisation's learning rate and steps.
+TRIALS: dict[Arm, dict[float, list[tuple[float, int]]]] = {
+    "local": {
+        **{clip: [(1.0, 160)] for clip in (0.001, 0.003, 0.03, 0.1)},
+        0.01: [(1.0, 160), (0.5, 160), (2.0, 160), (1.0, 80), (1.0, 320)],
+    },
+    "task_global": {
+        **{rate: [(0.15, 20)] for rate in (0.9, 1.1, 1.75, 2.2)},
+        1.4: [(0.15, 20), (0.05, 20), (0.5, 20), (0.15, 8), (0.15, 50)],
+    },
+    "global": {
+        **{clip: [(0.5, 40)] for clip in (2, 8)},
+        4: [(0.5, 40), (0.15, 40), (1.5, 40), (0.15, 15), (0.15, 100), (0.05, 15), (0.15, 6)],
+    },
+    "none": {
+        **{rate: [(0.15, 20)] for rate in (4, 16)},
+        8: [(0.15, 20), (0.05, 20), (0.5, 20), (0.05, 8), (0.05, 50), (0.015, 50), (0.05, 125)],
+    },
 }
 
 
 def tune(arm: Arm) -> None:
-    """One key after another, each at the best values so far: seven trials."""
-    scenario, grid = scenario_for_arm(fedmeta.load_scenario(SCENARIO), arm), GRIDS[arm]
+    scenario = scenario_for_arm(fedmeta.load_scenario(SCENARIO), arm)
+    keys = (TRAINING_KEYS[arm], "evaluation.learning_rate", "evaluation.steps")
     tuning = {"seed": TUNING_SEED, "evaluation.group": "validation", "evaluation.baselines": [], **IN_PROCESS}
-    with TemporaryDirectory() as folder:
-
-        @cache
-        def trial(*values: float) -> float:
-            changes, out = dict(zip(grid, values, strict=True)), Path(folder, str(values[0]))
-            # Resuming a finished run only scores it again.
-            run = fedmeta.run(scenario, overrides=tuning | changes, out=out, resume=out.exists(), observer=QUIET)
-            accuracy: float = run.metrics["accuracy"]["personalized"]
-            print(f"{arm}: {changes}: {accuracy:.2%}", flush=True)
-            return accuracy
-
-        best = {key: values[1] for key, values in grid.items()}
-        for key, values in grid.items():
-            scores = {value: trial(*(best | {key: value}).values()) for value in values}
-            best[key] = max(scores, key=scores.__getitem__)
-    on_an_edge = [key for key, values in grid.items() if best[key] != values[1]]
-    print(f"{arm}: the best is {best}; on an edge: {', '.join(on_an_edge) or 'nothing'}", flush=True)
+    scores: dict[tuple[float, ...], float] = {}
+    for value, personalisations in TRIALS[arm].items():
+        with TemporaryDirectory() as out:
+            for trial, (rate, steps) in enumerate(personalisations):
+                changes = dict(zip(keys, (value, rate, steps), strict=True))
+                # Resuming a finished run only scores it again.
+                run = fedmeta.run(scenario, overrides=tuning | changes, out=out, resume=trial > 0, observer=QUIET)
+                scores[value, rate, steps] = run.metrics["accuracy"]["personalized"]
+                print(f"{arm}: {changes}: {scores[value, rate, steps]:.2%}", flush=True)
+    for key, best, tried in zip(keys, max(scores, key=scores.__getitem__), zip(*scores, strict=True), strict=True):
+        print(f"{arm}: the best {key} is {best}{'' if min(tried) < best < max(tried) else ', on an edge'}", flush=True)
 
 
 def score() -> bool:
@@ -70,7 +80,7 @@ def score() -> bool:
 
 if __name__ == "__main__":
     if sys.argv[1:] == ["tune"]:
-        for each in GRIDS:
+        for each in TRIALS:
             tune(each)
     else:
         sys.exit(0 if score() else 1)
