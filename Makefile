@@ -8,7 +8,7 @@ run: $(INSTALLED)
 	$(BIN)/fedmeta run scenarios/shakespeare.toml
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 4 --dist loadfile
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

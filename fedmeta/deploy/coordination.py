@@ -43,7 +43,7 @@ def coordinate(superlink: Grid, context: Context) -> None:
         logger.warning(warning)
 
     with open_run(preparation, folder, resume=launch.resume) as opened:
-        coordinator, last_round = opened._coordinator, preparation.budgets.rounds
+        coordinator, last_round = opened.coordinator, preparation.budgets.rounds
         model, every = coordinator.meta.model, scenario.evaluation.every
         evaluator = Evaluator(preparation.plan.task, preparation.holdout, lambda jobs: (job() for job in jobs))
         roster.gather(sizes)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from fedmeta.models.settings import ModelSettings
+from fedmeta.models.settings import Architecture
 
 _CANDIDATE_DEVIATION = 0.08
 _FORGET_BIAS = -4.0
@@ -12,7 +12,7 @@ _FORGET_BIAS = -4.0
 class LstmLanguageModel(nn.Module):
     """Token ids [rows, positions] to the next token's logits [rows, positions, outputs]."""
 
-    def __init__(self, vocabulary: int, outputs: int, settings: ModelSettings) -> None:
+    def __init__(self, vocabulary: int, outputs: int, settings: Architecture) -> None:
         super().__init__()
         self.embedding = nn.Embedding(vocabulary, settings.embedding)
         self.lstm = nn.LSTM(settings.embedding, settings.hidden, settings.layers, batch_first=True)

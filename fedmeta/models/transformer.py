@@ -55,4 +55,5 @@ def _attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
     positions, width = queries.shape[-2:]
     scores = ((queries * width**-0.5)[..., None, :] * keys[:, :, None]).sum(-1)
     is_later = torch.ones(positions, positions, dtype=torch.bool, device=scores.device).triu(1)
-    return (scores.masked_fill(is_later, -torch.inf).softmax(-1)[..., None] * values[:, :, None]).sum(-2)
+    shares: Tensor = scores.masked_fill(is_later, -torch.inf).softmax(-1)
+    return (shares[..., None] * values[:, :, None]).sum(-2)

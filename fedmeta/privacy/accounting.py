@@ -44,6 +44,7 @@ class Accountant:
                 self.name, self.epsilon = "rdp", by_rdp
             if delta >= _SMALLEST_PLD_DELTA_PER_COMPOSITION * max(event.compositions, 100):
                 self._tighten_with_pld()
+        self._composed = lru_cache(maxsize=32)(self._compose)
         self._spent = {0: 0.0, event.compositions: self.epsilon}
 
     def epsilon_after(self, compositions: int) -> float:
@@ -73,8 +74,14 @@ class Accountant:
         return np.asarray(accountant.rdp + compositions * _RDP_ROUNDING_PER_COMPOSITION)
 
     def _pld_epsilon(self, compositions: int) -> float:
+        return self._solve(self._composed(compositions))
+
+    def _compose(self, compositions: int) -> PrivacyLossDistribution:
+        """From powers of two, so that a further round costs one convolution, and a resumed run gets the same bits."""
         assert self._release is not None
-        return self._solve(self._release.self_compose(compositions))
+        if rest := compositions & (compositions - 1):
+            return self._composed(rest).compose(self._composed(compositions - rest))
+        return self._release.self_compose(compositions)
 
     def _solve(self, composed: PrivacyLossDistribution) -> float:
         """The distribution's epsilon, or infinity if it is above the best so far.

@@ -56,11 +56,11 @@ class OpenRun:
     def __init__(
         self, preparation: Preparation, folder: RunFolder, coordinator: Coordinator, attendance: Attendance
     ) -> None:
-        self._preparation, self._folder, self._coordinator = preparation, folder, coordinator
+        self._preparation, self._folder, self.coordinator = preparation, folder, coordinator
         self._attendance = attendance
 
     def finish(self, pool: Pool, observer: Observer) -> RunResult:
-        preparation, folder, model = self._preparation, self._folder, self._coordinator.meta.model
+        preparation, folder, model = self._preparation, self._folder, self.coordinator.meta.model
         evaluator = Evaluator(preparation.plan.task, preparation.holdout, pool.run_all)
         scores = self._train(pool, evaluator, observer)
         save_model(folder.model, preparation.plan.task, model.module)
@@ -68,14 +68,14 @@ class OpenRun:
         observer.working("Scoring the baselines")
         scores = (scores or evaluator.score(model.weights)) | evaluator.baselines()
         history = folder.read_metrics()
-        summary = summarise(preparation, history, scores, self._coordinator.all_spent)
+        summary = summarise(preparation, history, scores, self.coordinator.all_spent)
         write_atomically(folder.summary, json.dumps(summary, indent=2) + "\n")
         write_report(folder.path)
         return RunResult(model.module, summary, history, preparation.guarantees, folder.path)
 
     def _train(self, pool: Pool, evaluator: Evaluator, observer: Observer) -> Scores:
         """Run the ServerApp. Returns the last round's scores, if any round was left to run."""
-        preparation, coordinator = self._preparation, self._coordinator
+        preparation, coordinator = self._preparation, self.coordinator
         scenario, last_round = preparation.scenario, preparation.budgets.rounds
         keys = key_source(scenario.seed)
         simulation, roster = scenario.simulation, preparation.federation.training

@@ -1,5 +1,6 @@
 """All that is settled before training: the federation, the plan and the calibrated budgets."""
 
+import math
 from dataclasses import dataclass
 from functools import cache, partial
 
@@ -48,7 +49,7 @@ def federation_of(scenario: Scenario) -> Federation:
 
 
 def prepare(scenario: Scenario, federation: Federation | None = None, *, deployed: bool = False) -> Preparation:
-    """Raises `InputError` for whatever would make the run impossible. It writes nothing."""
+    """Raises `InputError` for whatever would make the run impossible. It writes only to the cache of tokens."""
     scenario = scenario.resolved().model_copy(update={"data": scenario.data.resolved()})
     plugins = load_plugins(scenario.client, scenario.simulation.plugin_folder, scenario.model.name)
     federation = federation or federation_of(scenario)
@@ -65,7 +66,8 @@ def prepare(scenario: Scenario, federation: Federation | None = None, *, deploye
 
 def affordable_rounds(scenario: Scenario, clients: int) -> int:
     """The rounds that it takes to use every participation of so many clients."""
-    return -(-clients * scenario.client.max_participations // min(scenario.server.cohort, clients))
+    cohort = min(scenario.server.cohort, clients * scenario.availability.online)
+    return math.ceil(clients * scenario.client.max_participations / cohort)
 
 
 def _calibrate(scenario: Scenario, holdout: Holdout, deployed: bool) -> Budgets:

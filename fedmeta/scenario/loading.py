@@ -36,10 +36,10 @@ def load_scenario(source: ScenarioSource = None, overrides: Mapping[str, Any] | 
         table = source.model_dump(exclude_unset=True)
     else:
         beside = {"simulation": {"plugin_folder": "."}}
-        table = _with_absolute_paths(_merged(beside, _read(Path(source))), Path(source).parent)
+        table = with_absolute_paths(_merged(beside, _read(Path(source))), Path(source).parent)
     for key, value in (overrides or {}).items():
-        table = _merged(table, _nested(key, value))
-    scenario = _validated(_with_absolute_paths(table, Path.cwd()))
+        table = _merged(table, nested(key, value))
+    scenario = _validated(with_absolute_paths(table, Path.cwd()))
     for arm in scenario.compare:
         _check_arm(scenario, arm)
     return scenario
@@ -114,9 +114,9 @@ def _check_arm(scenario: Scenario, arm: Arm) -> None:
     _validated_arm(changes, arm)
 
 
-def _nested(dotted_key: str, value: Any) -> Table:
+def nested(dotted_key: str, value: Any) -> Table:
     head, _, rest = dotted_key.partition(".")
-    return {head: _nested(rest, value) if rest else value}
+    return {head: nested(rest, value) if rest else value}
 
 
 def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> Table:
@@ -131,11 +131,11 @@ def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> Table:
     return merged
 
 
-def _with_absolute_paths(table: Table, folder: Path) -> Table:
+def with_absolute_paths(table: Table, folder: Path) -> Table:
     for key in _PATHS:
         section, name = key.split(".")
         path = table[section].get(name) if isinstance(table.get(section), dict) else None
         if isinstance(path, str) and path and not (key == "data.source" and is_built_in(path)):
             # Path.expanduser raises on a name such as "~draft.jsonl".
-            table = _merged(table, _nested(key, str((folder / os.path.expanduser(path)).absolute())))  # noqa: PTH111
+            table = _merged(table, nested(key, str((folder / os.path.expanduser(path)).absolute())))  # noqa: PTH111
     return table

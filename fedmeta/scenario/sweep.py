@@ -29,6 +29,7 @@ _FIXED_KEYS = {
     "sweep": "a trial is one run",
     "compare": "a trial is one run",
     "simulation.workers": "all trials share one pool",
+    "simulation.address": "all trials share one pool",
     "evaluation.group": "a sweep selects on validation data, never on test data",
     "evaluation.baselines": "trials score no baselines",
     "evaluation.holdout": _MOVES_TEST_DATA,

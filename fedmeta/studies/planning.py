@@ -61,7 +61,7 @@ class Forecast:
 
 
 def plan(scenario: ScenarioSource = None, *, overrides: Mapping[str, Any] | None = None) -> Forecast:
-    """What `fedmeta.run` would do with the same arguments. It reads the data for its roster, and writes nothing."""
+    """What `fedmeta.run` would do with the same arguments. It reads the data, and writes only the token cache."""
     preparation = prepare(load_scenario(scenario, overrides))
     budgets, federation, guarantees = preparation.budgets, preparation.federation, preparation.guarantees
     updates = _client_updates(budgets, preparation.scenario.server.cohort, preparation.scenario.availability)

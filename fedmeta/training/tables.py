@@ -39,10 +39,10 @@ class SparseTables:
 
     def places(self, kept: KeptRows) -> Tensor:
         """Where in the flat gradient a clipped sum with these rows can write."""
-        first = self._model.gradient.storage_offset()
-        places = [part.storage_offset() - first + torch.arange(len(part)) for part in self._dense]
+        first = int(self._model.gradient.storage_offset())
+        places = [int(part.storage_offset()) - first + torch.arange(len(part)) for part in self._dense]
         for name, table in self._tables.items():
-            starts = table.storage_offset() - first + kept[name] * table.shape[1]
+            starts = int(table.storage_offset()) - first + kept[name] * table.shape[1]
             places.append((starts[:, None] + torch.arange(table.shape[1])).flatten())
         return torch.cat(places)
 

@@ -17,7 +17,7 @@ _READING_KEYS = {"vocabulary", "window", "tokenizer", "public", "max_records"}
 
 
 class Admission:
-    """Raises `InputError` for whatever would make a trial impossible. It writes nothing."""
+    """Raises `InputError` for whatever would make a trial impossible."""
 
     def __init__(self, design: Design) -> None:
         self._design, self._is_free = design, design.settings.clients == "public"

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from fedmeta.scenario.loading import ScenarioSource, _nested, _with_absolute_paths, load_scenario
+from fedmeta.scenario.loading import ScenarioSource, load_scenario, nested, with_absolute_paths
 from fedmeta.scenario.schema import Scenario
 from fedmeta.scenario.sweep import dotted
 
@@ -29,4 +29,4 @@ def _absolute(key: str, value: Any, folder: Path) -> Any:
         return {name: _absolute(f"{key}.{name}", each, folder) for name, each in value.items()}
     if not isinstance(value, str):
         return value
-    return dict(dotted(_with_absolute_paths(_nested(key, value), folder)))[key]
+    return dict(dotted(with_absolute_paths(nested(key, value), folder)))[key]
