@@ -8,7 +8,7 @@ run: $(INSTALLED)
 	$(BIN)/fedmeta run scenarios/shakespeare.toml
 
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 4 --dist loadfile
+	$(BIN)/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -21,4 +21,6 @@ install: $(INSTALLED)
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[demo,dev]"
+	$(BIN)/python -m compileall -q fedmeta
+	$(BIN)/python -m fedmeta.training.warm_up
 	touch $@

@@ -1,7 +1,20 @@
+import gc
+import os
+
 import pytest
 import torch
 
 torch.set_num_threads(1)
+gc.set_threshold(50_000)  # Each collection walks through all of torch's modules.
+# Ray would put its workers behind every other test's processes.
+os.environ.update(OMP_NUM_THREADS="1", RAY_worker_niceness="0")
+
+# These take minutes, much of it waiting on other processes, so they start first and on different workers.
+_LONGEST = ("test_demo", "test_operator_page", "test_stock_flower", "test_audit", "test_ray", "test_cluster")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: (*_LONGEST, item.path.stem).index(item.path.stem))
 
 
 @pytest.fixture(autouse=True, scope="session")

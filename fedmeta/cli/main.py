@@ -1,5 +1,6 @@
 """The `fedmeta` command. Each command imports what it needs, so that `--help` answers at once."""
 
+import gc
 import io
 import json
 import sqlite3
@@ -155,6 +156,7 @@ def report(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A finishe
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # Collections would take a tenth of the time of the imports.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Ids and words may be in a script that the terminal lacks.
     try:

@@ -1,6 +1,7 @@
 """Loads the federation that a `[data]` table describes, and decides which text is public."""
 
 from dataclasses import astuple, replace
+from functools import lru_cache
 from typing import NamedTuple, Protocol
 
 from fedmeta.data.cache import cached_store
@@ -54,7 +55,8 @@ def load_federation(settings: DataSettings, *, protected: bool, hold_out_clients
     if settings.source in CONVEX_SOURCES:
         return _load_convex(settings, hold_out_clients)
     if settings.source in GENERATED_SOURCES:
-        return _load_generated(settings, hold_out_clients)
+        reads_files = settings.tokenizer is not None or settings.public is not None
+        return (_load_generated if reads_files else _load_generated_again)(settings, hold_out_clients)
     if settings.source == "shakespeare":
         if not _names_public_text(settings):
             settings = settings.model_copy(update={"public_fraction": SHAKESPEARE_PUBLIC_FRACTION})
@@ -133,6 +135,10 @@ def _load_generated(settings: DataSettings, hold_out_clients: bool) -> Federatio
         store=corpus.store(vocabulary, settings.window),
         left_off=corpus.clients - sum(map(len, groups)),
     )
+
+
+# A program that runs one federation many times need not spell its public text each time.
+_load_generated_again = lru_cache(maxsize=2)(_load_generated)
 
 
 def _load_rows(rows: Rows, source: Source | None, settings: DataSettings, hold_out_clients: bool) -> Federation:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -54,9 +55,15 @@ def _learning_plot(summary: Entry, history: Sequence[Entry]) -> str | None:
 
 
 def _budget_plot(guarantees: Guarantees, history: Sequence[Entry]) -> str | None:
-    curves = {
-        wording.TITLES[name]: [(0, 0), *((entry["round"], entry["epsilon"][name]) for entry in history)]
+    curves = tuple(
+        (wording.TITLES[name], ((0, 0), *((entry["round"], entry["epsilon"][name]) for entry in history)))
         for name, guarantee in guarantees.items()
         if guarantee.epsilon is not None
-    }
-    return line_plot(curves, "round", "most epsilon spent by a client") if curves else None
+    )
+    return _plot_spending(curves) if curves else None
+
+
+@lru_cache(maxsize=8)
+def _plot_spending(curves: tuple[tuple[str, tuple[tuple[float, float], ...]], ...]) -> str:
+    """A sweep's trials mostly spend alike, and a plot takes longer than a small trial."""
+    return line_plot(dict(curves), "round", "most epsilon spent by a client")

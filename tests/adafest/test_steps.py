@@ -98,7 +98,7 @@ def test_under_local_privacy_the_update_is_dense():
 class TableWatch(TorchFunctionMode):
     """Counts the torch calls that are given at least a table's worth of values, other than to pick rows."""
 
-    PICKING = ("__getitem__", "__setitem__", "__get__", "__set__", "__len__", "detach", "numpy", "embedding")
+    PICKING = ("index_select", "index_fill_", "__get__", "__set__", "__len__", "detach", "numpy", "embedding")
 
     def __init__(self, size):
         super().__init__()

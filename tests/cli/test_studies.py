@@ -28,7 +28,7 @@ def test_audit_exits_with_1_only_when_the_bound_is_above_the_claim(command, monk
     sound = command("audit", "tiny.toml", *LOCAL)
     assert sound.status == 0
     assert all(text in sound.out for text in ("passed", "model shrunk", "assumes"))
-    monkeypatch.setattr(mechanisms, "add_gaussian", lambda *_: None)
+    monkeypatch.setattr(mechanisms, "add_gaussian", lambda *_, **__: None)
     broken = command("audit", "tiny.toml", *LOCAL, "--json")
     assert (broken.status, json.loads(broken.out)["passed"]) == (1, False)
 

@@ -1,7 +1,6 @@
 import shutil
 import subprocess
 import sys
-from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -19,7 +18,7 @@ from fedmeta.protocol.internals import FIRST_NODE_ID, begin_simulated_run, simul
 from fedmeta.protocol.messages import write_request
 from fedmeta.protocol.plan import Plan
 from fedmeta.scenario.loading import scenario_to_toml
-from fedmeta.simulation.ray_cluster import ray_cluster
+from fedmeta.simulation.launch import open_pool
 from fedmeta.training.plugins.finding import Plugins
 from tests.plugins.clients import BATCH, START, TASK, full_batches
 from tests.support import run_tiny, tiny, weights_of
@@ -71,7 +70,7 @@ def test_a_module_in_the_working_folder_is_found(tmp_path, monkeypatch, halved):
 def test_a_module_beside_the_scenario_and_a_local_class_reach_the_workers(tmp_path, halved, workers):
     scenario, pool = scenario_beside(tmp_path / "study", HALVED), {"simulation.workers": workers}
     # Started first, the cluster cannot inherit the folder from this process's path.
-    with ray_cluster(workers) if workers else nullcontext():
+    with open_pool(workers):
         beside = fedmeta.run(scenario, overrides=pool, out=tmp_path / "beside")
         passed = run_tiny(tmp_path / "passed", pool | {"client.optimizer": local_class()})
     assert torch.equal(weights_of(beside.model), halved)

@@ -1,0 +1,24 @@
+"""Compiles the kernels, or loads them from disk, ahead of the first participation."""
+
+import numpy as np
+
+from fedmeta.data.records import Records
+from fedmeta.models.language import LanguageTask
+from fedmeta.models.settings import Architecture
+from fedmeta.privacy.mechanisms import Allowance, LocalGaussian, SampledGaussian
+from fedmeta.privacy.randomness import SecretKeys
+from fedmeta.training.settings import TrainingSettings
+from fedmeta.training.trainer import Trainer
+
+
+def compile_kernels() -> None:
+    task = LanguageTask(model=Architecture(embedding=8, hidden=8), vocabulary=8, window=2)
+    trainer = Trainer(task, TrainingSettings())
+    made_up = Records.from_counts(np.ones((4, 3), np.int32), [1] * 4)
+    batches = SampledGaussian(rate=1.0, divisor=4.0, clip=1.0, noise_multiplier=1.0)
+    allowance = Allowance(steps=1, batches=batches, local=LocalGaussian(clip=1.0, noise_multiplier=1.0))
+    trainer.update(trainer.model.weights.clone(), made_up, allowance, SecretKeys().stream)
+
+
+if __name__ == "__main__":
+    compile_kernels()
