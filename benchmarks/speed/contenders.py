@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
 
@@ -95,7 +95,9 @@ def _run(contender: str, workload: Workload, folder: Path) -> dict[str, float]:
         return {"rate": opacus_run.updates_per_second(workload, folder, OPACUS_MODES[contender])}
     from benchmarks.speed import fedmeta_run
 
-    return fedmeta_run.measure(workload, folder, 1 if contender == ONE_WORKER else WORKERS)
+    if contender == ONE_WORKER:  # Half the rounds take it as long.
+        return fedmeta_run.measure(replace(workload, rounds=workload.rounds // 2 + 1), folder, workers=1)
+    return fedmeta_run.measure(workload, folder, WORKERS)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ class Batch(NamedTuple):
 
     @property
     def size(self) -> int:
-        return len(self.windows)
+        return self.windows.shape[0]
 
     def split(self, records: int) -> list["Batch"]:
         if 0 < self.size <= records:

@@ -14,16 +14,21 @@ class MetaModel:
         self.model, self._settings, self._rounds = FlatModel(module), settings, rounds
         self._weights = nn.Parameter(self.model.weights)
         self._weights.grad = self.model.gradient
-        self._optimizer = (
-            torch.optim.Adam([self._weights])
-            if settings.optimizer == "adam"
-            else torch.optim.SGD([self._weights], momentum=settings.momentum)
-        )
+        # Making a torch optimizer costs seconds of imports and 100 MB, which plain SGD can do without.
+        self._optimizer: torch.optim.Optimizer | None = None
+        if settings.optimizer == "adam":
+            self._optimizer = torch.optim.Adam([self._weights])
+        elif settings.momentum:
+            self._optimizer = torch.optim.SGD([self._weights], momentum=settings.momentum)
 
     def step(self, round_: int, mean_update: Tensor) -> None:
         """Reptile: `phi - mean(theta)`, which is minus the mean update, is the optimizer's gradient."""
+        learning_rate = self._settings.learning_rate * self._decay(round_)
+        if self._optimizer is None:
+            self.model.weights.add_(mean_update, alpha=learning_rate)
+            return
         torch.neg(mean_update, out=self.model.gradient)
-        self._optimizer.param_groups[0]["lr"] = self._settings.learning_rate * self._decay(round_)
+        self._optimizer.param_groups[0]["lr"] = learning_rate
         self._optimizer.step()
 
     def _decay(self, round_: int) -> float:
@@ -37,10 +42,10 @@ class MetaModel:
         return by_schedule[self._settings.schedule]
 
     def state(self) -> dict[str, Tensor]:
-        return {"weights": self.model.weights, **self._optimizer.state[self._weights]}
+        return {"weights": self.model.weights, **(self._optimizer.state[self._weights] if self._optimizer else {})}
 
     def restore(self, state: dict[str, Tensor]) -> None:
         self.model.weights.copy_(state["weights"])
-        self._optimizer.state[self._weights] = {
-            name: value.clone() for name, value in state.items() if name != "weights"
-        }
+        if self._optimizer is not None:
+            own = {name: value.clone() for name, value in state.items() if name != "weights"}
+            self._optimizer.state[self._weights] = own
