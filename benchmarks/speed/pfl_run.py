@@ -1,6 +1,7 @@
 """One of pfl's processes: FedAvg without privacy. It runs in pfl's own environment, so it imports no fedmeta."""
 
 import json
+import os
 import sys
 import time
 from pathlib import Path
@@ -73,6 +74,6 @@ def updates_per_second(workload: Workload, windows_file: Path) -> float:
 if __name__ == "__main__":
     fields, windows_path, result = sys.argv[1:]
     torch.set_num_threads(1)
-    Path(result).write_text(
-        json.dumps({"rate": updates_per_second(Workload(**json.loads(fields)), Path(windows_path))})
-    )
+    rate = updates_per_second(Workload(**json.loads(fields)), Path(windows_path))
+    if os.environ["PFL_WORKER_RANK"] == "0":
+        Path(result).write_text(json.dumps({"rate": rate}))
