@@ -6,7 +6,9 @@ import pytest
 import torch
 
 from fedmeta.privacy.calibration import Workload, calibrate_client
-from fedmeta.privacy.mechanisms import LocalGaussian, SampledGaussian, Sampling
+from fedmeta.privacy.mechanisms import Allowance, LocalGaussian, SampledGaussian, Sampling
+from fedmeta.training.settings import TrainingSettings
+from fedmeta.training.trainer import Trainer
 from tests.privacy.plans import noise, privacy
 from tests.privacy.reference import assert_deviation, assert_uncorrelated
 from tests.training.participation import streams, trainer, update_of
@@ -82,3 +84,11 @@ def test_two_clients_in_two_rounds_with_one_seed_get_four_unrelated_noise_vector
     allowance = calibrate_client(privacy(task_global=noise(1.0)), Workload(1, 4, 2), nominal_records=8)
     labels = [(round_, name) for round_ in (1, 2) for name in ("ann", "bob")]
     assert_uncorrelated(*(client.update(START, records(0), allowance, streams(*each)).flat.numpy() for each in labels))
+
+
+def test_plain_sgd_in_the_noises_pass_equals_an_optimizer_that_steps_afterwards():
+    def update(**options):
+        client = Trainer(TASK, TrainingSettings(learning_rate=0.3, optimizer_options=options))
+        return client.update(START, records(6), Allowance(3, SampledGaussian(0.5, 3, 0.5, 0.01)), streams()).flat
+
+    assert_same_vector(update(), update(momentum=0.0), tolerance=1e-3)
