@@ -8,7 +8,7 @@ from flwr.app import Array
 from safetensors.torch import load_file
 
 from fedmeta.data.vocabulary import Vocabulary
-from fedmeta.deploy.policy import Personalisation
+from fedmeta.deploy.policy import SiteEvaluation
 from fedmeta.deploy.site_records import SiteRecords
 from fedmeta.errors import InputError
 from fedmeta.evaluation.fitting import personalise
@@ -41,7 +41,7 @@ def store_model(path: Path, task: TaskSpec, weights: Array, vocabulary: Vocabula
     return True
 
 
-def personalise_model(path: Path, task: TaskSpec, records: SiteRecords, settings: Personalisation) -> str:
+def personalise_model(path: Path, task: TaskSpec, records: SiteRecords, settings: SiteEvaluation) -> str:
     """Writes `personalized/` and `scores.json` beside the model, and describes the scores."""
     shared, own = RunFolder(path), RunFolder(path / "personalized")
     if not shared.model.is_file():

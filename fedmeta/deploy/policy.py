@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, StringConstraints, ValidationError, model_validator
 
 from fedmeta.errors import InputError
+from fedmeta.evaluation.settings import PersonalisationSettings
 from fedmeta.models.settings import BUILT_IN_MODELS
 from fedmeta.privacy.lifetime import Bound, Bounds, SiteGuarantee
 from fedmeta.scenario.complaints import explain
@@ -61,12 +62,9 @@ class Limits(Settings):
     studies: int = Field(100, ge=1)
 
 
-class Personalisation(Settings):
+class SiteEvaluation(PersonalisationSettings):
     records: int = Field(20, ge=0)
     """The latest so many are held back from every study, and scored."""
-    steps: int = Field(40, ge=0)
-    learning_rate: float = Field(1.0, gt=0)
-    batch_size: int = Field(32, ge=1)
 
 
 class Policy(Settings):
@@ -80,7 +78,7 @@ class Policy(Settings):
     """The weakest guarantee that one study may give."""
     allow: Allowed = Allowed()
     limits: Limits = Limits()
-    evaluation: Personalisation = Personalisation()
+    evaluation: SiteEvaluation = SiteEvaluation()
 
     @property
     def caps(self) -> Bounds:

@@ -10,7 +10,20 @@ Baseline = Literal["unigram", "bigram", "alone", "public_only"]
 BASELINES: tuple[Baseline, ...] = get_args(Baseline)
 
 
-class EvaluationSettings(Settings):
+class PersonalisationSettings(Settings):
+    """A site's policy takes these keys too."""
+
+    steps: int = Field(40, ge=0)
+    """Steps of personalisation: plain SGD, without noise."""
+    passes: float = Field(0, ge=0)
+    """A client takes more steps if it needs them for this many passes over its windows. For uneven sites."""
+    learning_rate: float = Field(1.0, gt=0)
+    """The learning rate of personalisation."""
+    batch_size: int = Field(32, ge=1)
+    """Windows in one step of personalisation."""
+
+
+class EvaluationSettings(PersonalisationSettings):
     holdout: Literal["clients", "records"] = "clients"
     """Score held-out clients, or, for a few sites that all train, their latest records."""
     records: int = Field(20, ge=1)
@@ -21,13 +34,5 @@ class EvaluationSettings(Settings):
     """At most this many clients are scored. 0 scores none."""
     every: int = Field(0, ge=0)
     """Also score every so many rounds. 0 scores only the final model."""
-    steps: int = Field(40, ge=0)
-    """Steps of personalisation: plain SGD, without noise."""
-    passes: float = Field(0, ge=0)
-    """A client takes more steps if it needs them for this many passes over its windows. For uneven sites."""
-    learning_rate: float = Field(1.0, gt=0)
-    """The learning rate of personalisation."""
-    batch_size: int = Field(32, ge=1)
-    """Windows in one step of personalisation."""
     baselines: tuple[Baseline, ...] = Field(BASELINES, strict=False)
     """The baselines to score beside the model."""
