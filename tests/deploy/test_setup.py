@@ -10,6 +10,7 @@ import fedmeta
 from fedmeta.deploy.invitation import read_invitation
 from fedmeta.deploy.policy import Policy, read_policy
 from fedmeta.deploy.study import DeployedStudy
+from fedmeta.evaluation.settings import PersonalisationSettings
 from fedmeta.models.task import seeded_model
 from fedmeta.runs.model_file import save_model
 from fedmeta.scenario.complaints import scenario_keys
@@ -170,5 +171,6 @@ def test_bad_input_gets_its_cause_and_nothing_is_written(home, fedmeta_in, comma
 
 def test_the_page_lists_every_policy_key():
     page, keys = (ROOT / "docs" / "deployment.md").read_text(encoding="utf-8"), scenario_keys(Policy)
-    leaves = [key for key in keys if key != "version" and not key.startswith(("budget", "demand"))]
+    elsewhere = ["version", *(f"evaluation.{key}" for key in PersonalisationSettings.model_fields)]
+    leaves = [key for key in keys if key not in elsewhere and not key.startswith(("budget", "demand"))]
     assert [key for key in leaves if f"`{key}`" not in page and f"`{key}." not in page] == []
