@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from fedmeta.runs.model_file import load_model
     from fedmeta.runs.observer import Observer
     from fedmeta.runs.reporting import write_report
+    from fedmeta.runs.suggestion import Suggester, suggest
     from fedmeta.scenario.loading import load_scenario
     from fedmeta.scenario.schema import Scenario
     from fedmeta.studies.auditing.audit import audit
@@ -29,6 +30,7 @@ _HOMES = {
     "Observer": "runs.observer",
     "RunResult": "runs.execution",
     "Scenario": "scenario.schema",
+    "Suggester": "runs.suggestion",
     "audit": "studies.auditing.audit",
     "check_optimizer": "training.plugins.conformance",
     "compare": "studies.comparison",
@@ -37,6 +39,7 @@ _HOMES = {
     "load_model": "runs.model_file",
     "load_scenario": "scenario.loading",
     "run": "runs.api",
+    "suggest": "runs.suggestion",
     "sweep": "studies.sweeping.api",
     "write_report": "runs.reporting",
 }
@@ -48,6 +51,7 @@ __all__ = [
     "Observer",
     "RunResult",
     "Scenario",
+    "Suggester",
     "audit",
     "check_optimizer",
     "compare",
@@ -56,6 +60,7 @@ __all__ = [
     "load_scenario",
     "plan",
     "run",
+    "suggest",
     "sweep",
     "write_report",
 ]

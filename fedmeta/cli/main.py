@@ -5,6 +5,7 @@ import io
 import json
 import sqlite3
 import sys
+from dataclasses import asdict
 from importlib.resources import files
 from pathlib import Path
 from typing import Annotated
@@ -153,6 +154,30 @@ def audit(
 def report(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A finished run's folder.")]) -> None:
     """Rebuild a run's report.html."""
     print(f"Wrote {fedmeta.write_report(folder)}")
+
+
+@app.command()
+def suggest(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder with model.safetensors and tokenizer.json.")],
+    text: Annotated[str, typer.Argument(metavar="TEXT", help="The words so far, in quotes. They may be none.")],
+    personalize: Annotated[
+        Path | None,
+        typer.Option("--personalize", "--personalise", metavar="FILE", help="Also adapt a copy to this text file."),
+    ] = None,
+    count: Annotated[int, typer.Option(min=1, metavar="N", help="How many words to suggest.")] = 5,
+    factory: Annotated[str | None, typer.Option(metavar="MODULE:NAME", help="Builds a model of your own.")] = None,
+    assignments: SetOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show a trained model's next words, before and after personalising it. Nothing is written."""
+    suggester = fedmeta.Suggester(folder, personalize=personalize, factory=factory, overrides=overrides_of(assignments))
+    found = suggester.suggest(text, count)
+    if as_json:
+        print(json.dumps(asdict(found), indent=2))
+    else:
+        from fedmeta.cli.suggestion_tables import show_suggestions
+
+        show_suggestions(text, found, suggester.coverage)
 
 
 def main() -> None:

@@ -104,7 +104,7 @@ def find_source(path: str | Path, key: str) -> Source:
         if path.is_dir():
             return _of_many(path, path, list(_files_below(path)), key)
         if path.is_file():
-            if (kind := _format(path)) is None:
+            if (kind := format_of(path)) is None:
                 raise InputError(f"{key}: the name of {path} gives no known format; it must end in {_ENDINGS}")
             return Source(path, (SourceFile(path, (path.name,), kind),))
         if path.exists():
@@ -137,7 +137,7 @@ def plain_name(path: Path) -> Path:
 
 def _of_many(path: Path, root: Path, found: list[Path], key: str) -> Source:
     found.sort(key=lambda file: (_natural(file), file))
-    formats = {file: _format(file) for file in found}
+    formats = {file: format_of(file) for file in found}
     tables = [file for file, kind in formats.items() if kind not in (None, "text")]
     texts = [file for file, kind in formats.items() if kind == "text" or not file.suffix]
     if tables and (others := [file for file in texts if not file.name.lower().startswith(("readme", "licen"))]):
@@ -168,7 +168,7 @@ def _is_clutter(name: str) -> bool:
     return name.startswith((".", "~$")) or name.lower() in _CLUTTER
 
 
-def _format(path: Path) -> Format | None:
+def format_of(path: Path) -> Format | None:
     return _FORMATS.get(plain_name(path).suffix.lower())
 
 

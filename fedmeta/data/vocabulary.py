@@ -16,6 +16,7 @@ UNKNOWN = "[UNK]"
 START = "[START]"
 
 LARGEST_TOKENIZER_FILE = 256 << 20
+_TOKENS_PER_CHARACTER = 4  # At most, in a tokenizer of bytes.
 
 # Scripts that put no space between words are read a character at a time.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}"
@@ -104,6 +105,28 @@ class Vocabulary:
     def word(self, token_id: int) -> str:
         """The token that an id stands for."""
         return str(self._tokenizer.id_to_token(token_id) or UNKNOWN)
+
+    def word_ids(self) -> list[int]:
+        """Those that stand for text: not the unknown token, the start token or a tokenizer's other special ones."""
+        special = {each for each, token in self._tokenizer.get_added_tokens_decoder().items() if token.special}
+        return sorted(set(self._tokenizer.get_vocab().values()) - special - {self.unknown_id, self.start_id})
+
+    def unknown_words(self, text: str) -> list[str]:
+        """Each once, as the text spells it."""
+        encoding = self._tokenizer.encode(text, add_special_tokens=False)
+        spans = zip(encoding.ids, encoding.offsets, strict=True)
+        unknown = (
+            text[start:stop].strip() for each, (start, stop) in spans if each in (self.unknown_id, self.start_id)
+        )
+        return list(dict.fromkeys(filter(None, unknown)))
+
+    def piece_after(self, ids: Sequence[int], token_id: int) -> tuple[str, bool]:
+        """The text that a token adds after these, without the tokenizer's marks, and whether it joins the last word."""
+        last = list(ids[-_TOKENS_PER_CHARACTER:])
+        before, after = (self._tokenizer.decode(each, skip_special_tokens=False) for each in (last, [*last, token_id]))
+        piece = after.removeprefix(before) if after.startswith(before) else self._tokenizer.decode([token_id])
+        joins = bool(before[-1:].strip() and piece[:1].strip())
+        return piece.strip() or piece or self.word(token_id), joins
 
     def _without_start(self, ids: list[int]) -> list[int]:
         # A user's model may hold "[START]" as an ordinary word.

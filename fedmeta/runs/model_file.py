@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import safetensors.torch
 from pydantic import BaseModel, ValidationError
@@ -16,9 +16,18 @@ from fedmeta.models.language import LanguageTask
 from fedmeta.models.spec import TaskSpec
 from fedmeta.models.task import seeded_model
 from fedmeta.plugin_names import named
-from fedmeta.training.plugins.finding import Plugins
+from fedmeta.runs.folder import RunFolder
+from fedmeta.training.plugins.finding import Plugin, PluginError, Plugins
 
-MODEL_FILE = "model.safetensors"
+_MOST_RUNS_SHOWN = 4
+
+Factory = Callable[..., nn.Module] | str
+"""The function, or its name as `module:factory`."""
+
+
+class SavedModel(NamedTuple):
+    task: TaskSpec
+    module: nn.Module
 
 
 class _Metadata(BaseModel):
@@ -33,23 +42,57 @@ def save_model(path: Path, task: TaskSpec, module: nn.Module) -> None:
     write_atomically(path, safetensors.torch.save(tensors, {"fedmeta": _Metadata(task=task).model_dump_json()}))
 
 
-def load_model(path: str | os.PathLike[str], factory: Callable[..., nn.Module] | None = None) -> nn.Module:
+def load_model(path: str | os.PathLike[str], factory: Factory | None = None) -> nn.Module:
     """The model in a run folder or in a `model.safetensors`. Its task says what it reads and returns.
 
     A model of your own needs its `factory`, since a name in a file is never imported.
     """
+    return read_model(path, factory).module
+
+
+def read_model(path: str | os.PathLike[str], factory: Factory | None = None) -> SavedModel:
     file = model_file(path)
+    if not file.exists():
+        raise InputError(_why_missing(Path(path)))
     try:
         with safe_open(file, "pt") as stored:
             task = _Metadata.model_validate_json((stored.metadata() or {}).get("fedmeta", "")).task
-        if factory is not None and isinstance(task, LanguageTask) and not task.model.is_built_in:
-            task = Plugins((named(task.model.name, factory),)).with_model(task)
+        if isinstance(task, LanguageTask) and not task.model.is_built_in:
+            task = Plugins((named(task.model.name, _found(factory, task.model.name)),)).with_model(task)
         module = seeded_model(task, seed=0)
         module.load_state_dict(safetensors.torch.load_file(file))
     except (OSError, SafetensorError, ValidationError, RuntimeError) as error:
         raise InputError(f"{file} is not a model that this fedmeta can load: {error}") from None
-    return module
+    return SavedModel(task, module)
 
 
 def model_file(path: str | os.PathLike[str]) -> Path:
-    return Path(path, MODEL_FILE) if Path(path).is_dir() else Path(path)
+    return RunFolder(path).model if Path(path).is_dir() else Path(path)
+
+
+def _found(factory: Factory | None, stored_name: str) -> Plugin:
+    if factory is None:
+        raise InputError(
+            f"the model {stored_name!r} is not built in, and its factory was not given. A name in a file is never "
+            "imported: if you trust that code, name it by --factory or, from Python, by factory="
+        )
+    if not isinstance(factory, str):
+        return factory
+    try:
+        return Plugins((factory,), (str(Path.cwd()),)).model(factory)
+    except PluginError as error:
+        raise InputError(str(error)) from error
+
+
+def _why_missing(path: Path) -> str:
+    folder = RunFolder(path)
+    if not path.is_dir():
+        return f"there is no run folder or model file {path}"
+    if folder.checkpoint.exists():
+        return f"the run in {path} has not finished, so it has no model yet; go on with it by --resume"
+    # The arms of a comparison, or the trials of a sweep.
+    runs = sorted(str(file.parent) for depth in ("*", "trials/*") for file in path.glob(f"{depth}/{folder.model.name}"))
+    if not runs:
+        return f"{path} holds no {folder.model.name}"
+    more = f" and {len(runs) - _MOST_RUNS_SHOWN:,} more" if len(runs) > _MOST_RUNS_SHOWN else ""
+    return f"{path} is not one run; choose among {', '.join(runs[:_MOST_RUNS_SHOWN])}{more}"

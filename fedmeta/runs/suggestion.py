@@ -1,0 +1,165 @@
+"""`fedmeta.suggest`: the next words by a trained model, before and after personalising it in memory."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fedmeta.data.own_text import OwnText, name_of, read_own_text
+from fedmeta.data.vocabulary import Vocabulary
+from fedmeta.data.windows import PADDING, cut_windows
+from fedmeta.errors import InputError
+from fedmeta.evaluation.fitting import personalise
+from fedmeta.evaluation.settings import PersonalisationSettings
+from fedmeta.models.language import LanguageTask
+from fedmeta.runs.folder import RunFolder
+from fedmeta.runs.model_file import Factory, model_file, read_model
+from fedmeta.scenario.loading import load_scenario
+from fedmeta.scenario.schema import Scenario
+from fedmeta.training.flat import FlatModel
+from fedmeta.training.threads import one_thread
+
+_CHANGEABLE = (*(f"evaluation.{key}" for key in PersonalisationSettings.model_fields), "data.text_column")
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    word: str
+    """With a subword tokenizer, this may be a piece of a word."""
+    chance: float
+    joins: bool
+    """Whether it continues the text's last word, with no space before it."""
+
+
+@dataclass(frozen=True)
+class Suggestions:
+    meta: list[Suggestion]
+    """By the model as it is saved, the likeliest first."""
+    personalized: list[Suggestion] | None
+    unknown_words: list[str]
+    """Those of the text that the vocabulary lacks. The model reads them all as one token."""
+
+
+class Coverage(NamedTuple):
+    """Of the text that a model was personalised on."""
+
+    words: int
+    learned_words: int
+    """Those that the model can predict."""
+
+
+class Suggester:
+    """Loads a model and personalises a copy once, to suggest for any number of texts. It writes nothing.
+
+    `path` is a folder with `model.safetensors` and `tokenizer.json`, or that model file. `personalize` is the path of
+    a file, or a list of texts. It is learned by the settings of the folder's `scenario.toml`, or else by the defaults,
+    which `overrides` changes by dotted keys. A model of your own needs its `factory`.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        personalize: OwnText | None = None,
+        factory: Factory | None = None,
+        overrides: Mapping[str, Any] | None = None,
+    ) -> None:
+        if overrides and personalize is None:
+            raise InputError("--set changes how a model is personalised, and needs --personalize")
+        task, self._meta = read_model(path, factory)
+        if not isinstance(task, LanguageTask):
+            raise InputError(f"{path} holds the model of a {task.kind} task, which reads numbers and has no words")
+        folder = RunFolder(model_file(path).parent)
+        self._task, self._vocabulary = task, _vocabulary_for(task, folder.tokenizer)
+        self._words = torch.tensor(
+            [each for each in self._vocabulary.word_ids() if each < task.outputs], dtype=torch.long
+        )
+        self._personal: nn.Module | None = None
+        self.coverage: Coverage | None = None
+        if personalize is not None:
+            scenario = _scenario_of(folder, overrides or {})
+            self._personal = read_model(path, factory).module
+            self.coverage = self._personalise(self._personal, personalize, scenario)
+
+    def suggest(self, text: str, count: int = 5) -> Suggestions:
+        """The `count` likeliest words after `text`, which is read from the start of a row."""
+        if count < 1:
+            raise InputError(f"count is {count}; it must be at least 1")
+        if re.search("[\ud800-\udfff]", text):  # So Python keeps an argument's bad bytes.
+            raise InputError("the text is not UTF-8")
+        text = text.rstrip()  # A subword tokenizer puts the space at the start of the next word.
+        (ids,) = self._vocabulary.encode([text])
+        return Suggestions(
+            meta=self._likeliest(self._meta, ids, count),
+            personalized=None if self._personal is None else self._likeliest(self._personal, ids, count),
+            unknown_words=self._vocabulary.unknown_words(text),
+        )
+
+    def _personalise(self, module: nn.Module, text: OwnText, scenario: Scenario) -> Coverage:
+        windows = read_own_text(text, scenario.data.text_column, self._vocabulary, self._task.window).windows
+        targets = windows[:, 1:]
+        coverage = Coverage(int((targets != PADDING).sum()), int(self._task.is_known(targets).sum()))
+        if not coverage.learned_words:
+            lack = "no word that the model can predict" if coverage.words else "no word"
+            raise InputError(f"{name_of(text)} holds {lack}, so there is nothing to personalise on")
+        with one_thread(), torch.enable_grad():
+            personalise(self._task, FlatModel(module), windows, scenario.evaluation)
+        return coverage
+
+    def _likeliest(self, module: nn.Module, ids: list[int], count: int) -> list[Suggestion]:
+        chances = self._chances(module, ids)[self._words]
+        if not chances.isfinite().all():
+            raise InputError(
+                "the model has diverged: its chances are not finite"
+                if module is self._meta
+                else "personalisation diverged; lower evaluation.learning_rate by --set"
+            )
+        best = chances.argsort(descending=True, stable=True)[:count]
+        pieces = (self._vocabulary.piece_after(ids, token) for token in self._words[best].tolist())
+        return [
+            Suggestion(word, chance, joins)
+            for (word, joins), chance in zip(pieces, chances[best].tolist(), strict=True)
+        ]
+
+    @torch.no_grad()
+    def _chances(self, module: nn.Module, ids: list[int]) -> Tensor:
+        """The model gets the very window in which training and scoring would put the next word."""
+        row, window = np.array([*ids, 0]), self._task.window
+        cut = cut_windows(row, np.array([len(row)]), [1], window=window, start_id=self._vocabulary.start_id)
+        return self._task.logits(module, torch.from_numpy(cut.windows[-1:]))[0, len(ids) % window].softmax(0)
+
+
+def suggest(
+    path: str | os.PathLike[str],
+    text: str,
+    *,
+    count: int = 5,
+    personalize: OwnText | None = None,
+    factory: Factory | None = None,
+    overrides: Mapping[str, Any] | None = None,
+) -> Suggestions:
+    """The likeliest words after one text. For several texts, keep a `Suggester`, which takes the same options."""
+    return Suggester(path, personalize=personalize, factory=factory, overrides=overrides).suggest(text, count)
+
+
+def _vocabulary_for(task: LanguageTask, tokenizer: Path) -> Vocabulary:
+    vocabulary = Vocabulary.from_file(tokenizer)
+    if (vocabulary.size, vocabulary.unknown_id) != (task.vocabulary, task.unknown_id):
+        raise InputError(
+            f"{tokenizer} is another model's: it has {vocabulary.size:,} tokens and the unknown id "
+            f"{vocabulary.unknown_id}, and the model {task.vocabulary:,} and {task.unknown_id}"
+        )
+    return vocabulary
+
+
+def _scenario_of(folder: RunFolder, overrides: Mapping[str, Any]) -> Scenario:
+    for key in overrides:
+        if key not in _CHANGEABLE:
+            raise InputError(f"{key} has no effect on suggestions; the keys are {', '.join(_CHANGEABLE)}")
+    return load_scenario(folder.scenario if folder.scenario.is_file() else None, overrides).resolved()
