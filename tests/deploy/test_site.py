@@ -259,6 +259,21 @@ def test_a_listed_model_trains_and_its_options_need_an_approved_plan(hospital, c
     assert (site.path / "models/first/scores.json").exists()
 
 
+def test_a_model_of_ones_own_gets_the_records_one_at_a_time(hospital, study, monkeypatch):
+    real, batches = torch.tensor([study.vocabulary.start_id, 2, 3, 4, 5]), []
+
+    def watched(vocabulary):
+        # The model's trials on made-up rows are no concern here.
+        model = factory(vocabulary)
+        model.register_forward_pre_hook(lambda _, given: batches.append(int((given[0] == real).all(1).sum())))
+        return model
+
+    monkeypatch.setitem(globals(), "watched", watched)
+    name, weights = f"{__name__}:watched", weights_of(factory(study.vocabulary.size))
+    assert hospital({"allow": {"models": [name]}}).trains({"task.model": {"name": name}}, weights=weights)
+    assert [records for records in batches if records] == [1] * 8
+
+
 @pytest.mark.parametrize("weight", [math.nan, 1e30])
 @pytest.mark.parametrize("changes", [{}, {"task_global": None, "local": LOCAL}], ids=["task-global", "local"])
 def test_hostile_weights_give_the_same_kind_of_reply_whatever_the_records(hospital, weight, changes):
