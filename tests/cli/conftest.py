@@ -1,32 +1,18 @@
-import sys
-from typing import NamedTuple
-
 import pytest
 
-from fedmeta.cli.main import main
 from fedmeta.scenario.loading import scenario_to_toml
+from tests.commands import run_command
 from tests.support import tiny
 
 
-class Outcome(NamedTuple):
-    status: int
-    out: str
-    """With each run of white space as one space, whatever the terminal's width."""
-    err: str
-
-
 @pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
-    """Runs `fedmeta` in a folder that holds tiny.toml. What would be a traceback fails the test."""
+def command(tmp_path, monkeypatch):
+    """Runs `fedmeta` in a folder that holds tiny.toml. Each run of white space that it prints becomes one space."""
     monkeypatch.chdir(tmp_path)
     (tmp_path / "tiny.toml").write_text(scenario_to_toml(tiny()))
 
     def call(*arguments):
-        monkeypatch.setattr(sys, "argv", ["fedmeta", *arguments])
-        monkeypatch.setattr(sys, "excepthook", sys.excepthook)  # typer replaces it
-        with pytest.raises(SystemExit) as ending:
-            main()
-        out, err = capsys.readouterr()
-        return Outcome(ending.value.code, " ".join(out.split()), err)
+        outcome = run_command(tmp_path, *arguments)
+        return outcome._replace(out=" ".join(outcome.out.split()))
 
     return call

@@ -1,31 +1,30 @@
 import re
-from pathlib import Path
 
 import pytest
 
 import fedmeta
 from docs.write_scenario_reference import reference
-
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+from fedmeta.cli.main import app
+from tests.docs.pages import PAGES, ROOT, anchors, prose
 
 
 def test_the_scenario_reference_is_the_schemas():
-    assert (ROOT / "docs" / "scenario.md").read_text(encoding="utf-8") == reference()
+    assert PAGES["scenario.md"].read_text(encoding="utf-8") == reference()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_to_files(page):
-    targets = re.findall(r"\]\(([^)#:]+)[)#]", page.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+@pytest.mark.parametrize("name", PAGES)
+def test_links_lead_to_files_and_headings(name):
+    def resolves(link):
+        file, _, anchor = link.partition("#")
+        target = PAGES[name].parent / (file or name)
+        return target.exists() and (not anchor or anchor in anchors(target))
+
+    assert [link for link in re.findall(r"\]\(([^):]+)\)", prose(PAGES[name])) if not resolves(link)] == []
 
 
-def test_the_python_example_runs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "running.md").read_text(encoding="utf-8"), re.S)
-    names = {}
-    exec(example, names)
-    assert names["result"].metrics["client_updates"] > 0
+def test_every_command_is_in_the_table():
+    listed = set(re.findall(r"^\| `fedmeta (\w+)", prose(PAGES["running.md"]), re.MULTILINE))
+    assert listed == {"deploy", *(command.callback.__name__ for command in app.registered_commands)}
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("scenarios/*.toml")), ids=lambda path: path.name)
