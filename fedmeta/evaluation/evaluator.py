@@ -9,17 +9,20 @@ from torch import Tensor
 from fedmeta.evaluation.baselines import baselines_of
 from fedmeta.evaluation.cache import ScoreCache
 from fedmeta.evaluation.holdout import Holdout
-from fedmeta.evaluation.jobs import Job, Scores, in_chunks, score_meta_model
-from fedmeta.evaluation.scores import Score
+from fedmeta.evaluation.jobs import ClientScores, Job, Scores, in_chunks, score_meta_model
+from fedmeta.evaluation.scores import PooledScore
 from fedmeta.models.language import LanguageTask
 from fedmeta.models.spec import TaskSpec
 
 
 class Evaluator:
-    def __init__(self, task: TaskSpec, holdout: Holdout, run_all: Callable[[Iterable[Job]], Iterator[Scores]]) -> None:
+    def __init__(
+        self, task: TaskSpec, holdout: Holdout, run_all: Callable[[Iterable[Job]], Iterator[ClientScores]]
+    ) -> None:
         self._task, self._settings, self._run_all = task, holdout.settings, run_all
         self._public = holdout.federation.public_text
         self.clients = holdout.scored_clients()
+        self._ids = [client.id for client in self.clients]
 
     def score(self, weights: Tensor) -> Scores:
         """`meta` and `personalized`. Empty when no client is scored."""
@@ -37,20 +40,25 @@ class Evaluator:
         cache, keys = self._cache(), {name: name + work.depends_on for name, work in wanted.items()}
         if isinstance(self._task, LanguageTask) and not self._task.model.is_built_in:
             keys = {}  # A factory's code can change under the same name.
-        cached = {name: score for name, key in keys.items() if (score := cache.get(key)) is not None}
+        cached = {
+            name: PooledScore.of(dict(zip(self._ids, scores, strict=True)))
+            for name, key in keys.items()
+            if len(scores := cache.get(key) or []) == len(self._ids)
+        }
         fresh = self._total(job for name, work in wanted.items() if name not in cached for job in work.jobs)
         for name in fresh.keys() & keys:
-            cache.put(keys[name], fresh[name])
+            cache.put(keys[name], fresh[name].by_client.values())
         return cached | fresh
 
     def _total(self, work: Iterable[Job]) -> Scores:
-        totals: Scores = {}
+        gathered: ClientScores = {}
         for scores in self._run_all(work):
-            for name, score in scores.items():
-                totals[name] = totals.get(name, Score()) + score
-        return totals
+            for name, by_client in scores.items():
+                gathered.setdefault(name, {}).update(by_client)
+        return {name: PooledScore.of({id_: each[id_] for id_ in self._ids}) for name, each in gathered.items()}
 
     def _cache(self) -> ScoreCache:
-        arrays = [array for client in self.clients for array in client if array is not None]
+        parts = (array for client in self.clients for array in (client.earlier, client.later, client.optimum))
+        arrays = [array for array in parts if array is not None]
         arrays.append(np.empty(0) if self._public is None else self._public.windows)
         return ScoreCache(self._task.model_dump_json().encode(), *(array.tobytes() for array in arrays))

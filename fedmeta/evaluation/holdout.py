@@ -19,6 +19,7 @@ class ScoredClient(NamedTuple):
     later: NDArray[Any]
     optimum: NDArray[Any] | None = None
     """Its best weights, where they are known."""
+    id: str = ""
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class Holdout:
             cut = int(len(records) * _SHARE_FOR_PERSONALISING)
             later = records[cut:]
         optimum = self.federation.optimum
-        return ScoredClient(records[:cut].windows, later.windows, optimum(client) if optimum else None)
+        return ScoredClient(records[:cut].windows, later.windows, optimum(client) if optimum else None, client)
 
     def _size_before_held_back(self, records: int) -> int:
         """A fixed number is held back, never a share. With a share, one more record could both enter the

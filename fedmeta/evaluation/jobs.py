@@ -10,15 +10,17 @@ from fedmeta.evaluation.fitting import Recipe, fit_from_scratch, personalise
 from fedmeta.evaluation.holdout import ScoredClient
 from fedmeta.evaluation.ngrams import Bigram, Unigram
 from fedmeta.evaluation.ridge import fit_ridge
-from fedmeta.evaluation.scores import Score, score_client, score_model
+from fedmeta.evaluation.scores import PooledScore, Score, score_client, score_model
 from fedmeta.evaluation.settings import EvaluationSettings
 from fedmeta.models.convex import ConvexTask
 from fedmeta.models.language import LanguageTask
 from fedmeta.models.task import Task, seeded_model
 from fedmeta.training.flat import FlatModel
 
-Scores = dict[str, Score]
-Job = Callable[[], Scores]
+Scores = dict[str, PooledScore]
+ClientScores = dict[str, dict[str, Score]]
+"""By the model's name, and then by the client's id."""
+Job = Callable[[], ClientScores]
 
 _JOBS_PER_SCORE = 16
 
@@ -36,45 +38,45 @@ def score_meta_model(
     clients: Sequence[ScoredClient],
     weights: NDArray[np.float32],
     settings: EvaluationSettings,
-) -> Scores:
+) -> ClientScores:
     model = FlatModel(seeded_model(task, seed=0))
-    meta = personalised = Score()
+    meta, personalised = {}, {}
     for client in clients:
         model.weights.numpy()[:] = weights
-        meta += score_client(task, model.module, client)
+        meta[client.id] = score_client(task, model.module, client)
         personalise(task, model, client.earlier, settings)
-        personalised += score_client(task, model.module, client)
+        personalised[client.id] = score_client(task, model.module, client)
     return {"meta": meta, "personalized": personalised}
 
 
-def score_ridge(task: ConvexTask, clients: Sequence[ScoredClient]) -> Scores:
+def score_ridge(task: ConvexTask, clients: Sequence[ScoredClient]) -> ClientScores:
     """Learning alone. The prior is given the true optimum's norm, which favours the baseline and needs no tuning."""
-    model, total = FlatModel(seeded_model(task, seed=0)), Score()
+    model, scores = FlatModel(seeded_model(task, seed=0)), {}
     for client in clients:
         assert client.optimum is not None
         deviation = float(np.sqrt(np.square(client.optimum).mean()))
         model.weights.numpy()[:] = fit_ridge(task, client.earlier, deviation) if len(client.earlier) else 0
-        total += score_client(task, model.module, client)
-    return {"alone": total}
+        scores[client.id] = score_client(task, model.module, client)
+    return {"alone": scores}
 
 
-def score_alone(task: LanguageTask, clients: Sequence[ScoredClient]) -> Scores:
-    total = Score()
+def score_alone(task: LanguageTask, clients: Sequence[ScoredClient]) -> ClientScores:
+    scores = {}
     for client in clients:
         model = FlatModel(seeded_model(task, seed=0))
         fit_from_scratch(task, model, client.earlier, ALONE)
-        total += score_model(task, model.module, client.later)
-    return {"alone": total}
+        scores[client.id] = score_model(task, model.module, client.later)
+    return {"alone": scores}
 
 
 def score_public_only(
     task: LanguageTask, clients: Sequence[ScoredClient], public: NDArray[Any], settings: EvaluationSettings
-) -> Scores:
+) -> ClientScores:
     model = FlatModel(seeded_model(task, seed=0))
     fit_from_scratch(task, model, public, PUBLIC_ONLY)
     return {"public_only": score_meta_model(task, clients, model.weights.numpy().copy(), settings)["personalized"]}
 
 
-def score_ngram(task: LanguageTask, clients: Sequence[ScoredClient], public: NDArray[Any], name: str) -> Scores:
+def score_ngram(task: LanguageTask, clients: Sequence[ScoredClient], public: NDArray[Any], name: str) -> ClientScores:
     model = {"unigram": Unigram, "bigram": Bigram}[name](task, public)
-    return {name: sum((score_model(task, model, client.later) for client in clients), Score())}
+    return {name: {client.id: score_model(task, model, client.later) for client in clients}}

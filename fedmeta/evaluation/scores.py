@@ -1,7 +1,8 @@
 """What each task is scored by: next-word accuracy and perplexity, or excess risk."""
 
 import math
-from dataclasses import astuple, dataclass
+from collections.abc import Mapping
+from dataclasses import astuple, dataclass, field
 from functools import singledispatch
 from typing import Any
 
@@ -52,6 +53,17 @@ class Score:
         if not self.known_words or not self.entropy / self.known_words < 700:
             return None
         return math.exp(self.entropy / self.known_words)
+
+
+@dataclass(frozen=True)
+class PooledScore(Score):
+    """The sum of some clients' scores, which it keeps by their ids."""
+
+    by_client: Mapping[str, Score] = field(kw_only=True)
+
+    @classmethod
+    def of(cls, by_client: Mapping[str, Score]) -> "PooledScore":
+        return cls(*astuple(sum(by_client.values(), Score())), by_client=by_client)
 
 
 @singledispatch

@@ -1,8 +1,10 @@
 """The contents of `summary.json` and of a line of `metrics.jsonl`."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from fedmeta.evaluation.jobs import Scores
+from fedmeta.evaluation.scores import Score
 from fedmeta.evaluation.settings import BASELINES
 from fedmeta.privacy.settings import GUARANTEE_NAMES
 from fedmeta.runs.preparation import Preparation
@@ -41,6 +43,7 @@ def summarise(
         "task": preparation.plan.task.kind,
         "data": federation.name,
         "generated": federation.generated,
+        "deployed": bool(preparation.plan.study),
         "record": federation.record_unit,
         "clients": sum(groups.values()),
         "groups": groups,
@@ -57,14 +60,30 @@ def summarise(
         "scored_words": scores["meta"].words if scores else 0,
         **figures(scores, (*_MODEL_SCORES, *BASELINES)),
         "warnings": list(preparation.warnings),
+        "scored_clients": client_entries(scores),
     }
 
 
-def figures(scores: Scores, names: tuple[str, ...]) -> dict[str, dict[str, float | None]]:
+def figures(
+    scores: Mapping[str, Score], names: tuple[str, ...], measures: tuple[str, ...] = _MEASURES
+) -> dict[str, dict[str, float | None]]:
     return {
         measure: {name: getattr(scores[name], measure) if name in scores else None for name in names}
-        for measure in _MEASURES
+        for measure in measures
     }
+
+
+def client_entries(scores: Scores) -> list[dict[str, Any]]:
+    """Each scored client's own figures, for the models and baselines that were scored."""
+    names = tuple(name for name in (*_MODEL_SCORES, *BASELINES) if name in scores)
+    return [
+        {
+            "id": client,
+            "scored_words": score.words,
+            **figures({name: scores[name].by_client[client] for name in names}, names, ("accuracy", "loss")),
+        }
+        for client, score in (scores[names[0]].by_client.items() if names else ())
+    ]
 
 
 def _total(history: list[dict[str, Any]], key: str) -> int | None:

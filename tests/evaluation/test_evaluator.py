@@ -6,6 +6,7 @@ import torch
 from fedmeta.evaluation.evaluator import Evaluator
 from fedmeta.evaluation.fitting import personalise
 from fedmeta.evaluation.jobs import score_meta_model
+from fedmeta.evaluation.scores import score_model
 from fedmeta.models.task import seeded_model
 from fedmeta.runs.preparation import prepare
 from fedmeta.training.flat import FlatModel
@@ -65,9 +66,21 @@ def test_each_client_personalises_from_the_meta_model_and_leaves_it_unchanged(sc
     before = weights.copy()
     together = score_meta_model(task, clients[:2], weights, settings)
     first, second = (score_meta_model(task, [client], weights, settings) for client in clients[:2])
-    assert together == {name: first[name] + second[name] for name in ("meta", "personalized")}
+    assert together == {name: first[name] | second[name] for name in ("meta", "personalized")}
     assert together["meta"] != together["personalized"]
     assert (weights == before).all()
+
+
+def test_each_score_stays_with_its_client_when_jobs_hold_several():
+    preparation = prepare(tiny({"data.clients": 100, "evaluation": {"clients": 18, "steps": 0}}))
+    task, federation = preparation.plan.task, preparation.federation
+    module = seeded_model(task, seed=1)
+    evaluator = Evaluator(task, preparation.holdout, lambda jobs: (job() for job in jobs))
+    by_client = evaluator.score(weights_of(module))["meta"].by_client
+    assert list(by_client) == list(federation.test[:18])
+    for client, score in by_client.items():
+        records = federation.records(client)
+        assert score == score_model(task, module, records[int(0.8 * len(records)) :].windows)
 
 
 def test_the_trained_baselines_learn_a_repeated_phrase(baselines):
@@ -82,9 +95,10 @@ def test_baselines_that_need_public_text_are_left_out_without_it(baselines):
 
 
 def test_a_baseline_is_reused_when_only_training_changes(baselines):
-    scores, jobs = baselines(["unigram", "alone"])
-    assert jobs == 2
-    assert baselines(["unigram", "alone"], {"seed": 5, "client.learning_rate": 9.0}) == (scores, 0)
+    two = {"evaluation.clients": 2}
+    scores, jobs = baselines(["unigram", "alone"], two)
+    assert (jobs, len(set(scores["alone"].by_client.values()))) == (3, 2)
+    assert baselines(["unigram", "alone"], two | {"seed": 5, "client.learning_rate": 9.0}) == (scores, 0)
 
 
 @pytest.mark.parametrize(
@@ -102,8 +116,9 @@ def test_a_baseline_is_computed_again_when_its_inputs_change(baselines, change):
     assert baselines(["public_only"], **change)[1] == 1
 
 
-def test_a_damaged_cache_entry_is_computed_again(baselines, tmp_path):
+@pytest.mark.parametrize("damage", ['[{"wor', "[]", "[{}, {}]", '{"words": 1}'])
+def test_a_damaged_cache_entry_is_computed_again(baselines, tmp_path, damage):
     first = baselines(["unigram"])
     (entry,) = (tmp_path / "cache").rglob("*.json")
-    entry.write_text('{"wor')
+    entry.write_text(damage)
     assert baselines(["unigram"]) == first

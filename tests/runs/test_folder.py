@@ -16,7 +16,7 @@ MARKUP = "<script>alert(1)"
 def settings(tmp_path_factory):
     texts = {MARKUP + client: lines for client, lines in chatter().items()}
     data = own_file(tmp_path_factory.mktemp("data") / f"{MARKUP}.jsonl", texts)
-    scores = {"evaluation": {"clients": 2, "every": 2, "baselines": BASELINES}}
+    scores = {"data.test_fraction": 0.4, "evaluation": {"clients": 2, "every": 2, "baselines": BASELINES}}
     return data | scores | {"seed": 987654321, "client.nominal_records": dict.fromkeys(texts, 8), "server.cohort": 2}
 
 
@@ -44,6 +44,17 @@ def test_the_summary_holds_the_counts_and_every_score(result):
     assert set(summary["accuracy"]) == set(summary["perplexity"]) == {"meta", "personalized", *BASELINES}
     assert all(0 <= accuracy <= 1 for accuracy in summary["accuracy"].values())
     assert all(perplexity > 1 for perplexity in summary["perplexity"].values())
+
+
+def test_the_clients_own_scores_add_up_to_the_pooled_ones(result):
+    summary, clients = result.metrics, result.metrics["scored_clients"]
+    assert len({client["id"] for client in clients if client["id"].startswith(MARKUP)}) == 2
+    assert sum(client["scored_words"] for client in clients) == summary["scored_words"]
+    for name in ("meta", "personalized", *BASELINES):
+        hits = sum(client["accuracy"][name] * client["scored_words"] for client in clients)
+        assert hits / summary["scored_words"] == pytest.approx(summary["accuracy"][name])
+        low, high = sorted(client["loss"][name] for client in clients)
+        assert low < summary["loss"][name] < high
 
 
 def test_metrics_have_a_line_a_round_and_scores_when_due(result):
