@@ -1,4 +1,4 @@
-"""One simulated run, from a prepared scenario to a finished folder."""
+"""One run, from a prepared scenario to a finished folder."""
 
 import json
 import time
@@ -27,6 +27,7 @@ from fedmeta.runs.preparation import Preparation
 from fedmeta.runs.reporting import write_report
 from fedmeta.runs.resumption import origin_of, require_same_run
 from fedmeta.runs.summary import round_entry, summarise
+from fedmeta.runs.tensorboard_log import Log, require_tensorboard, tensorboard_log
 from fedmeta.scenario.loading import scenario_to_toml
 from fedmeta.server.app import Coordinator, RoundReport, build_server_app
 from fedmeta.server.checkpoint import Checkpoint
@@ -51,55 +52,68 @@ class RunResult:
 
 
 class OpenRun:
-    """A run whose folder is locked and whose ledger is open."""
+    """A run whose folder is locked and whose ledger is open. `finish` simulates it; a deployment has its own grid."""
 
     def __init__(
-        self, preparation: Preparation, folder: RunFolder, coordinator: Coordinator, attendance: Attendance
+        self, preparation: Preparation, folder: RunFolder, coordinator: Coordinator, attendance: Attendance, log: Log
     ) -> None:
         self._preparation, self._folder, self.coordinator = preparation, folder, coordinator
-        self._attendance = attendance
+        self._attendance, self._log = attendance, log
+        self._latest_scores: Scores = {}
+        self.restart_clock()
 
-    def finish(self, pool: Pool, observer: Observer) -> RunResult:
-        preparation, folder, model = self._preparation, self._folder, self.coordinator.meta.model
-        evaluator = Evaluator(preparation.plan.task, preparation.holdout, pool.run_all)
-        scores = self._train(pool, evaluator, observer)
-        save_model(folder.model, preparation.plan.task, model.module)
-
+    def finish(self, pool: Pool, observer: Observer, *, with_report: bool = True) -> RunResult:
+        evaluator = Evaluator(self._preparation.plan.task, self._preparation.holdout, pool.run_all)
+        self._train(pool, evaluator, observer)
+        self.save_model()
         observer.working("Scoring the baselines")
-        scores = (scores or evaluator.score(model.weights)) | evaluator.baselines()
+        return self.conclude(evaluator, with_report=with_report)
+
+    def restart_clock(self) -> None:
+        """The next round's time counts from now."""
+        self._started = time.perf_counter()
+
+    def record_round(self, report: RoundReport, evaluator: Evaluator, **counts: int) -> None:
+        """Score the model if that is due, and write the round's line. Scoring is no part of any round's time."""
+        seconds, every = time.perf_counter() - self._started, self._preparation.scenario.evaluation.every
+        is_scored = report.round == self._preparation.budgets.rounds or (every and report.round % every == 0)
+        self._latest_scores = evaluator.score(self.coordinator.meta.model.weights) if is_scored else {}
+        self.restart_clock()
+        entry = round_entry(report, seconds, self._latest_scores) | counts
+        self._folder.append_metrics(entry)
+        self._log(entry)
+
+    def save_model(self) -> None:
+        save_model(self._folder.model, self._preparation.plan.task, self.coordinator.meta.model.module)
+
+    def conclude(self, evaluator: Evaluator, *, with_report: bool = True) -> RunResult:
+        """After the last round: score the baselines, and write the summary and the report."""
+        preparation, folder, model = self._preparation, self._folder, self.coordinator.meta.model
+        scores = (self._latest_scores or evaluator.score(model.weights)) | evaluator.baselines()
         history = folder.read_metrics()
         summary = summarise(preparation, history, scores, self.coordinator.all_spent)
         write_atomically(folder.summary, json.dumps(summary, indent=2) + "\n")
-        write_report(folder.path)
+        if with_report:
+            write_report(folder.path)
         return RunResult(model.module, summary, history, preparation.guarantees, folder.path)
 
-    def _train(self, pool: Pool, evaluator: Evaluator, observer: Observer) -> Scores:
-        """Run the ServerApp. Returns the last round's scores, if any round was left to run."""
+    def _train(self, pool: Pool, evaluator: Evaluator, observer: Observer) -> None:
         preparation, coordinator = self._preparation, self.coordinator
-        scenario, last_round = preparation.scenario, preparation.budgets.rounds
-        keys = key_source(scenario.seed)
-        simulation, roster = scenario.simulation, preparation.federation.training
+        keys = key_source(preparation.scenario.seed)
+        simulation, roster = preparation.scenario.simulation, preparation.federation.training
         pool.host(Hosting(preparation.plan, keys, simulation.gradients, preparation.plugins, simulation.device))
         grid = SimulationGrid(pool, roster, self._tenant, self._attendance, stacking=simulation.device != "cpu")
-        scores: Scores = {}
-        started = time.perf_counter()
 
         def record(report: RoundReport) -> None:
-            nonlocal scores, started
             observer.finished_round(report)
-            seconds = time.perf_counter() - started
-            every = scenario.evaluation.every
-            is_scored = report.round == last_round or (every and report.round % every == 0)
-            scores = evaluator.score(coordinator.meta.model.weights) if is_scored else {}
-            started = time.perf_counter()
-            self._folder.append_metrics(round_entry(report, seconds, scores) | self._attendance.take_counts())
+            self.record_round(report, evaluator, **self._attendance.take_counts())
             if interrupt.is_set():
                 coordinator.save()
                 raise KeyboardInterrupt
 
+        self.restart_clock()
         with deferred_interrupt() as interrupt, absences_unlogged():
             build_server_app(coordinator, grid.nodes, record)(grid, simulated_context())
-        return scores
 
     def _tenant(self, client: str) -> Tenant:
         records = self._preparation.holdout.training_records(client)
@@ -111,6 +125,7 @@ def open_run(preparation: Preparation, folder: RunFolder, *, resume: bool = Fals
     scenario, origin = preparation.scenario, origin_of(preparation)
     if scenario.simulation.address is None:  # A cluster's GPUs need not be on this machine.
         require_device(scenario.simulation.device)
+    require_tensorboard(scenario)
     with folder.locked(), ExitStack() as stack:
         checkpoint, keys = Checkpoint(folder.checkpoint, origin), key_source(scenario.seed)
 
@@ -137,7 +152,8 @@ def open_run(preparation: Preparation, folder: RunFolder, *, resume: bool = Fals
                 if preparation.model.start is not None:
                     coordinator.meta.model.weights.copy_(preparation.model.start)
                 coordinator.save()
-        yield OpenRun(preparation, folder, coordinator, attendance)
+        log = stack.enter_context(tensorboard_log(scenario, folder))
+        yield OpenRun(preparation, folder, coordinator, attendance, log)
 
 
 def _write_first_files(preparation: Preparation, folder: RunFolder) -> None:

@@ -33,6 +33,7 @@ class RunFolder:
         self.report = self.path / "report.html"
         self.ledger = self.path / "ledger.sqlite"
         self.checkpoint = self.path / "checkpoint.safetensors"
+        self.tensorboard = self.path / "tensorboard"
 
     def require_unused(self) -> None:
         if (self.scenario.exists() or self.ledger.exists()) and not is_unbegun(self.path):

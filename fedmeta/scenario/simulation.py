@@ -9,7 +9,7 @@ from fedmeta.settings import Settings
 
 
 class SimulationSettings(Settings):
-    """These change the speed of a run, and never a guarantee."""
+    """These change the speed of a run and its logs, and never a guarantee."""
 
     workers: int | None = Field(None, ge=0, le=4096)
     """Ray actors. 0 runs in process. Left out, one for each core, up to 8, or for each CPU of a joined cluster."""
@@ -21,6 +21,8 @@ class SimulationSettings(Settings):
     """Where clients train. The noise, the server and the scoring stay on the CPU."""
     plugin_folder: str | None = None
     """Where `module:name` plug-ins are looked for, besides the working folder. Left out, the scenario's folder."""
+    tensorboard: bool = False
+    """Also log each round to `tensorboard/` in the run's folder. Needs the extra `tensorboard`."""
 
     @model_validator(mode="after")
     def _refuse_an_address_that_cannot_be_used(self) -> Self:

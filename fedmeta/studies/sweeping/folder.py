@@ -16,11 +16,12 @@ from fedmeta.scenario.schema import Scenario
 from fedmeta.scenario.sweep import dotted
 from fedmeta.studies.sweeping.design import Trial, name_of
 
-# Workers and the places of files may change. The data's content is checked by its fingerprint.
+# Workers, logs and the places of files may change. The data's content is checked by its fingerprint.
 _FREE_KEYS = (
     "simulation.workers",
     "simulation.address",
     "simulation.plugin_folder",
+    "simulation.tensorboard",
     "data.source",
     "data.tokenizer",
     "data.public",

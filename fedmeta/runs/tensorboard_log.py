@@ -1,0 +1,52 @@
+"""The optional copy of `metrics.jsonl` that TensorBoard reads."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from importlib.util import find_spec
+from typing import Any
+
+from fedmeta.errors import InputError
+from fedmeta.runs.folder import RunFolder
+from fedmeta.scenario.schema import Scenario
+
+Log = Callable[[Mapping[str, Any]], None]
+"""Takes a line of `metrics.jsonl`."""
+
+
+def require_tensorboard(scenario: Scenario) -> None:
+    if scenario.simulation.tensorboard and find_spec("tensorboard") is None:
+        raise InputError(
+            "simulation.tensorboard is on, and TensorBoard is not installed; "
+            'run `pip install ".[tensorboard]"` in the fedmeta repository'
+        )
+
+
+@contextmanager
+def tensorboard_log(scenario: Scenario, folder: RunFolder) -> Iterator[Log]:
+    """Begins with the rounds that the folder holds, so that a resumed run shows each round once."""
+    if not scenario.simulation.tensorboard:
+        yield lambda entry: None
+        return
+    from torch.utils.tensorboard import SummaryWriter
+
+    for earlier in folder.tensorboard.glob("events.out.tfevents.*"):
+        earlier.unlink()
+    # Purging makes a TensorBoard that is already open forget the earlier files too.
+    with SummaryWriter(folder.tensorboard, purge_step=0) as writer:
+
+        def log(entry: Mapping[str, Any]) -> None:
+            for tag, value in _scalars(entry).items():
+                writer.add_scalar(tag, value, entry["round"])
+            writer.flush()
+
+        for entry in folder.read_metrics():
+            log(entry)
+        yield log
+
+
+def _scalars(entry: Mapping[str, Any]) -> dict[str, float]:
+    values = {f"round/{key}": entry[key] for key in ("updates", "seconds", "clip")}
+    for group, members in entry.items():
+        if isinstance(members, dict):
+            values |= {f"{group}/{name}": value for name, value in members.items()}
+    return {tag: value for tag, value in values.items() if value is not None}
