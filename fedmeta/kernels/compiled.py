@@ -17,6 +17,7 @@ class Compiled:
 
     merge_repeats = staticmethod(rows.merge_repeats)
     squared_norms = staticmethod(rows.squared_norms)
+    take_rows = staticmethod(rows.take_rows)
     add_rows = staticmethod(rows.add_rows)
     from_host = to_host = staticmethod(np.asarray)
     tensor = staticmethod(torch.from_numpy)

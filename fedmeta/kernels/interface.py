@@ -80,5 +80,8 @@ class Kernels(Protocol):
     def squared_norms(self, rows: Array) -> Array:
         """Of each record, in float64."""
 
+    def take_rows(self, total: Array, rows: Array) -> Array:
+        """Move distinct rows out of one table, and leave zeros."""
+
     def add_rows(self, total: Array, tokens: Array, rows: Array, factors: Array) -> None:
         """The tokens must have passed `look_up`. A factor of zero drops NaNs too."""

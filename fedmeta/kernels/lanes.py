@@ -17,6 +17,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 WIDTH = 32 if binding.get_host_cpu_features().get("avx512f") else 16
 """Two registers of a large x86 processor."""
 BLOCK = 8
+FLOATS_PER_LINE = 16
 
 Lanes = Any
 _INTEGER = ir.IntType(32)

@@ -102,6 +102,11 @@ class Portable:
     def squared_norms(self, rows: Tensor) -> Tensor:
         return rows.double().square().sum((-2, -1))
 
+    def take_rows(self, total: Tensor, rows: Tensor) -> Tensor:
+        taken = total.index_select(0, rows)
+        total.index_fill_(0, rows, 0)
+        return taken
+
     def add_rows(self, total: Tensor, tokens: Tensor, rows: Tensor, factors: Tensor) -> None:
         total.index_put_(_rows_of(total, tokens), _scaled(rows, factors), accumulate=True)
 

@@ -2,8 +2,10 @@
 
 import numpy as np
 
-from fedmeta.kernels.compiling import Doubles, Floats, Integers, kernel
-from fedmeta.kernels.lanes import WIDTH, load, multiply_add, store
+from fedmeta.kernels.compiling import Doubles, Floats, Integers, kernel, routine
+from fedmeta.kernels.lanes import FLOATS_PER_LINE, WIDTH, filled, load, multiply_add, prefetch, store
+
+_ROWS_AHEAD = 8
 
 
 @kernel
@@ -34,10 +36,32 @@ def squared_norms(rows: Floats) -> Doubles:
 
 
 @kernel
+def take_rows(table: Floats, tokens: Integers) -> Floats:
+    taken = np.empty((len(tokens), table.shape[1]), np.float32)
+    for position, token in enumerate(tokens):
+        if not 0 <= token < len(table):
+            raise IndexError("a row is outside the table")
+        _fetch_ahead(table, tokens, position)
+        for i in range(0, table.shape[1], WIDTH):
+            store(taken, (position, i), load(table, (token, i), 0))
+            store(table, (token, i), filled(0))
+    return taken
+
+
+@kernel
 def add_rows(table: Floats, tokens: Integers, rows: Floats, factors: Floats) -> None:
     for record in range(len(tokens)):
         for position in range(tokens.shape[1] if factors[record] else 0):
             token = tokens[record, position]
+            _fetch_ahead(table, tokens[record], position)
             for i in range(0, table.shape[1], WIDTH):
                 row = load(rows, (record, position, i), 0)
                 store(table, (token, i), multiply_add(factors[record], row, load(table, (token, i), 0)))
+
+
+@routine
+def _fetch_ahead(table: Floats, tokens: Integers, position: int) -> None:
+    """A large table's rows are in no cache, and waiting for them one by one would take most of a sparse step."""
+    if position + _ROWS_AHEAD < len(tokens):
+        for i in range(0, table.shape[1], FLOATS_PER_LINE):
+            prefetch(table, (tokens[position + _ROWS_AHEAD], i))

@@ -9,6 +9,7 @@ import numpy as np
 from fedmeta.kernels.compiling import Flag, Floats, routine
 from fedmeta.kernels.lanes import (
     BLOCK,
+    FLOATS_PER_LINE,
     WIDTH,
     Lanes,
     keep_order,
@@ -20,8 +21,6 @@ from fedmeta.kernels.lanes import (
     store,
     transpose_block,
 )
-
-_FLOATS_PER_LINE = 16
 
 
 @routine
@@ -54,7 +53,7 @@ def multiply_strip(
     for r0 in range(0, len(left), 6):  # The sums of six rows fill the registers.
         while fetched < min(soon.size, (r0 // 6 + 1) * fetched_per_turn):
             prefetch(soon, (0, fetched))
-            fetched += _FLOATS_PER_LINE
+            fetched += FLOATS_PER_LINE
         r1, r2, r3 = min(r0 + 1, last), min(r0 + 2, last), min(r0 + 3, last)
         r4, r5 = min(r0 + 4, last), min(r0 + 5, last)
         s0 = s1 = s2 = s3 = s4 = s5 = start

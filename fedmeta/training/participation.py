@@ -78,9 +78,12 @@ class Participation:
         gradient[places] = total.float()
 
     def step(self) -> None:
-        model, batches = self._model, self._batches
+        model, batches, rate = self._model, self._batches, self._settings.learning_rate
         if self._optimizer is None:
-            batches.descend(model.weights, model.gradient, self._settings.learning_rate, self._noise)
+            if self._tables is None:
+                batches.descend(model.weights, model.gradient, rate, self._noise)
+            else:
+                self._tables.descend(self._kept_by_step[-1], batches, rate, self._noise)
         else:
             if self._tables is None:
                 batches.release(model.gradient, self._noise)
@@ -99,7 +102,8 @@ class Participation:
     def _make_optimizer(self, factory: Plugin) -> ClientOptimizer | None:
         """None for plain SGD, whose step shares the noise's pass over memory."""
         batches = self._batches
-        if factory is torch.optim.SGD and not self._settings.optimizer_options and self._tables is None:
+        is_plain = factory is torch.optim.SGD and not self._settings.optimizer_options
+        if is_plain and (self._tables is None or isinstance(batches, SampledGaussian)):
             return None
         deviation = batches.deviation / batches.divisor if isinstance(batches, SampledGaussian) else 0.0
         return ClientOptimizer(factory, self._settings, self._model, deviation)

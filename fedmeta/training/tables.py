@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from fedmeta.errors import InputError
+from fedmeta.kernels.devices import kernels_for
 from fedmeta.privacy.mechanisms import Sampling
 from fedmeta.privacy.randomness import Stream
 from fedmeta.privacy.selection import SparseGaussian
@@ -23,7 +24,12 @@ class SparseTables:
         self._model, self._sparse_gradients = model, sparse_gradients
         gradients = unflatten(model.gradient, model.layout)
         self._tables = {name: gradients.pop(name) for name in names}
-        self._dense = _joined_neighbours(model.gradient, gradients.values())
+        spans = _joined_spans(model.gradient, gradients.values())
+        self._dense = [model.gradient[span] for span in spans]
+        self._dense_weights = [model.weights[span] for span in spans]
+        self._kernels, weights = kernels_for(model.weights.device), unflatten(model.weights, model.layout)
+        self._sums = {name: self._kernels.array(table) for name, table in self._tables.items()}
+        self._weights = {name: self._kernels.array(weights[name]) for name in self._tables}
 
     def first_rows(self, count: int) -> KeptRows:
         return {name: torch.arange(min(count, len(table))) for name, table in self._tables.items()}
@@ -51,24 +57,37 @@ class SparseTables:
         for gradient in self._dense:
             batches.release(gradient, noise)
         for name, table in self._tables.items():
-            rows = kept[name].to(table.device)
-            values = table.index_select(0, rows)
+            rows, values = kept[name].to(table.device), self._take(name, kept[name])
             batches.release(values.view(-1), noise)
             if self._sparse_gradients:
-                table.index_fill_(0, rows, 0)
                 self._model.module.get_parameter(name).grad = torch.sparse_coo_tensor(
                     rows[None], values, table.shape, is_coalesced=True, check_invariants=False
                 )
             else:
                 table.zero_()[rows] = values
 
+    def descend(self, kept: KeptRows, batches: Sampling, learning_rate: float, noise: Stream) -> None:
+        """`release`, a step of plain SGD and `zero_gradient` in one, for a gradient that only kept rows have."""
+        for weights, gradient in zip(self._dense_weights, self._dense, strict=True):
+            batches.descend(weights, gradient, learning_rate, noise)
+        kernels = self._kernels
+        for name in self._tables:
+            sums = self._take(name, kept[name])
+            change = torch.zeros_like(sums)
+            batches.descend(change.view(-1), sums.view(-1), learning_rate, noise)
+            rows, whole = map(kernels.from_host, (kept[name].numpy()[None], np.ones(1, np.float32)))
+            kernels.add_rows(self._weights[name], rows, kernels.array(change)[None], whole)
+
+    def _take(self, name: str, rows: Tensor) -> Tensor:
+        return self._kernels.tensor(self._kernels.take_rows(self._sums[name], self._kernels.from_host(rows.numpy())))
+
     def zero_gradient(self) -> None:
         # With sparse gradients, `release` has cleared the only rows that were written to.
         self._model.zero_gradient(self._dense if self._sparse_gradients else None)
 
 
-def _joined_neighbours(vector: Tensor, views: Iterable[Tensor]) -> list[Tensor]:
-    """The same values of the vector, in as few views as can be. Each call for noise has a fixed cost."""
+def _joined_spans(vector: Tensor, views: Iterable[Tensor]) -> list[slice]:
+    """Where the views lie in the vector, in as few spans as can be. Each call for noise has a fixed cost."""
     spans: list[list[int]] = []
     for view in views:
         start = int(view.storage_offset()) - int(vector.storage_offset())
@@ -76,4 +95,4 @@ def _joined_neighbours(vector: Tensor, views: Iterable[Tensor]) -> list[Tensor]:
             spans[-1][1] += view.numel()
         else:
             spans.append([start, start + view.numel()])
-    return [vector[start:stop] for start, stop in spans]
+    return [slice(start, stop) for start, stop in spans]

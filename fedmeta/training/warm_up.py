@@ -3,6 +3,7 @@
 import numpy as np
 
 from fedmeta.data.records import Records
+from fedmeta.kernels.devices import CPU
 from fedmeta.models.language import LanguageTask
 from fedmeta.models.settings import Architecture
 from fedmeta.privacy.mechanisms import Allowance, LocalGaussian, SampledGaussian
@@ -18,6 +19,7 @@ def compile_kernels() -> None:
     batches = SampledGaussian(rate=1.0, divisor=4.0, clip=1.0, noise_multiplier=1.0)
     allowance = Allowance(steps=1, batches=batches, local=LocalGaussian(clip=1.0, noise_multiplier=1.0))
     trainer.update(trainer.model.weights.clone(), made_up, allowance, SecretKeys().stream)
+    CPU.take_rows(np.zeros((1, 1), np.float32), np.zeros(1, np.int64))
 
 
 if __name__ == "__main__":

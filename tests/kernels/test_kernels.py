@@ -78,6 +78,17 @@ def test_a_bound_from_gram_matrices_is_just_above_the_squared_norm(positions, wi
     assert (ratios < 1.002).all()
 
 
+@seeded
+@given(count=st.integers(0, 20), width=sizes)
+def test_taking_rows_moves_those_alone(count, width):
+    before, rows = normal(40, width), 39 - 2 * np.arange(count)
+    table, is_fenced = fenced(before)
+    assert np.array_equal(CPU.take_rows(table, rows), before[rows])
+    before[rows] = 0
+    assert np.array_equal(table, before)
+    assert is_fenced()
+
+
 def test_what_would_overrun_an_array_is_refused():
     with pytest.raises(ValueError, match="do not fit"):
         CPU.affine(normal(1, 1, 3), normal(2, 4), None)
@@ -86,3 +97,5 @@ def test_what_would_overrun_an_array_is_refused():
     for token in (-1, 2):
         with pytest.raises(IndexError):
             CPU.look_up(normal(2, 4), np.array([[token]]))
+        with pytest.raises(IndexError):
+            CPU.take_rows(normal(2, 4), np.array([token]))
