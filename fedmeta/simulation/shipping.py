@@ -2,11 +2,13 @@
 
 import ast
 import importlib
+import pkgutil
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from importlib.machinery import PathFinder
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
+from types import ModuleType
 from typing import Self
 
 from fedmeta.training.plugins.finding import Plugins
@@ -37,9 +39,28 @@ class Shipment:
             for name, source in self.sources.items():
                 (spare / name).parent.mkdir(parents=True, exist_ok=True)
                 (spare / name).write_bytes(source)
+            for folder in self.folders:
+                sys.path_importer_cache[folder] = _Overlay(str(spare), folder)
         sys.path.extend(folder for folder in folders if folder not in sys.path)
         importlib.invalidate_caches()
         return folders
+
+
+class _Overlay:
+    """Finds modules for one of the driver's folders, the shipped ones first.
+
+    This node may hold older copies at that path, and both Ray and the driver's scoring jobs look there.
+    """
+
+    def __init__(self, *folders: str) -> None:
+        self._finders = [finder for folder in folders if (finder := pkgutil.get_importer(folder))]
+
+    def find_spec(self, fullname: str, target: ModuleType | None = None) -> ModuleSpec | None:
+        return next(filter(None, (finder.find_spec(fullname, target) for finder in self._finders)), None)
+
+    def invalidate_caches(self) -> None:
+        for finder in self._finders:
+            getattr(finder, "invalidate_caches", lambda: None)()
 
 
 def _gather(modules: Iterable[str], folders: Sequence[str]) -> dict[str, bytes]:

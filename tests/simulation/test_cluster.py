@@ -1,15 +1,18 @@
 """Runs on a cluster of the user's own: two Ray nodes on loopback."""
 
 import socket
+import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pytest
 import ray
 from ray._private import ray_constants
+from ray._private.utils import read_ray_address
 from ray.cluster_utils import Cluster
 
 import fedmeta
+from fedmeta.simulation.ray_cluster import connection_to_users_cluster
 from fedmeta.simulation.shipping import Shipment
 from fedmeta.training.plugins.finding import Plugins
 from tests.runs.outcomes import EVERY_FEATURE, outcome
@@ -27,6 +30,14 @@ class Halved(torch.optim.SGD):
         if ray and ray.is_initialized() and ray.get_runtime_context().get_actor_id():
             with open(log, "a") as file:
                 print(ray.get_runtime_context().get_node_id(), __file__, file=file)
+"""
+MODEL = """
+from torch import nn
+
+def build(vocabulary):
+    from shipped_sizes import WIDTH
+
+    return nn.Sequential(nn.Embedding(vocabulary, WIDTH), nn.Linear(WIDTH, vocabulary))
 """
 
 
@@ -49,6 +60,7 @@ def cluster(monkeypatch):
         quiet = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
         for name, value in (quiet | {"HOME": scratch, "RAY_TMPDIR": scratch}).items():
             monkeypatch.setenv(name, value)
+        monkeypatch.delenv("RAY_ADDRESS", raising=False)
         monkeypatch.setattr(ray_constants, "ENABLE_RAY_CLUSTER", False)
         quick = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 500, "enable_worker_prestart": False}
         cluster = Cluster(shutdown_at_exit=False)
@@ -60,17 +72,30 @@ def cluster(monkeypatch):
             cluster.shutdown()
 
 
-def test_two_nodes_give_the_same_bits_though_one_is_lost_and_the_plug_ins_folder_is_gone(tmp_path, modules, cluster):
+def test_two_nodes_give_the_same_bits_though_one_is_lost_and_the_users_modules_are_gone_or_stale(
+    tmp_path, modules, cluster, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    working = {tmp_path / "shipped_model.py": MODEL, tmp_path / "shipped_sizes.py": "WIDTH = 32"}
+    for file, source in working.items():
+        file.write_text(source)
+
     class LoseANode(fedmeta.Observer):
         def finished_round(self, report):
             if report.round == 2:
                 cluster.remove_node(*cluster.worker_nodes, allow_graceful=False)
                 modules.rename(tmp_path / "out of the replacement's reach")
+                for file in working:
+                    file.write_text("raise RuntimeError('a node has an older copy')")
 
     log = tmp_path / "log"
     plugin = {"optimizer": "shipped_plugin:Halved", "optimizer_options": {"log": str(log)}}
-    settings = WIDE | EVERY_FEATURE | {"client": plugin, "simulation.plugin_folder": modules, "evaluation.clients": 2}
-    joined = {"simulation.address": cluster.address, "simulation.workers": None}
+    model = {"name": "shipped_model:build", "embedding": None, "hidden": None}
+    own = {"client": plugin, "model": model, "simulation.plugin_folder": modules}
+    settings = WIDE | EVERY_FEATURE | own | {"evaluation.clients": 2}
+    # Among several clusters, "auto" is the one that RAY_TMPDIR names.
+    assert read_ray_address() == cluster.address
+    joined = {"simulation.address": "auto", "simulation.workers": None}
     unbroken = outcome(run_tiny(tmp_path / "alone", settings).folder)
     result = run_tiny(tmp_path / "joined", settings | joined, observer=LoseANode())
 
@@ -82,6 +107,8 @@ def test_two_nodes_give_the_same_bits_though_one_is_lost_and_the_plug_ins_folder
     assert not shipped.exists()
     assert not ray.is_initialized()
     assert cluster.head_node.remaining_processes_alive()
+    with connection_to_users_cluster(cluster.address):
+        assert sorted(node["Alive"] for node in ray.nodes()) == [False, True]
 
 
 def test_only_a_plug_ins_own_modules_travel(modules):
@@ -89,6 +116,21 @@ def test_only_a_plug_ins_own_modules_travel(modules):
         "shipped_plugin.py",
         "shipped_helpers/rates.py",
     }
+
+
+def test_shipped_modules_win_over_a_nodes_older_copies(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
+    sources = {"newer_model": "def build(): import newer_size; return newer_size.WIDTH", "newer_size": "WIDTH = 2"}
+    for module, source in sources.items():
+        (tmp_path / f"{module}.py").write_text(source)
+    plugins = Plugins(("newer_model:build",), (str(tmp_path),))
+    shipment = Shipment.of(plugins)
+    for module in (*sources, "not_shipped"):
+        (tmp_path / f"{module}.py").write_text("WIDTH = 1\ndef build(): return WIDTH")
+    shipment.unload(tmp_path / "spare")
+    # A scoring job finds its model by the driver's folders.
+    assert plugins.model("newer_model:build")() == 2
+    assert __import__("not_shipped").WIDTH == 1
 
 
 def test_an_address_where_nothing_listens_is_refused_before_anything_is_written(tmp_path):
