@@ -10,7 +10,7 @@ from fedmeta.data.records import Records
 from fedmeta.data.rows import SourceRows
 from fedmeta.data.sources import find_source
 from fedmeta.data.spool import Spool
-from fedmeta.data.table import Table
+from fedmeta.data.table import Table, count_rows
 from fedmeta.data.vocabulary import Vocabulary
 from fedmeta.data.windows import cut_windows
 
@@ -36,5 +36,4 @@ def read_records(
         warn(warning)
     (part,) = table.parts()
     tokens, row_lengths = Encoder(vocabulary).encode(part["text"])
-    rows_per_record = part["record"].rle().struct.field("len").to_numpy()
-    return cut_windows(tokens, row_lengths, rows_per_record, window=window, start_id=vocabulary.start_id)
+    return cut_windows(tokens, row_lengths, count_rows(part), window=window, start_id=vocabulary.start_id)

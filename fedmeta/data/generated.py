@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fedmeta.data.corpus import Texts, digest
 from fedmeta.data.language import FREE, Language, Words
-from fedmeta.data.records import Records
+from fedmeta.data.records import Records, offsets_of
 from fedmeta.data.roster import GeneratedRoster
 from fedmeta.data.settings import DataSettings
 from fedmeta.data.vocabulary import Vocabulary
@@ -145,7 +145,7 @@ class GeneratedCorpus:
         for client, size in sizes.items():
             for block in self.generate(client, size):
                 words = [self.language.lexicon[word] for word in block.words.tolist()]
-                offsets = [0, *np.cumsum(block.lengths).tolist()]
+                offsets = offsets_of(block.lengths).tolist()
                 texts.rows.extend(" ".join(words[start:stop]) for start, stop in pairwise(offsets))
                 texts.rows_per_record.extend(block.rows_per_record.tolist())
         return texts

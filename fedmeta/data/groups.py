@@ -2,9 +2,12 @@
 
 import hashlib
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
+
+from fedmeta.data.settings import DataSettings
+from fedmeta.errors import InputError
 
 
 class Groups(NamedTuple):
@@ -12,6 +15,43 @@ class Groups(NamedTuple):
     training: tuple[str, ...]
     validation: tuple[str, ...]
     test: tuple[str, ...]
+
+
+class _Clients(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def record_unit(self) -> str: ...
+
+    def roster(self, min_records: int) -> list[str]: ...
+
+
+def form_groups(corpus: _Clients, settings: DataSettings, hold_out_clients: bool) -> Groups:
+    roster = corpus.roster(settings.min_records)
+    if not roster:
+        raise InputError(
+            f"no client of {corpus.name} has data.min_records = {settings.min_records} records "
+            f"(a record is {corpus.record_unit}); lower data.min_records"
+        )
+    groups = split_roster(
+        roster,
+        public=settings.public_fraction or 0,
+        validation=settings.validation_fraction if hold_out_clients else 0,
+        test=settings.test_fraction if hold_out_clients else 0,
+    )
+    if not groups.training:
+        raise InputError(
+            f"no client of {corpus.name} is left to train ({len(groups.public)} public, "
+            f"{len(groups.validation)} validation, {len(groups.test)} test); lower data.public_fraction, "
+            'data.validation_fraction or data.test_fraction, or set evaluation.holdout = "records"'
+        )
+    if settings.public_fraction is not None and not groups.public:
+        raise InputError(
+            f"data.public_fraction is {settings.public_fraction:g}, which catches none of the {len(roster)} "
+            f"clients of {corpus.name}; raise it, or give data.public or data.tokenizer in its place"
+        )
+    return groups
 
 
 def split_roster(roster: Sequence[str], *, public: float, validation: float, test: float) -> Groups:

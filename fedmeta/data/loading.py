@@ -1,8 +1,7 @@
-"""Loads the federation that a `[data]` table describes, and decides which text is public."""
+"""Loads the federation that a `[data]` table describes."""
 
 from dataclasses import astuple, replace
 from functools import lru_cache
-from typing import NamedTuple, Protocol
 
 from fedmeta.data.cache import cached_store
 from fedmeta.data.convex import convex_problems
@@ -10,13 +9,13 @@ from fedmeta.data.corpus import digest
 from fedmeta.data.encoding import build_vocabulary
 from fedmeta.data.federation import Federation
 from fedmeta.data.generated import GeneratedCorpus
-from fedmeta.data.groups import Groups, split_roster
+from fedmeta.data.groups import form_groups
 from fedmeta.data.layout import Layout
-from fedmeta.data.records import Records
-from fedmeta.data.rows import ONLY_CLIENT, SourceRows
+from fedmeta.data.public import load_public
+from fedmeta.data.rows import SourceRows
 from fedmeta.data.settings import CONVEX_SOURCES, GENERATED_SOURCES, PUBLIC_CHOICES, DataSettings, is_built_in
 from fedmeta.data.shakespeare import ShakespeareRows
-from fedmeta.data.sources import Source, find_source, refuse_overlap
+from fedmeta.data.sources import Source, find_source
 from fedmeta.data.table import Rows, Table
 from fedmeta.data.vocabulary import START, UNKNOWN, Vocabulary
 from fedmeta.data.windows import tokenize
@@ -27,24 +26,6 @@ SAY_WHAT_IS_PUBLIC = (
     "Say what is public: data.tokenizer (a ready tokenizer.json), data.public (a public corpus) or "
     "data.public_fraction (a share of the clients, who get no guarantee)"
 )
-
-
-class _Clients(Protocol):
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def record_unit(self) -> str: ...
-
-    def roster(self, min_records: int) -> list[str]: ...
-
-
-class _Public(NamedTuple):
-    """What `data.tokenizer` and `data.public` give."""
-
-    vocabulary: Vocabulary | None
-    text: Records | None = None
-    fingerprint: str | None = None
 
 
 def load_federation(settings: DataSettings, *, protected: bool, hold_out_clients: bool = True) -> Federation:
@@ -99,7 +80,7 @@ def public_corpus_sizes(settings: DataSettings, federation: Federation) -> list[
 
 def _load_convex(settings: DataSettings, hold_out_clients: bool) -> Federation:
     problems = convex_problems(settings)
-    groups = _form_groups(problems, settings, hold_out_clients)
+    groups = form_groups(problems, settings, hold_out_clients)
     return Federation(
         name=problems.name,
         generated=True,
@@ -116,9 +97,9 @@ def _load_convex(settings: DataSettings, hold_out_clients: bool) -> Federation:
 
 
 def _load_generated(settings: DataSettings, hold_out_clients: bool) -> Federation:
-    vocabulary, public_text, public_fingerprint = _load_public(settings, None)
+    vocabulary, public_text, public_fingerprint = load_public(settings, None)
     corpus = GeneratedCorpus(settings)
-    groups = _form_groups(corpus, settings, hold_out_clients)
+    groups = form_groups(corpus, settings, hold_out_clients)
     if groups.public or vocabulary is None:
         texts = corpus.texts(groups.public) if groups.public else corpus.public_texts()
         vocabulary = vocabulary or Vocabulary.build(texts.rows, settings.vocabulary)
@@ -142,10 +123,10 @@ _load_generated_again = lru_cache(maxsize=2)(_load_generated)
 
 
 def _load_rows(rows: Rows, source: Source | None, settings: DataSettings, hold_out_clients: bool) -> Federation:
-    given, public_text, public_fingerprint = _load_public(settings, source)
+    given, public_text, public_fingerprint = load_public(settings, source)
 
     def choose_vocabulary(table: Table) -> Vocabulary:
-        groups = _form_groups(table, settings, hold_out_clients)
+        groups = form_groups(table, settings, hold_out_clients)
         if given is not None:
             return given
         # Only an unprotected run gets here without public clients.
@@ -157,7 +138,7 @@ def _load_rows(rows: Rows, source: Source | None, settings: DataSettings, hold_o
     split = settings.min_records, settings.public_fraction, settings.validation_fraction, settings.test_fraction
     recipe = given.to_json() if given else (settings.vocabulary, split, hold_out_clients)
     store = cached_store(rows, choose_vocabulary, recipe, window=settings.window)
-    groups = _form_groups(store, settings, hold_out_clients)
+    groups = form_groups(store, settings, hold_out_clients)
     if groups.public:
         public_text = store.records_of(groups.public)
         if not len(public_text.windows):
@@ -180,53 +161,5 @@ def _load_rows(rows: Rows, source: Source | None, settings: DataSettings, hold_o
     )
 
 
-def _load_public(settings: DataSettings, private: Source | None) -> _Public:
-    given = None if settings.tokenizer is None else Vocabulary.from_file(settings.tokenizer)
-    if settings.public is None:
-        return _Public(given)
-    source = find_source(settings.public, "data.public")
-    rows = SourceRows(source, Layout(text=settings.text_column, quotes=settings.quotes))
-    if private is not None:
-        refuse_overlap(private, source)
-    store = cached_store(
-        rows,
-        lambda table: given or build_vocabulary(table.texts([ONLY_CLIENT]), settings.vocabulary),
-        given.to_json() if given else settings.vocabulary,
-        window=settings.window,
-        is_public=True,
-    )
-    text = store.records(ONLY_CLIENT)
-    if not len(text.windows):
-        raise InputError(f"data.public ({settings.public}) holds no word; check it and data.text_column")
-    return _Public(store.vocabulary, text, rows.fingerprint())
-
-
 def _names_public_text(settings: DataSettings) -> bool:
     return any(getattr(settings, key) is not None for key in PUBLIC_CHOICES)
-
-
-def _form_groups(corpus: _Clients, settings: DataSettings, hold_out_clients: bool) -> Groups:
-    roster = corpus.roster(settings.min_records)
-    if not roster:
-        raise InputError(
-            f"no client of {corpus.name} has data.min_records = {settings.min_records} records "
-            f"(a record is {corpus.record_unit}); lower data.min_records"
-        )
-    groups = split_roster(
-        roster,
-        public=settings.public_fraction or 0,
-        validation=settings.validation_fraction if hold_out_clients else 0,
-        test=settings.test_fraction if hold_out_clients else 0,
-    )
-    if not groups.training:
-        raise InputError(
-            f"no client of {corpus.name} is left to train ({len(groups.public)} public, "
-            f"{len(groups.validation)} validation, {len(groups.test)} test); lower data.public_fraction, "
-            'data.validation_fraction or data.test_fraction, or set evaluation.holdout = "records"'
-        )
-    if settings.public_fraction is not None and not groups.public:
-        raise InputError(
-            f"data.public_fraction is {settings.public_fraction:g}, which catches none of the {len(roster)} "
-            f"clients of {corpus.name}; raise it, or give data.public or data.tokenizer in its place"
-        )
-    return groups

@@ -8,6 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 
+def offsets_of(counts: Sequence[int] | NDArray[np.integer]) -> NDArray[np.int64]:
+    """Where each of consecutive runs of these lengths starts, and where the last ends."""
+    return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
+
+
 @dataclass(frozen=True, eq=False)
 class Records:
     """Record `i` owns `windows[offsets[i]:offsets[i + 1]]`. A blank record owns none but keeps its place.
@@ -21,7 +26,7 @@ class Records:
     @classmethod
     def from_counts(cls, windows: NDArray[Any], counts: Sequence[int] | NDArray[np.integer]) -> Self:
         """Group consecutive windows into records of the given numbers of windows."""
-        return cls(windows, np.concatenate([[0], np.cumsum(counts)]).astype(np.int64))
+        return cls(windows, offsets_of(counts))
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:

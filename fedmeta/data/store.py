@@ -18,8 +18,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from fedmeta.data.encoding import Encoder
-from fedmeta.data.records import Records
-from fedmeta.data.table import Table
+from fedmeta.data.records import Records, offsets_of
+from fedmeta.data.table import Table, count_rows
 from fedmeta.data.vocabulary import Vocabulary
 from fedmeta.data.windows import cut_windows
 
@@ -98,10 +98,10 @@ def write_store(file: IO[bytes], table: Table, vocabulary: Vocabulary) -> None:
     for part in table.parts():
         tokens, row_lengths = encoder.encode(part["text"])
         clients = part["client"].rle().struct.unnest()
-        rows_per_record = part["record"].rle().struct.field("len").to_numpy()
-        row_bounds = _bounds(clients["len"].to_numpy())
-        token_bounds = _bounds(row_lengths)[row_bounds]
-        record_bounds = np.searchsorted(_bounds(rows_per_record), row_bounds)
+        rows_per_record = count_rows(part)
+        row_bounds = offsets_of(clients["len"].to_numpy())
+        token_bounds = offsets_of(row_lengths)[row_bounds]
+        record_bounds = np.searchsorted(offsets_of(rows_per_record), row_bounds)
         unknown = np.searchsorted(np.flatnonzero(tokens == vocabulary.unknown_id), token_bounds)
         entries = {"client": clients["value"], "unknown": np.diff(unknown)}
         blocks = (tokens, token_bounds), (row_lengths, row_bounds), (rows_per_record, record_bounds)
@@ -115,10 +115,6 @@ def write_store(file: IO[bytes], table: Table, vocabulary: Vocabulary) -> None:
     write(_TRAILER.pack(index_start, notes_start, VERSION))
     file.write(checksum.digest())
     file.flush()
-
-
-def _bounds(lengths: NDArray[np.integer]) -> NDArray[np.int64]:
-    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
 
 
 def _verified_length(file: IO[bytes]) -> int:

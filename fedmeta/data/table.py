@@ -3,7 +3,9 @@
 from collections.abc import Collection, Iterator
 from typing import NoReturn, Protocol
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from fedmeta.data.layout import Layout
 from fedmeta.data.sliding import are_windows, sentences_of
@@ -66,6 +68,11 @@ class Table:
     def texts(self, clients: Collection[str]) -> Iterator[pl.Series]:
         chosen = pl.DataFrame({"client": list(clients)}, schema={"client": pl.String})
         return (part.join(chosen, on="client", how="semi")["text"] for part in self.parts())
+
+
+def count_rows(part: pl.DataFrame) -> NDArray[np.integer]:
+    """Of each record in turn."""
+    return part["record"].rle().struct.field("len").to_numpy()
 
 
 def _arranged(part: pl.DataFrame) -> pl.DataFrame:

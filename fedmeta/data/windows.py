@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedmeta.data.corpus import Texts
-from fedmeta.data.records import Records
+from fedmeta.data.records import Records, offsets_of
 from fedmeta.data.vocabulary import Vocabulary
 
 PADDING = -1
@@ -25,7 +25,7 @@ def cut_windows(
 ) -> Records:
     """Cut each row of the concatenated `tokens` into windows: one token of context, then `window` targets."""
     windows_per_row = -(-row_lengths // window)
-    row_offsets = np.concatenate([[0], np.cumsum(windows_per_row)])
+    row_offsets = offsets_of(windows_per_row)
     is_worded = row_lengths > 0
     targets_per_window = np.full(row_offsets[-1], window)
     targets_per_window[row_offsets[1:][is_worded] - 1] = (row_lengths[is_worded] - 1) % window + 1
@@ -34,8 +34,7 @@ def cut_windows(
     windows[:, 1:][np.arange(window) < targets_per_window[:, None]] = tokens
     windows[1:, 0] = windows[:-1, -1]
     windows[row_offsets[:-1][is_worded], 0] = start_id
-    record_offsets = np.concatenate([[0], np.cumsum(rows_per_record, dtype=np.int64)])
-    return Records(windows, row_offsets[record_offsets])
+    return Records(windows, row_offsets[offsets_of(rows_per_record)])
 
 
 def tokenize(texts: Texts, vocabulary: Vocabulary, window: int) -> Records:
