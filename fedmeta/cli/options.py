@@ -5,6 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
+HERE = Path()
+
 ScenarioArgument = Annotated[
     Path | None, typer.Argument(help="A scenario file. Left out: 2,000 generated phones.", show_default=False)
 ]

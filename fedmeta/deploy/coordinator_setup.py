@@ -6,29 +6,27 @@ from pathlib import Path
 
 from fedmeta.data.settings import is_built_in
 from fedmeta.data.sources import find_source
+from fedmeta.deploy.address import split_address
+from fedmeta.deploy.container_user import container_user, hand_to_containers
 from fedmeta.deploy.folders import CoordinatorFolder, require_new
 from fedmeta.deploy.invitation import INVITATION_FILE, Invitation
-from fedmeta.deploy.keys import split_address, write_certificates
+from fedmeta.deploy.keys import write_certificates
 from fedmeta.deploy.study import DeployedStudy
-from fedmeta.deploy.templating import container_user, hand_to_containers, render
+from fedmeta.deploy.templating import render
 from fedmeta.errors import InputError
 from fedmeta.files import write_atomically
 from fedmeta.protocol.names import checked_name
 from fedmeta.runs.folder import RunFolder
+from fedmeta.runs.model_file import model_file
 from fedmeta.scenario.loading import scenario_to_toml
 from fedmeta.scenario.schema import Scenario
 from fedmeta.settings import Settings
-
-_TOKENIZER_FILE = "tokenizer.json"
 
 
 def create_coordinator(path: Path, address: str, name: str, scenario: Scenario, evaluation: Path | None) -> Path:
     """With its first study. Returns that study's invitation."""
     require_new(path)
-    try:
-        host, port = split_address(address)
-    except ValueError as error:
-        raise InputError(str(error)) from None
+    host, port = split_address(address)
     study, folder = DeployedStudy(checked_name(name, "study"), scenario, evaluation), CoordinatorFolder(path)
     write_certificates(folder, host)
     folder.state.mkdir(mode=0o700)
@@ -57,7 +55,7 @@ def _write_study(coordinator: CoordinatorFolder, address: str, study: DeployedSt
     folder, scenario = coordinator.study(study.name), study.scenario
     for each in (folder.path, folder.invitation):
         each.mkdir(parents=True)
-        (each / _TOKENIZER_FILE).write_text(study.vocabulary.to_json(), encoding="utf-8")
+        RunFolder(each).tokenizer.write_text(study.vocabulary.to_json(), encoding="utf-8")
     if evaluation is not None:
         _copy_source(evaluation, folder.path / "evaluation")
     files = {}
@@ -66,14 +64,14 @@ def _write_study(coordinator: CoordinatorFolder, address: str, study: DeployedSt
         files["public"] = str(public.relative_to(folder.path))
     # A built-in source gives its own vocabulary, and with it the public text of the baselines.
     if scenario.data.tokenizer is not None or not is_built_in(scenario.data.source):
-        files["tokenizer"] = _TOKENIZER_FILE
+        files["tokenizer"] = RunFolder(folder.path).tokenizer.name
     tables: dict[str, Settings] = {
         "data": scenario.data.model_copy(update=files),
         "simulation": scenario.simulation.model_copy(update={"plugin_folder": None}),
     }
     if scenario.model.weights is not None:
-        given, copy = Path(scenario.model.weights), RunFolder(folder.path).model
-        shutil.copyfile(RunFolder(given).model if given.is_dir() else given, copy)
+        copy = RunFolder(folder.path).model
+        shutil.copyfile(model_file(scenario.model.weights), copy)
         tables["model"] = scenario.model.model_copy(update={"weights": copy.name})
     write_atomically(folder.scenario, scenario_to_toml(scenario.resolved().model_copy(update=tables)))
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import ValidationError, field_validator
 
-from fedmeta.deploy.keys import split_address
+from fedmeta.deploy.address import split_address
 from fedmeta.errors import InputError
 from fedmeta.protocol.plan import Plan
 from fedmeta.settings import Settings

@@ -2,7 +2,6 @@
 
 import ipaddress
 import os
-import re
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -25,7 +24,6 @@ from fedmeta.errors import InputError
 _VALID_FOR = timedelta(days=5 * 365)
 # The proxy reaches the SuperLink by its service's name, and the SuperLink's own helpers by loopback.
 _INNER_HOSTS = ("superlink", "localhost", "127.0.0.1")
-_ADDRESS = re.compile(r"(?P<host>[A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9A-Fa-f:]+\]):(?P<port>[0-9]{1,5})")
 _SIGNS_CERTIFICATES = x509.KeyUsage(
     key_cert_sign=True,
     crl_sign=True,
@@ -37,13 +35,6 @@ _SIGNS_CERTIFICATES = x509.KeyUsage(
     encipher_only=False,
     decipher_only=False,
 )
-
-
-def split_address(address: str) -> tuple[str, int]:
-    match = _ADDRESS.fullmatch(address)
-    if match is None or not 0 < int(match["port"]) < 2**16:
-        raise ValueError(f"the address is {address!r}; it must be HOST:PORT, such as fedmeta.example.org:8443")
-    return match["host"].strip("[]"), int(match["port"])
 
 
 def write_certificates(folder: CoordinatorFolder, host: str) -> None:

@@ -6,12 +6,13 @@ import ssl
 from dataclasses import dataclass
 from pathlib import Path
 
+from fedmeta.deploy.container_user import container_user, hand_to_containers
 from fedmeta.deploy.folders import SiteFolder, require_new
 from fedmeta.deploy.invitation import read_invitation
 from fedmeta.deploy.keys import write_site_keys
 from fedmeta.deploy.policy import parse_policy, read_policy
 from fedmeta.deploy.site_records import load_site_records, vocabulary_of
-from fedmeta.deploy.templating import container_user, hand_to_containers, render
+from fedmeta.deploy.templating import render
 from fedmeta.errors import InputError
 from fedmeta.models.language import LanguageTask
 from fedmeta.privacy.lifetime import SITE_GUARANTEES, Bound, SiteGuarantee

@@ -1,42 +1,16 @@
-"""What a site has spent, and what a privacy officer signs. Neither reads a record."""
+"""What a privacy officer signs. Nothing here reads a record."""
 
 from pathlib import Path
-from typing import NamedTuple
 
-from fedmeta.deploy.admission import Admission, calibrated
+from fedmeta.deploy.admission import Admission
 from fedmeta.deploy.folders import SiteFolder
 from fedmeta.deploy.invitation import read_invitation
 from fedmeta.deploy.policy import read_policy
 from fedmeta.deploy.site_records import vocabulary_of
 from fedmeta.deploy.templating import render
 from fedmeta.errors import InputError
-from fedmeta.privacy.accounting import account
-from fedmeta.privacy.lifetime import NO_BOUND, SITE_GUARANTEES, RefusalError, SiteGuarantee, total
-from fedmeta.privacy.site_ledger import SiteLedger, Study, require_room
-
-
-class StudySpending(NamedTuple):
-    study: Study
-    used: int
-    epsilons: dict[SiteGuarantee, float | None]
-    """What the participations so far have cost. The lifetime budget counts the whole reservation."""
-
-
-def spending(path: Path) -> list[StudySpending]:
-    ledger = SiteLedger(SiteFolder(path).ledger)
-    return [_spending(study, len(ledger.rounds(study.name))) for study in ledger.studies().values()]
-
-
-def _spending(study: Study, used: int) -> StudySpending:
-    allowance, _ = calibrated(study.plan, study.nominal_records)
-    allowed = study.participations
-    local, own = allowance.local_event(allowed), allowance.task_global_event(allowed)
-    events = {"task_global": own if own and own.noise_multiplier else local, "local": local}
-    spent: dict[SiteGuarantee, float | None] = dict.fromkeys(SITE_GUARANTEES)
-    for guarantee, reserved in study.reserved.items():
-        if reserved != NO_BOUND and (event := events[guarantee]):
-            spent[guarantee] = account(event, reserved.delta).epsilon_after(event.compositions // allowed * used)
-    return StudySpending(study, used, spent)
+from fedmeta.privacy.lifetime import SITE_GUARANTEES, RefusalError, total
+from fedmeta.privacy.site_ledger import SiteLedger, require_room
 
 
 def statement(path: Path, invitation: Path | None = None) -> str:

@@ -21,7 +21,7 @@ import fedmeta
 from fedmeta.client.app import FAILURE_TEXT
 from fedmeta.data.generated import GeneratedCorpus
 from fedmeta.deploy.invitation import read_invitation
-from fedmeta.deploy.statement import spending
+from fedmeta.deploy.spending import spending
 from fedmeta.privacy.ledger import read_spending
 from fedmeta.protocol.arrays import to_record
 from fedmeta.protocol.bundles import bundle_reply

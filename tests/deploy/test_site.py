@@ -24,7 +24,7 @@ from fedmeta.deploy.admission import calibrated
 from fedmeta.deploy.apps import client_app
 from fedmeta.deploy.site import Site
 from fedmeta.deploy.site_setup import create_ledger
-from fedmeta.deploy.statement import spending
+from fedmeta.deploy.spending import spending
 from fedmeta.deploy.study import DeployedStudy
 from fedmeta.models.language import LanguageTask
 from fedmeta.privacy.lifetime import Bound, RefusalError

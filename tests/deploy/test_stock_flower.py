@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 
 import tomli_w
 
-from fedmeta.deploy.statement import spending
+from fedmeta.deploy.spending import spending
 from fedmeta.deploy.study import DeployedStudy
 from fedmeta.runs.folder import RunFolder
 from fedmeta.scenario.loading import scenario_to_toml

@@ -1,5 +1,6 @@
 """The coordinator's commands."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fedmeta.cli.options import SetOption, overrides_of
+from fedmeta.cli.options import HERE, SetOption, overrides_of
 from fedmeta.deploy.folders import CoordinatorFolder, StudyFolder
 
 if TYPE_CHECKING:
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
 app = typer.Typer()
 command = partial(app.command, rich_help_panel="On the coordinator")
 
-HERE = Path()
 SUPERLINK = "localhost:8000"
 
 Scenario = Annotated[Path, typer.Argument(help="A scenario file. Its private data.source is never opened.")]
@@ -100,10 +100,7 @@ def start(study: Study = None, follow: Watch = False, folder: Folder = HERE, sup
     """Offer a study to the registered sites, and train."""
     from fedmeta.deploy import operation
 
-    chosen = CoordinatorFolder(folder).existing_study(study)
-    with connected(folder, superlink) as link:
-        operation.start(link, chosen, chosen.run)
-        _announce(link, chosen, follow)
+    _launch(operation.start, study, folder, superlink, follow=follow)
 
 
 @command()
@@ -111,10 +108,7 @@ def resume(study: Study = None, follow: Watch = False, folder: Folder = HERE, su
     """Go on from a study's checkpoint. For a finished study, send the sites its model again."""
     from fedmeta.deploy import operation
 
-    chosen = CoordinatorFolder(folder).existing_study(study)
-    with connected(folder, superlink) as link:
-        operation.resume(link, chosen, chosen.run)
-        _announce(link, chosen, follow)
+    _launch(operation.resume, study, folder, superlink, follow=follow)
 
 
 @command()
@@ -155,7 +149,17 @@ def show_rounds(link: "SuperLink", study: StudyFolder, out: Path) -> None:
     print(f"The study {study.name} has finished. The model and its report are in {out}")
 
 
-def _announce(link: "SuperLink", study: StudyFolder, follow: bool) -> None:
-    print(f"The study {study.name} is under way. To follow it: fedmeta deploy watch {study.name}", flush=True)
-    if follow:
-        show_rounds(link, study, study.run)
+def _launch(
+    submit: Callable[["SuperLink", StudyFolder, Path], None],
+    name: str | None,
+    folder: Path,
+    superlink: str,
+    *,
+    follow: bool,
+) -> None:
+    study = CoordinatorFolder(folder).existing_study(name)
+    with connected(folder, superlink) as link:
+        submit(link, study, study.run)
+        print(f"The study {study.name} is under way. To follow it: fedmeta deploy watch {study.name}", flush=True)
+        if follow:
+            show_rounds(link, study, study.run)

@@ -7,8 +7,9 @@ from typing import Annotated
 
 import typer
 
-from fedmeta.cli.deploy.coordinator import HERE, Address, connected, show_rounds
+from fedmeta.cli.deploy.coordinator import Address, connected, show_rounds
 from fedmeta.cli.deploy.site import ReadyFile, SuperNode, serve
+from fedmeta.cli.options import HERE
 from fedmeta.deploy.folders import CoordinatorFolder, SiteFolder
 from fedmeta.errors import InputError
 

@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
+from fedmeta.cli.options import HERE
+
 app = typer.Typer()
 command = partial(app.command, rich_help_panel="On a site")
-
-HERE = Path()
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The site's folder.")]
 SuperNode = Annotated[str, typer.Option(metavar="HOST:PORT", help="The SuperNode's Runtime API.")]
@@ -68,7 +68,7 @@ def ledger(
     from fedmeta.deploy.folders import SiteFolder
     from fedmeta.deploy.policy import read_policy
     from fedmeta.deploy.site_setup import create_ledger
-    from fedmeta.deploy.statement import spending
+    from fedmeta.deploy.spending import spending
     from fedmeta.privacy.lifetime import total
     from fedmeta.report.wording import TITLES, format_epsilon
 
