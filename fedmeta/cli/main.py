@@ -166,7 +166,10 @@ def suggest(
     ] = None,
     count: Annotated[int, typer.Option(min=1, metavar="N", help="How many words to suggest.")] = 5,
     factory: Annotated[str | None, typer.Option(metavar="MODULE:NAME", help="Builds a model of your own.")] = None,
-    assignments: SetOption = None,
+    assignments: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Change personalisation, as in evaluation.steps=100."),
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Show a trained model's next words, before and after personalising it. Nothing is written."""
