@@ -74,7 +74,7 @@ def show_comparison(comparison: "Comparison") -> None:
     title = f"{board.title} on {result.metrics['data']} ({result.metrics['scored']})"
     show_table(title, ("", "epsilon", "meta", "personalised", *board.headings[1:]), rows)
     console.print("", *wording.limits(result.guarantees), sep="\n")
-    console.print(f"\nEach arm's model, guarantees and report are in {comparison.folder}", soft_wrap=True)
+    console.print(f"\nThe report, and each arm's model and guarantees, are in {comparison.folder}", soft_wrap=True)
 
 
 def show_audit(audit: "Audit") -> None:

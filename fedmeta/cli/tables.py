@@ -9,6 +9,7 @@ from rich.table import Table
 from fedmeta.cli.console import console
 from fedmeta.privacy.guarantees import Guarantees
 from fedmeta.report import wording
+from fedmeta.report.verdict import judge
 
 if TYPE_CHECKING:
     from fedmeta.runs.execution import RunResult
@@ -43,5 +44,6 @@ def show_run(result: "RunResult") -> None:
         words = f", {summary['scored_words']:,} words" if summary["scored_words"] else ""
         title = f"{board.title} on {summary['data']} ({summary['scored']}{words})"
         show_table(title, ("model", *board.headings), rows)
+        console.print(f"\n{judge(summary, result.guarantees)}".replace("±", "+-"), style="bold")
     show_guarantees(result.guarantees, summary["record"])
     console.print(f"\nThe model and its report are in {result.folder}", soft_wrap=True)

@@ -1,1 +1,1 @@
-"""Results for people: plain words, HTML and plots."""
+"""Results for people: plain words, HTML and charts."""

@@ -1,5 +1,6 @@
 """Guarantees and figures in plain words, for the terminal and the report alike."""
 
+import math
 from collections.abc import Callable, Mapping
 from decimal import ROUND_CEILING, Context, Decimal
 from typing import Any, NamedTuple
@@ -8,8 +9,9 @@ from fedmeta.privacy.guarantees import Guarantee, Guarantees, StudyCost
 from fedmeta.privacy.settings import GuaranteeName
 
 TITLES = {"none": "no privacy", "task_global": "task-global", "local": "local", "global": "global"}
+GENERATED = "The data is generated, so these scores say little about real clients."
 
-_SCORE_TITLES = {
+SCORE_TITLES = {
     "personalized": "meta-model, personalised",
     "meta": "meta-model",
     "public_only": "baseline: public_only",
@@ -48,6 +50,16 @@ def format_percent(share: float | None) -> str:
     return "-" if share is None else f"{share:.1%}"
 
 
+def format_number(value: float | None) -> str:
+    return "-" if value is None else f"{value:.4g}"
+
+
+def format_estimate(estimate: Mapping[str, Any] | None, style: str, sign: str = "±") -> str:
+    if estimate is None:
+        return "-"
+    return f"{estimate['value']:{style}}" + ("" if estimate["error"] is None else f" {sign} {estimate['error']:.2g}")
+
+
 def guarantee_rows(guarantees: Guarantees, record: str) -> list[GuaranteeRow]:
     return [
         GuaranteeRow(
@@ -58,6 +70,15 @@ def guarantee_rows(guarantees: Guarantees, record: str) -> list[GuaranteeRow]:
         )
         for name, guarantee in guarantees.items()
     ]
+
+
+def total_rows(cost: StudyCost, record: str) -> list[GuaranteeRow]:
+    """What several runs guarantee together."""
+    totals = {
+        name: Guarantee(**total.model_dump(), basis="none" if total.epsilon is None else "mechanism")
+        for name, total in cost.items()
+    }
+    return guarantee_rows(Guarantees.model_validate({"noise": "secret", **totals}), record)
 
 
 def _meaning(name: GuaranteeName, guarantee: Guarantee, record: str) -> str:
@@ -97,6 +118,28 @@ def describe_study(cost: StudyCost) -> str:
     return f"All {cost.trials} trials read the same clients. Together they give {totals}."
 
 
+def describe_sweep_cost(cost: StudyCost, *, seeded: bool) -> str:
+    """`seeded` is whether private clients trained with noise that anyone can redraw."""
+    caveat = " That needs secret noise: these trials are seeded, and NOT publishable." if seeded else ""
+    return describe_study(cost) + caveat
+
+
+def describe_crossing(crossing: Mapping[str, Any]) -> str:
+    low, high = crossing["between"]
+    return (
+        f"The winner changes near epsilon {crossing['epsilon']:.3g} (between {low:g} and {high:g}): "
+        f"{crossing['below']} below, {crossing['above']} above."
+    )
+
+
+def slope_rows(slopes: Mapping[str, Any], sign: str = "±") -> list[tuple[str, ...]]:
+    return [
+        (name, *(format_estimate(each[key], ".2f", sign) for key in ("loss", "rate")))
+        for name, each in slopes.items()
+        if each["loss"] or each["rate"]
+    ]
+
+
 class Column(NamedTuple):
     measure: str
     heading: str
@@ -114,6 +157,24 @@ class Scoreboard(NamedTuple):
     columns: tuple[Column, ...]
     axis: str
     axis_factor: float
+    direction: int
+    """1 where a higher score is better, and -1 where a lower one is."""
+    gain_unit: str
+    reading: str
+
+    @property
+    def measure(self) -> str:
+        return self.columns[0].measure
+
+    def merit(self, figures: Mapping[str, Any], name: str) -> float:
+        """Higher is better, and no score is worst."""
+        score: float | None = figures[self.measure][name]
+        return -math.inf if score is None else self.direction * score
+
+    def format_gain(self, gain: float, margin: float | None) -> str:
+        style, margin_style = (".2f", ".2f") if self.measure == "accuracy" else (".3g", ".2g")
+        error = "" if margin is None else f" ± {self.axis_factor * margin:{margin_style}}"
+        return f"{self.axis_factor * gain:+{style}}{error}"
 
     @property
     def headings(self) -> list[str]:
@@ -124,7 +185,7 @@ class Scoreboard(NamedTuple):
 
     def scored(self, figures: Mapping[str, Any]) -> list[str]:
         """The models and baselines that have a score."""
-        return [name for name in _SCORE_TITLES if figures[self.columns[0].measure].get(name) is not None]
+        return [name for name in SCORE_TITLES if figures[self.measure].get(name) is not None]
 
 
 _NEXT_WORDS = Scoreboard(
@@ -136,8 +197,20 @@ _NEXT_WORDS = Scoreboard(
     ),
     "top-1 accuracy (%)",
     100,
+    1,
+    "percentage points",
+    "Top-1 is the share of words that are the model's first guess, and top-3 among its first three. "
+    "A lower perplexity is better.",
 )
-_EXCESS_RISK = Scoreboard("Excess risk", (Column("loss", "excess risk", "{:.4g}".format),), "excess risk", 1)
+_EXCESS_RISK = Scoreboard(
+    "Excess risk",
+    (Column("loss", "excess risk", "{:.4g}".format),),
+    "excess risk",
+    1,
+    -1,
+    "units of risk",
+    "Excess risk is how far a client's loss is above its best possible one. Lower is better.",
+)
 
 
 def scoreboard(summary: Mapping[str, Any]) -> Scoreboard:
@@ -147,7 +220,7 @@ def scoreboard(summary: Mapping[str, Any]) -> Scoreboard:
 def score_rows(summary: Mapping[str, Any]) -> list[tuple[str, ...]]:
     """One for each model that was scored."""
     board = scoreboard(summary)
-    return [(_SCORE_TITLES[name], *board.cells(summary, name)) for name in board.scored(summary)]
+    return [(SCORE_TITLES[name], *board.cells(summary, name)) for name in board.scored(summary)]
 
 
 def describe_progress(summary: Mapping[str, Any]) -> str:

@@ -16,6 +16,10 @@ from filelock import FileLock, Timeout
 from fedmeta.errors import FedmetaError, InputError
 from fedmeta.files import sync_folder, write_atomically
 
+COMPARISON_RESULTS = "comparison.json"
+SWEEP_RESULTS = "sweep.json"
+SWEEP_SCENARIO = "sweep.toml"
+
 _LOCK = ".lock"
 _UNBEGUN = ".unbegun"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -58,7 +62,7 @@ class RunFolder:
             raise InputError(f"cannot write to the folder {self.path}: {error.strerror}") from None
         try:
             yield
-        except (OSError, sqlite3.OperationalError) as error:
+        except (OSError, sqlite3.OperationalError, FedmetaError) as error:
             if (cause := _lack_of_room(error)) is None:
                 raise
             raise FedmetaError(
@@ -85,7 +89,9 @@ class RunFolder:
             os.fsync(file.fileno())  # A checkpoint must not outlast the lines of its rounds.
 
 
-def _lack_of_room(error: OSError | sqlite3.OperationalError) -> str | None:
+def _lack_of_room(error: BaseException | None) -> str | None:
+    if isinstance(error, FedmetaError):
+        return _lack_of_room(error.__cause__)
     if isinstance(error, OSError):
         return error.strerror if error.errno in _NO_ROOM else None
     # SQLite calls a quota or a limit on a file's size an I/O error.

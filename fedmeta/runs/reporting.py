@@ -1,27 +1,78 @@
-"""Builds a run folder's report from its other files."""
+"""Builds the report of a run, a comparison or a sweep from the other files in its folder."""
 
-import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from fedmeta.errors import InputError
+from pydantic import ValidationError
+
+from fedmeta.errors import FedmetaError, InputError
 from fedmeta.files import write_atomically
 from fedmeta.privacy.guarantees import Guarantees
 from fedmeta.privacy.ledger import read_spending
-from fedmeta.report.page import render_run
-from fedmeta.runs.folder import RunFolder
+from fedmeta.report.comparison_page import render_comparison
+from fedmeta.report.run_page import render_run
+from fedmeta.report.stored import ComparisonShape, Entry, RoundShape, Shape, StoredRun, SummaryShape, SweepShape
+from fedmeta.report.sweep_page import render_sweep
+from fedmeta.runs.folder import COMPARISON_RESULTS, SWEEP_RESULTS, SWEEP_SCENARIO, RunFolder
+from fedmeta.scenario.schema import ARMS
 
 
 def write_report(path: str | os.PathLike[str]) -> Path:
-    """Rebuild `report.html` in a finished run's folder, and return its path."""
+    """Rebuild `report.html` in the folder of a finished run, comparison or sweep, and return its path."""
     folder = RunFolder(path)
-    folder.require_run()
+    page = _render(folder)
     try:
-        summary = json.loads(folder.summary.read_text())
-        guarantees = Guarantees.model_validate_json(folder.privacy.read_text())
-        history = folder.read_metrics()
-    except (OSError, ValueError) as error:
-        raise InputError(f"the run in {folder.path} is unfinished or damaged: {error}") from None
-    scenario = folder.scenario.read_text(encoding="utf-8")
-    write_atomically(folder.report, render_run(summary, history, guarantees, read_spending(folder.ledger), scenario))
+        write_atomically(folder.report, page)
+    except OSError as error:
+        raise FedmetaError(f"cannot write {folder.report}: {error.strerror}") from error
     return folder.report
+
+
+def _render(folder: RunFolder) -> str:
+    path = folder.path
+    if folder.ledger.exists() or folder.summary.exists():
+        return render_run(_read_run(folder))
+    if (path / COMPARISON_RESULTS).exists() or any(RunFolder(path / arm).scenario.exists() for arm in ARMS):
+        comparison = _read_json(path / COMPARISON_RESULTS, ComparisonShape)
+        return render_comparison(comparison, {arm: _read_run(RunFolder(path / arm)) for arm in comparison["arms"]})
+    if (path / SWEEP_RESULTS).exists() or (path / SWEEP_SCENARIO).exists():
+        return render_sweep(_read_json(path / SWEEP_RESULTS, SweepShape), _read_text(path / SWEEP_SCENARIO))
+    raise InputError(f"{path} holds no run, comparison or sweep; give the folder that one of them wrote")
+
+
+def _read_run(folder: RunFolder) -> StoredRun:
+    summary = _read_json(folder.summary, SummaryShape)
+    with _reading(folder.privacy):
+        guarantees = Guarantees.model_validate_json(folder.privacy.read_bytes())
+    with _reading(folder.metrics):
+        history = [RoundShape.model_validate(entry).model_dump() for entry in folder.read_metrics()]
+        if len(history) != summary["rounds"]:
+            raise ValueError(f"it has {len(history):,} rounds, and {folder.summary.name} counts {summary['rounds']:,}")
+    return StoredRun(summary, history, guarantees, read_spending(folder.ledger), _read_text(folder.scenario))
+
+
+def _read_json(path: Path, shape: type[Shape]) -> Entry:
+    with _reading(path):
+        return shape.model_validate_json(path.read_bytes()).model_dump()
+
+
+def _read_text(path: Path) -> str:
+    with _reading(path):
+        return path.read_text(encoding="utf-8")
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path.parent} is unfinished or damaged: {path.name}: {_cause(error)}") from None
+
+
+def _cause(error: OSError | ValueError) -> str:
+    if isinstance(error, ValidationError):
+        first = error.errors()[0]
+        return ": ".join(filter(None, (".".join(map(str, first["loc"])), first["msg"])))
+    return str(error.strerror if isinstance(error, OSError) else error)

@@ -15,10 +15,12 @@ from fedmeta.privacy.composition import study_cost
 from fedmeta.privacy.guarantees import StudyCost
 from fedmeta.runs.api import label_of
 from fedmeta.runs.execution import RunResult, open_run
-from fedmeta.runs.folder import RunFolder, fresh_path, require_empty
+from fedmeta.runs.folder import COMPARISON_RESULTS, RunFolder, fresh_path, require_empty
 from fedmeta.runs.observer import Observer, WarningObserver
 from fedmeta.runs.preparation import Preparation, federation_of, prepare
-from fedmeta.runs.summary import figures
+from fedmeta.runs.reporting import write_report
+from fedmeta.runs.summary import client_entries, figures
+from fedmeta.runs.tensorboard_log import require_tensorboard
 from fedmeta.scenario.loading import ScenarioSource, load_scenario, scenario_for_arm
 from fedmeta.scenario.schema import ARMS, Arm, Scenario
 from fedmeta.simulation.launch import launching
@@ -69,9 +71,10 @@ def _run_arms(
                 observer.prepared(preparation, folder / arm)
                 results[arm] = opened.finish(pool, observer)
         holdout = replace(preparation.holdout, settings=settings.evaluation)
-        baselines = figures(Evaluator(preparation.plan.task, holdout, pool.run_all).baselines(), BASELINES)
-        comparison = Comparison(results, baselines, cost, folder)
-        write_atomically(folder / "comparison.json", _to_json(comparison))
+        baselines = Evaluator(preparation.plan.task, holdout, pool.run_all).baselines()
+        comparison = Comparison(results, figures(baselines, BASELINES), cost, folder)
+        write_atomically(folder / COMPARISON_RESULTS, _to_json(comparison, client_entries(baselines)))
+        write_report(folder)
     return comparison
 
 
@@ -80,12 +83,14 @@ def _prepare_arms(scenario: Scenario, names: Sequence[str]) -> dict[Arm, Prepara
     if unknown := sorted(set(names) - set(ARMS)):
         raise InputError(f"{unknown[0]!r} is not an arm; choose among {', '.join(ARMS)}")
     scenarios = {arm: scenario_for_arm(scenario, arm) for arm in ARMS if arm in names}
+    for each in scenarios.values():
+        require_tensorboard(each)
     # The last arm is a protected one if any is, and then the vocabulary is public for all.
     federation = federation_of(list(scenarios.values())[-1])
     return {arm: prepare(each, federation) for arm, each in scenarios.items()}
 
 
-def _to_json(comparison: Comparison) -> str:
+def _to_json(comparison: Comparison, scored_clients: list[dict[str, Any]]) -> str:
     arms = {
         arm: {
             "epsilon": {name: guarantee.epsilon for name, guarantee in result.guarantees.items()},
@@ -94,4 +99,4 @@ def _to_json(comparison: Comparison) -> str:
         for arm, result in comparison.arms.items()
     }
     content = {"arms": arms, "baselines": comparison.baselines, "study": comparison.cost.model_dump()}
-    return json.dumps({"version": FORMAT_VERSION, **content}, indent=2) + "\n"
+    return json.dumps({"version": FORMAT_VERSION, **content, "scored_clients": scored_clients}, indent=2) + "\n"

@@ -44,7 +44,7 @@ def test_a_resumed_run_logs_each_round_once_whenever_the_log_was_switched_on(tmp
     assert_logs_the_history(fedmeta.run(overrides=ON, out=tmp_path / "run", resume=True))
 
 
-@pytest.mark.parametrize("command", [fedmeta.run])
+@pytest.mark.parametrize("command", [fedmeta.run, fedmeta.compare, fedmeta.sweep])
 def test_without_the_extra_nothing_is_written(tmp_path, monkeypatch, command):
     monkeypatch.setitem(sys.modules, "tensorboard", None)
     scenario = tiny(ON | {"sweep.seeds": [1], "data.validation_fraction": 0.2, "evaluation.clients": 2})

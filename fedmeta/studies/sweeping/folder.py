@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from fedmeta.errors import InputError
 from fedmeta.files import write_atomically
-from fedmeta.runs.folder import RunFolder, beginning, is_unbegun, require_empty
+from fedmeta.runs.folder import SWEEP_SCENARIO, RunFolder, beginning, is_unbegun, require_empty
 from fedmeta.scenario.schema import Scenario
 from fedmeta.scenario.sweep import dotted
 from fedmeta.studies.sweeping.design import Trial, name_of
@@ -37,7 +37,7 @@ class _Origin(BaseModel):
 class SweepFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
-        self.scenario = self.path / "sweep.toml"
+        self.scenario = self.path / SWEEP_SCENARIO
         self._origin = self.path / "origin.json"
 
     def trial(self, trial: Trial) -> RunFolder:

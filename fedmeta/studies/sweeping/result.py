@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fedmeta.privacy.guarantees import StudyCost
-from fedmeta.report.wording import describe_study
+from fedmeta.report.wording import describe_sweep_cost
 from fedmeta.scenario.sweep import Metric
 from fedmeta.studies.sweeping.analysis import Analysis
 from fedmeta.studies.sweeping.design import Design
@@ -25,10 +25,13 @@ class Sweep:
     folder: Path
 
 
+def is_seeded(design: Design) -> bool:
+    """Whether private clients train with noise that anyone can redraw."""
+    return design.settings.clients == "private" and any(trial.seed is not None for trial in design.trials)
+
+
 def describe_cost(design: Design, cost: StudyCost) -> str:
-    if design.settings.clients == "private" and any(trial.seed is not None for trial in design.trials):
-        return f"{describe_study(cost)} That needs secret noise: these trials are seeded, and NOT publishable."
-    return describe_study(cost)
+    return describe_sweep_cost(cost, seeded=is_seeded(design))
 
 
 def doubts(outcomes: Sequence[Outcome], analysis: Analysis) -> Iterator[str]:

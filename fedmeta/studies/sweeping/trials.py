@@ -33,7 +33,7 @@ class Outcome:
 
 
 def is_finished(folder: RunFolder) -> bool:
-    return folder.summary.is_file() and folder.report.is_file()
+    return folder.summary.is_file()
 
 
 def run_trial(preparation: Preparation, folder: RunFolder, *, is_public: bool, pool: Pool | None = None) -> None:
@@ -51,7 +51,7 @@ def run_trial(preparation: Preparation, folder: RunFolder, *, is_public: bool, p
         shutil.rmtree(folder.path)
     with open_run(preparation, folder, resume=resume) as opened, open_pool(0) as own:
         mark.touch()
-        opened.finish(pool or own, Observer())
+        opened.finish(pool or own, Observer(), with_report=False)
 
 
 def read_outcome(trial: Trial, folder: RunFolder, metric: Metric, planned_rounds: int) -> Outcome:

@@ -1,0 +1,137 @@
+"""What a report needs of each stored file. A file that does not fit is damaged."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from fedmeta.evaluation.settings import BASELINES
+from fedmeta.privacy.guarantees import Guarantees, StudyCost
+from fedmeta.privacy.ledger import ClientSpending
+from fedmeta.privacy.settings import GUARANTEE_NAMES
+from fedmeta.scenario.schema import Arm
+
+Entry = Mapping[str, Any]
+
+
+class StoredRun(NamedTuple):
+    summary: Entry
+    history: Sequence[Entry]
+    guarantees: Guarantees
+    spending: Sequence[ClientSpending]
+    scenario: str
+
+
+def _having(*keys: str) -> AfterValidator:
+    def check(table: dict[str, Any]) -> dict[str, Any]:
+        if missing := [key for key in keys if key not in table]:
+            raise ValueError(f"{missing[0]} is missing")
+        return table
+
+    return AfterValidator(check)
+
+
+_Figures = dict[str, float | None]
+_BaselineFigures = Annotated[_Figures, _having(*BASELINES)]
+_AllFigures = Annotated[_BaselineFigures, _having("meta", "personalized")]
+
+
+class Shape(BaseModel):
+    model_config = ConfigDict(extra="allow", allow_inf_nan=False, defer_build=True)
+
+
+class _Client(Shape):
+    id: str
+    scored_words: int = Field(ge=0)
+    accuracy: _Figures
+    loss: _Figures
+
+
+class SummaryShape(Shape):
+    version: Literal[1]
+    task: str
+    data: str
+    generated: bool
+    deployed: bool
+    record: str
+    clients: int
+    groups: Annotated[dict[str, int], _having("training")]
+    parameters: int
+    rounds: int
+    stopped: str
+    client_updates: int
+    updates_per_second: float | None
+    bytes_sent: int
+    rows_sent: int | None
+    scored: str
+    scored_words: int
+    loss: _AllFigures
+    accuracy: _AllFigures
+    top3_accuracy: _AllFigures
+    perplexity: _AllFigures
+    warnings: list[str]
+    scored_clients: list[_Client]
+
+
+class RoundShape(Shape):
+    version: Literal[1]
+    round: int
+    epsilon: Annotated[_Figures, _having(*GUARANTEE_NAMES)]
+    loss: _Figures = Field(default_factory=dict)
+    accuracy: _Figures = Field(default_factory=dict)
+
+
+class ComparisonShape(Shape):
+    version: Literal[1]
+    arms: dict[Arm, Any] = Field(min_length=1)
+    baselines: Annotated[dict[str, _BaselineFigures], _having("loss", "accuracy", "top3_accuracy", "perplexity")]
+    scored_clients: list[_Client]
+
+
+class _Mean(Shape):
+    contender: str
+    epsilon: float | None = Field(gt=0)
+    rate: float | None = Field(gt=0)
+    trials: int
+    diverged: int
+    score: float | None
+    score_error: float | None
+
+
+class _Best(_Mean):
+    edge: str | None
+
+
+class _Estimate(Shape):
+    value: float
+    error: float | None
+
+
+class _Slopes(Shape):
+    loss: _Estimate | None
+    rate: _Estimate | None
+
+
+class _Crossing(Shape):
+    epsilon: float
+    between: tuple[float, float]
+    below: str
+    above: str
+
+
+class SweepShape(Shape):
+    version: Literal[1]
+    data: str
+    generated: bool
+    record: str
+    protocol: str | None
+    clients: str
+    metric: str
+    epsilon_key: str | None
+    seeded: bool
+    study: StudyCost
+    best: list[_Best] = Field(min_length=1)
+    slopes: dict[str, _Slopes]
+    crossings: list[_Crossing]
+    warnings: list[str]
+    means: list[_Mean] = Field(min_length=1)

@@ -1,0 +1,102 @@
+"""Whether private training was worth doing, in a line."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal, NamedTuple
+
+from fedmeta.evaluation.settings import BASELINES
+from fedmeta.privacy.guarantees import Guarantees
+from fedmeta.report.gains import CONFIDENCE, Gain, pooled_gain
+from fedmeta.report.wording import GENERATED, TITLES, format_epsilon, scoreboard
+
+Summary = Mapping[str, Any]
+Outcome = Literal["worth", "unproven", "not_worth", "unknown"]
+
+OPENINGS: dict[Outcome, str] = {
+    "worth": "Worth doing",
+    "unproven": "Not shown to be worth doing",
+    "not_worth": "Not worth doing as set up",
+    "unknown": "No verdict",
+}
+"""From the best to the worst."""
+MODELS = {
+    "personalized": "the federated model, after each client has adapted it to its own records",
+    "meta": "the federated model as it is",
+    "public_only": "trained on the public text alone, then personalised; it needs no federation and no budget",
+    "alone": "each client trains from scratch on its own records",
+    "bigram": "word pairs counted in the public text",
+    "unigram": "words counted in the public text",
+}
+
+
+class Verdict(NamedTuple):
+    outcome: Outcome
+    reason: str
+
+    @property
+    def opening(self) -> str:
+        return OPENINGS[self.outcome]
+
+    def __str__(self) -> str:
+        return f"{self.opening}: {self.reason}"
+
+
+def yardstick(summary: Summary) -> str:
+    """The baseline to beat. A convex task has no model of public data."""
+    return "public_only" if summary["task"] == "language" else "alone"
+
+
+def judge(summary: Summary, guarantees: Guarantees) -> Verdict:
+    board, rival = scoreboard(summary), yardstick(summary)
+    if summary["deployed"]:
+        return Verdict("unknown", "the coordinator holds no site's text. Each site has its own scores in scores.json.")
+    if not summary["scored_clients"]:
+        return Verdict("unknown", "no client was scored. See evaluation.clients and data.test_fraction.")
+    if "personalized" not in board.scored(summary):
+        return Verdict("unknown", "the model has diverged, or the scored clients had nothing to score.")
+    if (gain := pooled_gain(summary, rival)) is None:
+        needs = "public text and " if rival == "public_only" else ""
+        return Verdict("unknown", f"{rival}, the baseline to beat, needs {needs}a place in evaluation.baselines.")
+
+    if not (protection := _protection(guarantees)):
+        return Verdict("unknown", f"this run is not private. Its model {_standing(summary, rival, gain)}.")
+    reason = f"at {protection}, the private model {_standing(summary, rival, gain)}"
+    if gain.is_clear and gain.value < 0:
+        return Verdict("not_worth", f"{reason}.")
+    gains = {name: each for name in BASELINES if (each := pooled_gain(summary, name)) is not None}
+    if losses := {name: each for name, each in gains.items() if each.is_clear and each.value < 0}:
+        best = min(losses, key=lambda name: losses[name].value)
+        return Verdict("not_worth", f"{reason}. It {_standing(summary, best, losses[best])}.")
+    return Verdict("worth" if gain.is_clear else "unproven", f"{reason}.")
+
+
+def qualifications(summary: Summary) -> Iterator[str]:
+    """What a reader must know to weigh the verdict."""
+    rival = yardstick(summary)
+    if (gain := pooled_gain(summary, rival)) is not None:
+        yield f'The baseline to beat is "{rival}": {MODELS[rival]}.'
+        if gain.margin is not None:
+            yield (
+                f"± is a {CONFIDENCE:.0%} confidence interval over the {len(summary['scored_clients']):,} scored "
+                "clients. It leaves out the luck of one training run, so repeat a close result."
+            )
+    if summary["generated"]:
+        yield GENERATED
+    if summary["scored_clients"] and summary["scored"].startswith("validation"):
+        yield "These are validation scores. If they chose the settings, test scores will tend to be lower."
+
+
+def _protection(guarantees: Guarantees) -> str:
+    return " and ".join(
+        f"{TITLES[name]} epsilon {format_epsilon(each.epsilon)}"
+        for name, each in guarantees.items()
+        if each.basis == "mechanism"
+    )
+
+
+def _standing(summary: Summary, rival: str, gain: Gain) -> str:
+    board, rival = scoreboard(summary), "training alone" if rival == "alone" else rival
+    if gain.is_clear:
+        size = board.format_gain(abs(gain.value), gain.margin).removeprefix("+")
+        return f"{'beats' if gain.value > 0 else 'trails'} {rival} by {size} {board.gain_unit}"
+    doubt = "on one client, which could be chance" if gain.margin is None else "which is within noise"
+    return f"differs from {rival} by {board.format_gain(*gain)} {board.gain_unit}, {doubt}"
