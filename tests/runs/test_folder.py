@@ -95,7 +95,7 @@ def test_the_model_loads_from_its_folder_or_alone(result, tmp_path):
 
 @pytest.mark.parametrize("name", ["checkpoint.safetensors", "summary.json", "absent"])
 def test_a_file_that_is_no_model_is_refused(result, name):
-    with pytest.raises(InputError, match="is not a model"):
+    with pytest.raises(InputError, match="no run folder or model file" if name == "absent" else "is not a model"):
         fedmeta.load_model(result.folder / name)
 
 
