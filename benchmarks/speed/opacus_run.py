@@ -64,7 +64,8 @@ def updates_per_second(workload: Workload, folder: Path, mode: str) -> float:
         strategy.start(grid, initial, num_rounds=workload.opacus_rounds)
 
     # Flower joins a Ray that is already up, so it gets fedmeta's safeguards, thread limit and allocator settings.
-    with private_cluster(WORKERS) as address, connection_on_loopback(address()):
+    # It keeps Ray's agents, as when it starts Ray itself, which it does with a runtime environment.
+    with private_cluster(WORKERS, lean=False) as address, connection_on_loopback(address()):
         run_simulation(
             server_app,
             build_client_app(workload, folder / WINDOWS, mode),

@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 from fedmeta.errors import FedmetaError, InputError
 
@@ -32,10 +33,13 @@ def is_connected() -> bool:
 
 
 @contextmanager
-def private_cluster(workers: int) -> Iterator[Callable[[], str]]:
-    """It starts in the background. The function that is yielded waits for it, and returns its address."""
+def private_cluster(workers: int, *, lean: bool = True) -> Iterator[Callable[[], str]]:
+    """It starts in the background. The function that is yielded waits for it, and returns its address.
+
+    A lean cluster takes 160 MB less, and cannot make the runtime environments that other users of Ray may need.
+    """
     head = subprocess.Popen(
-        [sys.executable, "-P", Path(__file__).with_name("ray_head.py"), str(workers)],
+        [sys.executable, "-P", Path(__file__).with_name("ray_head.py"), str(workers), "lean" if lean else "whole"],
         env={**os.environ, **WORKER_ENVIRONMENT, **_PRIVATE_ENVIRONMENT},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
@@ -62,12 +66,14 @@ def connection_on_loopback(address: str) -> Iterator[None]:
     from ray._private import ray_constants
 
     # Ray would swap the address for this machine's outer one. It read the variable for that on import.
-    was_cluster, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
+    # Under `uv run` or a hook, it would also ask for a runtime environment, which a lean cluster cannot make.
+    before = ray_constants.ENABLE_RAY_CLUSTER, ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV
+    ray_constants.ENABLE_RAY_CLUSTER = ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
     try:
-        with _connection(address):
+        with _connection(address, _skip_env_hook=True):
             yield
     finally:
-        ray_constants.ENABLE_RAY_CLUSTER = was_cluster
+        ray_constants.ENABLE_RAY_CLUSTER, ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = before
 
 
 @contextmanager
@@ -88,12 +94,12 @@ def connection_to_users_cluster(address: str) -> Iterator[None]:
 
 
 @contextmanager
-def _connection(address: str) -> Iterator[None]:
+def _connection(address: str, **options: Any) -> Iterator[None]:
     import ray
 
     try:
         with warnings.catch_warnings(action="ignore", category=FutureWarning):  # a tip that the workers follow
-            ray.init(address=address, logging_level=logging.ERROR)
+            ray.init(address=address, logging_level=logging.ERROR, **options)
         yield
     finally:
         ray.shutdown()

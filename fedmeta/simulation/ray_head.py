@@ -33,9 +33,16 @@ _CONFIGURATION = {
     "task_events_report_interval_ms": 0,
     "raylet_report_resources_period_milliseconds": 1000,
 }
+# Two agents of 60 MB each serve the dashboard and runtime environments, and a pool uses neither. The raylet must have
+# a live process for each, which ends with its input. It takes a flag's last value, and a port of -1 means off.
+_NO_AGENTS = [
+    *(f'--{agent}_agent_command=sh -c "read line"' for agent in ("dashboard", "runtime_env")),
+    *(f"--{agent}_port=-1" for agent in ("metrics_agent", "dashboard_agent_listen", "runtime_env_agent")),
+    "--metrics_export_port=-1",
+]
 
 
-def keep(workers: int) -> None:
+def keep(workers: int, *, lean: bool) -> None:
     ended = threading.Event()
 
     def await_the_end() -> None:
@@ -50,7 +57,7 @@ def keep(workers: int) -> None:
                 signal.signal(number, signal.default_int_handler)
             threading.Thread(target=await_the_end, daemon=True).start()
             try:
-                node = _start(workers, scratch)
+                node = _start(workers, scratch, lean=lean)
                 print(json.dumps({"address": node.gcs_address}), flush=True)
             except Exception as error:
                 print(json.dumps({"error": str(error)}), flush=True)
@@ -61,10 +68,12 @@ def keep(workers: int) -> None:
             _kill_descendants()
 
 
-def _start(workers: int, scratch: str) -> Any:
+def _start(workers: int, scratch: str, *, lean: bool) -> Any:
     # Even with statistics off, Ray probes cloud metadata addresses unless its home holds this file.
     Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
     os.environ.update(PYTHONUSERBASE=site.getuserbase(), HOME=scratch, USERPROFILE=scratch)
+    from ray._private import services
+    from ray._private.log_monitor import LogMonitor, is_proc_alive
     from ray._private.node import Node
     from ray._private.parameter import RayParams
 
@@ -72,6 +81,26 @@ def _start(workers: int, scratch: str) -> Any:
         def start_api_server(self, **_: bool | None) -> None:
             """Ray would start the dashboard's process even with no dashboard, for its usage statistics."""
 
+    class LeanHead(Head):
+        def start_log_monitor(self) -> None:
+            """It forwards what workers print. A process of its own would take 50 MB."""
+            node: Any = self
+            monitor = LogMonitor(node.node_ip_address, node.get_logs_dir_path(), node.get_gcs_client(), is_proc_alive)
+            threading.Thread(target=monitor.run, daemon=True).start()
+
+        def start_raylet(self, *arguments: Any, **options: Any) -> None:
+            start = services.start_ray_process
+            services.start_ray_process = lambda command, *others, **named: start(command + _NO_AGENTS, *others, **named)
+            try:
+                super().start_raylet(*arguments, **options)
+            finally:
+                services.start_ray_process = start
+
+    configuration = _CONFIGURATION | {"preload_python_modules": _preloaded()}
+    if lean:
+        configuration["enable_pipe_based_agent_to_parent_health_check"] = True
+        # The control server keeps memory ready for this many calls of each kind.
+        configuration["gcs_max_active_rpcs_per_handler"] = 8 * (workers + 1)
     parameters = RayParams(
         num_cpus=workers,
         num_gpus=0,
@@ -79,9 +108,9 @@ def _start(workers: int, scratch: str) -> Any:
         include_dashboard=False,
         no_monitor=True,
         temp_dir=scratch,
-        _system_config=_CONFIGURATION | {"preload_python_modules": _preloaded()},  # type: ignore[arg-type]
+        _system_config=configuration,  # type: ignore[arg-type]
     )
-    return Head(parameters, head=True, shutdown_at_exit=False, ray_init_cluster=True)
+    return (LeanHead if lean else Head)(parameters, head=True, shutdown_at_exit=False, ray_init_cluster=True)
 
 
 def _preloaded() -> list[str]:
@@ -113,4 +142,4 @@ def _kill_descendants() -> None:
 
 if __name__ == "__main__":
     with suppress(KeyboardInterrupt):
-        keep(int(sys.argv[1]))
+        keep(int(sys.argv[1]), lean=sys.argv[2] == "lean")

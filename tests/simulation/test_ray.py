@@ -101,6 +101,17 @@ def test_the_pool_keeps_order_and_runs_only_a_few_calls_ahead(one_worker):
         assert 40 - calls.__length_hint__() - expected <= 3
 
 
+def test_what_a_worker_prints_reaches_the_driver_though_ray_has_no_helpers(capsys, one_worker):
+    list(one_worker.run_all([partial(print, "from a plug-in", flush=True)]))
+    printed, deadline = "", time.monotonic() + 60
+    while "from a plug-in" not in (printed := printed + capsys.readouterr().out):
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+    (head,) = (each for each in psutil.Process().children() if "ray_head.py" in " ".join(each.cmdline()))
+    programs = [each.cmdline()[0] for each in head.children(recursive=True) if "python" in Path(each.exe()).name]
+    assert all(each.startswith(("ray::_Actor", "ray::IDLE")) for each in programs)
+
+
 def test_with_secret_noise_a_dead_workers_clients_are_charged_again(tmp_path, one_worker):
     driver, log = os.getpid(), tmp_path / "participations"
 
