@@ -15,6 +15,8 @@ class Compiled:
     stacks = False
     rounds_rows_alike = True
 
+    input_gradient = staticmethod(products.input_gradient)
+    look_up = staticmethod(rows.look_up)
     merge_repeats = staticmethod(rows.merge_repeats)
     squared_norms = staticmethod(rows.squared_norms)
     take_rows = staticmethod(rows.take_rows)
@@ -29,26 +31,16 @@ class Compiled:
         if inputs.shape[-1] != weight.shape[1] or inputs.dtype != np.float32:
             raise ValueError(f"{inputs.dtype} inputs of width {inputs.shape[-1]} do not fit a weight of {weight.shape}")
         bias = np.zeros(len(weight), np.float32) if bias is None else bias
-        return products.affine(_matrix(inputs), weight, bias).reshape(*inputs.shape[:-1], -1)
-
-    def input_gradient(self, gradient: Array, weight: Array) -> Array:
-        return products.input_gradient(_matrix(gradient), weight).reshape(*gradient.shape[:-1], -1)
+        return products.affine(inputs, weight, bias)
 
     def add_weight_gradient(
         self, total: Array, bias_total: Array | None, gradient: Array, inputs: Array, factors: Array
     ) -> None:
         bias_total = np.zeros(len(total), np.float32) if bias_total is None else bias_total
-        products.add_weight_gradient(total, bias_total, _matrix(gradient), _matrix(inputs), factors)
+        products.add_weight_gradient(total, bias_total, gradient, inputs, factors)
 
     def bounds_by_grams(self, gradient: Array, inputs: Sequence[Array], biases: int) -> Array:
-        records, positions, fan_out = gradient.shape
-        of_gradient, of_inputs = np.zeros((2, records, positions, positions))
-        grams.add_lower_grams(of_gradient, gradient)
-        summands = grams.chain(fan_out) + 2 * positions
-        for each in inputs:
-            grams.add_lower_grams(of_inputs, each)
-            summands += grams.chain(each.shape[2])
-        return grams.bounds(of_gradient, of_inputs, biases, summands)
+        return grams.bounds(gradient, tuple(inputs), biases)
 
     def recur(self, gates: Array, weight: Array) -> Recurrence:
         return Recurrence(*recurrence.recur(gates, weight), gates)
@@ -61,12 +53,3 @@ class Compiled:
         if logits.shape[:2] != targets.shape or logits.dtype != np.float32:
             raise ValueError(f"{logits.dtype} logits of shape {logits.shape} do not fit targets of {targets.shape}")
         return softmax.cross_entropy(logits, targets, gradient)
-
-    def look_up(self, table: Array, tokens: Array) -> Array:
-        if tokens.min() < 0:
-            raise IndexError("a token is negative")
-        return table.take(tokens, axis=0)
-
-
-def _matrix(values: Array) -> Array:
-    return values.reshape(-1, values.shape[-1])

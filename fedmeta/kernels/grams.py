@@ -2,18 +2,19 @@
 
 import numpy as np
 
-from fedmeta.kernels.compiling import Doubles, Floats, kernel
+from fedmeta.kernels.compiling import Doubles, Floats, kernel, routine
 from fedmeta.kernels.interface import EPSILON, UNDERFLOW
 from fedmeta.kernels.lanes import WIDTH, filled, load, multiply_add, total
 
 
-def chain(width: int) -> int:
+@routine
+def _chain(width: int) -> int:
     """The most additions that a term of a dot product goes through: along its lane, and then across the lanes."""
     return min(width, width // WIDTH + 1 + WIDTH)
 
 
-@kernel
-def add_lower_grams(grams: Doubles, values: Floats) -> None:
+@routine
+def _add_lower_grams(grams: Doubles, values: Floats) -> None:
     """Two positions against two at a time, which halves the loads. An odd last one is paired with itself."""
     records, positions, width = values.shape
     for record in range(records):
@@ -35,8 +36,14 @@ def add_lower_grams(grams: Doubles, values: Floats) -> None:
 
 
 @kernel
-def bounds(of_gradients: Doubles, of_inputs: Doubles, biases: int, summands: int) -> Doubles:
-    records, positions, _ = of_gradients.shape
+def bounds(gradient: Floats, inputs: tuple[Floats, ...], biases: int) -> Doubles:
+    records, positions, fan_out = gradient.shape
+    of_gradients, of_inputs = np.zeros((records, positions, positions)), np.zeros((records, positions, positions))
+    _add_lower_grams(of_gradients, gradient)
+    summands = _chain(fan_out) + 2 * positions
+    for each in inputs:
+        _add_lower_grams(of_inputs, each)
+        summands += _chain(each.shape[2])
     result = np.empty(records)
     for record in range(records):
         square = lengths = 0.0

@@ -62,7 +62,8 @@ class _Code:
         at[0] = builder.add(at[0], at[0].type(down))
         fields = self.context.make_array(kind)(self.context, builder, value)
         left = builder.sub(cgutils.unpack_tuple(builder, fields.shape)[-1], at[-1])
-        return cgutils.get_item_pointer(self.context, builder, kind, fields, at), left
+        row = cgutils.get_item_pointer(self.context, builder, kind, fields, [*at[:-1], at[-1].type(0)])
+        return builder.gep(row, [at[-1]]), left
 
     def cast(self, address: Any, kind: Any) -> Any:
         return self.builder.bitcast(address, kind.as_pointer())
@@ -100,7 +101,7 @@ def filled(code: _Code, value: Any) -> Any:
 
 @_instruction(_LANES)
 def spread(code: _Code, array: Any, index: Any) -> Any:
-    """One entry in every lane. Here the last axis may have any stride."""
+    """One entry in every lane."""
     return code.repeat(code.builder.load(code.place(array, index)[0]))
 
 

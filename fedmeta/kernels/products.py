@@ -3,28 +3,34 @@
 import numpy as np
 
 from fedmeta.kernels.compiling import Floats, kernel
-from fedmeta.kernels.lanes import WIDTH, filled, load, load_whole, prefetch, store
+from fedmeta.kernels.lanes import WIDTH, filled, load, load_whole, prefetch, store, where_below
 from fedmeta.kernels.strips import copy_to_strip, multiply_strip, transpose
 
 _DEPTH = 256
 
 
 @kernel
-def affine(inputs: Floats, weight: Floats, bias: Floats) -> Floats:
+def _matrix(values: Floats) -> Floats:
+    return values.reshape(-1, values.shape[2])
+
+
+@kernel
+def affine(by_record: Floats, weight: Floats, bias: Floats) -> Floats:
     """`inputs @ weight.T + bias`."""
+    (records, positions, _), inputs = by_record.shape, _matrix(by_record)
     outputs = np.empty((len(inputs), len(weight)), np.float32)
     strip = np.zeros((weight.shape[1], WIDTH), np.float32)
     for column in range(0, len(weight), WIDTH):
         transpose(strip, weight[column:], np.False_)
         following = weight[column + WIDTH : column + 2 * WIDTH]
         multiply_strip(outputs, column, inputs, strip, load(bias, (column,), 0), np.False_, following)
-    return outputs
+    return outputs.reshape(records, positions, len(weight))
 
 
 @kernel
-def input_gradient(gradient: Floats, weight: Floats) -> Floats:
+def input_gradient(by_record: Floats, weight: Floats) -> Floats:
     """`gradient @ weight`."""
-    fan_out, fan_in = weight.shape
+    (records, positions, _), (fan_out, fan_in), gradient = by_record.shape, weight.shape, _matrix(by_record)
     result, strip = np.empty((len(gradient), fan_in), np.float32), np.empty((_DEPTH, WIDTH), np.float32)
     for first in range(0, fan_out, _DEPTH):
         left, right = gradient[:, first : first + _DEPTH], weight[first : first + _DEPTH]
@@ -33,13 +39,14 @@ def input_gradient(gradient: Floats, weight: Floats) -> Floats:
             copy_to_strip(strip, right, column)
             share = following[column * _DEPTH // fan_in : (column + WIDTH) * _DEPTH // fan_in]
             multiply_strip(result, column, left, strip, filled(0), first > 0, share)
-    return result
+    return result.reshape(records, positions, fan_in)
 
 
 @kernel
 def add_weight_gradient(total: Floats, bias_total: Floats, gradient: Floats, inputs: Floats, factors: Floats) -> None:
     """Add `gradient.T @ [inputs, 1]`, with each record's rows times its factor. A factor of zero drops NaNs too."""
-    (fan_out, fan_in), positions = total.shape, len(inputs) // len(factors)
+    (fan_out, fan_in), positions = total.shape, inputs.shape[1]
+    gradient, inputs = _matrix(gradient), _matrix(inputs)
     strip, sums = np.empty((_DEPTH, WIDTH), np.float32), np.empty((fan_in + 1, WIDTH), np.float32)
     for first in range(0, len(inputs), _DEPTH):
         count = min(_DEPTH, len(inputs) - first)
@@ -49,8 +56,9 @@ def add_weight_gradient(total: Floats, bias_total: Floats, gradient: Floats, inp
         for row in range(count):
             scales[row] = factors[(first + row) // positions]
         for i in range(fan_in):
-            for row in range(count):
-                scaled[i, row] = scaled[i, row] * scales[row] if scales[row] else np.float32(0)
+            for row in range(0, count, WIDTH):
+                scale = load(scales, (row,), 0)
+                store(scaled, (i, row), where_below(0, scale, load(scaled, (i, row), 0) * scale, 0))
         for column in range(0, fan_out, WIDTH):
             for row in range(count):
                 store(strip, (row, 0), load(gradient, (first + row, column), 0) if scales[row] else filled(0))

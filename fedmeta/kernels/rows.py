@@ -1,4 +1,4 @@
-"""Gradients of an embedding table, as [records, positions, width] beside the tokens that they belong to."""
+"""Rows of an embedding table or of its gradient, as [records, positions, width] beside their tokens."""
 
 import numpy as np
 
@@ -6,6 +6,18 @@ from fedmeta.kernels.compiling import Doubles, Floats, Integers, kernel, routine
 from fedmeta.kernels.lanes import FLOATS_PER_LINE, WIDTH, filled, load, multiply_add, prefetch, store
 
 _ROWS_AHEAD = 8
+
+
+@kernel
+def look_up(table: Floats, tokens: Integers) -> Floats:
+    rows = np.empty((len(tokens), tokens.shape[1], table.shape[1]), np.float32)
+    for record in range(len(tokens)):
+        for position, token in enumerate(tokens[record]):
+            if not 0 <= token < len(table):
+                raise IndexError("a token is outside the table")
+            for i in range(0, table.shape[1], WIDTH):
+                store(rows, (record, position, i), load(table, (token, i), 0))
+    return rows
 
 
 @kernel

@@ -4,6 +4,8 @@ Each entry of a result is one chain of multiply-adds in a fixed order, so a row 
 its batch. BLAS does not promise that, and the clip bound needs it.
 """
 
+from typing import Any
+
 import numpy as np
 
 from fedmeta.kernels.compiling import Flag, Floats, routine
@@ -21,6 +23,8 @@ from fedmeta.kernels.lanes import (
     store,
     transpose_block,
 )
+
+_TERMS_PER_TURN = 4
 
 
 @routine
@@ -48,30 +52,40 @@ def multiply_strip(
     out: Floats, column: int, left: Floats, strip: Floats, start: Lanes, adding: Flag, soon: Floats
 ) -> None:
     """Set a strip of `out` to `start + left @ strip`, or add that to it. Meanwhile fetch the matrix `soon`."""
-    last = len(left) - 1
-    fetched, fetched_per_turn = 0, soon.size * 6 // (len(left) + 1) + 1
+    last, odd = len(left) - 1, left.shape[1] % _TERMS_PER_TURN
+    fetched, fetched_per_tile = 0, soon.size * 6 // (len(left) + 1) + 1
     for r0 in range(0, len(left), 6):  # The sums of six rows fill the registers.
-        while fetched < min(soon.size, (r0 // 6 + 1) * fetched_per_turn):
+        while fetched < min(soon.size, (r0 // 6 + 1) * fetched_per_tile):
             prefetch(soon, (0, fetched))
             fetched += FLOATS_PER_LINE
-        r1, r2, r3 = min(r0 + 1, last), min(r0 + 2, last), min(r0 + 3, last)
-        r4, r5 = min(r0 + 4, last), min(r0 + 5, last)
-        s0 = s1 = s2 = s3 = s4 = s5 = start
-        for k in range(left.shape[1]):
-            right = load_whole(strip, (k, 0))
-            s0 = multiply_add(spread(left, (r0, k)), right, s0)
-            s1 = multiply_add(spread(left, (r1, k)), right, s1)
-            s2 = multiply_add(spread(left, (r2, k)), right, s2)
-            s3 = multiply_add(spread(left, (r3, k)), right, s3)
-            s4 = multiply_add(spread(left, (r4, k)), right, s4)
-            s5 = multiply_add(spread(left, (r5, k)), right, s5)
-            keep_order()
-        _put(out, r0, column, s0, adding)
-        _put(out, r0 + 1, column, s1, adding)
-        _put(out, r0 + 2, column, s2, adding)
-        _put(out, r0 + 3, column, s3, adding)
-        _put(out, r0 + 4, column, s4, adding)
-        _put(out, r0 + 5, column, s5, adding)
+        rows = r0, min(r0 + 1, last), min(r0 + 2, last), min(r0 + 3, last), min(r0 + 4, last), min(r0 + 5, last)
+        sums = start, start, start, start, start, start
+        for k in range(odd):
+            sums = _with_term(sums, left, rows, strip, k)
+        for k in range(odd, left.shape[1], _TERMS_PER_TURN):
+            for i in range(_TERMS_PER_TURN):
+                sums = _with_term(sums, left, rows, strip, k + i)
+        _put(out, r0, column, sums[0], adding)
+        _put(out, r0 + 1, column, sums[1], adding)
+        _put(out, r0 + 2, column, sums[2], adding)
+        _put(out, r0 + 3, column, sums[3], adding)
+        _put(out, r0 + 4, column, sums[4], adding)
+        _put(out, r0 + 5, column, sums[5], adding)
+
+
+@routine
+def _with_term(sums: Any, left: Floats, rows: tuple[int, ...], strip: Floats, k: int) -> Any:
+    right = load_whole(strip, (k, 0))
+    sums = (
+        multiply_add(spread(left, (rows[0], k)), right, sums[0]),
+        multiply_add(spread(left, (rows[1], k)), right, sums[1]),
+        multiply_add(spread(left, (rows[2], k)), right, sums[2]),
+        multiply_add(spread(left, (rows[3], k)), right, sums[3]),
+        multiply_add(spread(left, (rows[4], k)), right, sums[4]),
+        multiply_add(spread(left, (rows[5], k)), right, sums[5]),
+    )
+    keep_order()
+    return sums
 
 
 @routine

@@ -11,10 +11,10 @@ from fedmeta.kernels.logarithm import f32, i32, log
 from fedmeta.privacy.randomness import Stream
 
 # The bits and values of one piece stay in cache between the cipher and the kernel.
-_PAIRS_PER_PIECE = 16_384
+_MOST_PAIRS_PER_PIECE = 32_768
 # One word resolves the radius finely out to 5 deviations. A piece that reaches further draws a second one.
 _LEAST_COARSE_WORD = 1 << 12
-_MIDDLE_OF_FINE_WORD = 1 << 30
+_MIDDLE_OF_FINE_WORD = i32(1 << 30)
 
 
 def add_gaussian(
@@ -24,17 +24,18 @@ def add_gaussian(
 
     With `onto`, that result is added there and the values become zero, all in one pass over memory.
     """
-    bits = np.empty((3, min(_PAIRS_PER_PIECE, (len(values) + 1) // 2)), np.int32)
+    if not (all_pairs := (len(values) + 1) // 2):
+        return
+    pairs = math.ceil(all_pairs / math.ceil(all_pairs / _MOST_PAIRS_PER_PIECE))
+    bits, deviation, scale = np.empty((3, pairs), np.int32), float(deviation), float(scale)
     always_drawn, coarse, fine = bits[:2], bits[0], bits[2]
-    fine[:] = _MIDDLE_OF_FINE_WORD
-    for start in range(0, len(values), 2 * _PAIRS_PER_PIECE):
+    for start in range(0, len(values), 2 * pairs):
         stream.fill(always_drawn)
         if reaches_tail := _least_magnitude(coarse) < _LEAST_COARSE_WORD:
             stream.fill(fine)
-        piece = slice(start, start + 2 * _PAIRS_PER_PIECE)
-        add_box_muller(bits, values[piece], float(deviation), float(scale), None if onto is None else onto[piece])
-        if reaches_tail:
-            fine[:] = _MIDDLE_OF_FINE_WORD
+        piece = slice(start, start + 2 * pairs)
+        drawn = bits if reaches_tail else always_drawn
+        add_box_muller(drawn, values[piece], deviation, scale, None if onto is None else onto[piece])
 
 
 @njit(cache=True)
@@ -74,12 +75,15 @@ def _box_muller(coarse: np.int32, turn: np.int32, fine: np.int32) -> tuple[np.fl
 def add_box_muller(
     bits: NDArray[np.int32], values: Floats, deviation: float, scale: float, onto: Floats | None
 ) -> None:
-    """Column i of the bits noises value i of each half. An odd last value has a column to itself."""
-    coarse, turn, fine, pairs = bits[0], bits[1], bits[2], len(values) // 2
+    """Column i of the bits noises value i of each half. An odd last value has a column to itself.
+
+    Without a third row of bits, every fine word has its middle value.
+    """
+    coarse, turn, fine, has_fine, pairs = bits[0], bits[1], bits[-1], len(bits) > 2, len(values) // 2
     first, second, narrow_deviation, narrow_scale = values, values[pairs:], f32(deviation), f32(scale)
     first_onto, second_onto = (first, second) if onto is None else (onto, onto[pairs:])
     for i in range(pairs):
-        along, across = _box_muller(coarse[i], turn[i], fine[i])
+        along, across = _box_muller(coarse[i], turn[i], fine[i] if has_fine else _MIDDLE_OF_FINE_WORD)
         along = (first[i] + narrow_deviation * along) * narrow_scale
         across = (second[i] + narrow_deviation * across) * narrow_scale
         if onto is None:
@@ -89,7 +93,7 @@ def add_box_muller(
             second_onto[i] += across
             first[i] = second[i] = 0
     if len(values) % 2:
-        along, _ = _box_muller(coarse[pairs], turn[pairs], fine[pairs])
+        along, _ = _box_muller(coarse[pairs], turn[pairs], fine[pairs] if has_fine else _MIDDLE_OF_FINE_WORD)
         along = (values[-1] + narrow_deviation * along) * narrow_scale
         values[-1] = 0
         first_onto[-1] += along

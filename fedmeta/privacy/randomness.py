@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import mmap
 import secrets
 from dataclasses import dataclass
 from typing import Protocol
@@ -11,7 +12,8 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from numpy.typing import NDArray
 
 _KEY_BYTES = 32
-_ZEROS = memoryview(bytes(1 << 17))
+# Pages that are never written are all one page, which leaves the cache to the bits.
+_ZEROS = memoryview(mmap.mmap(-1, 1 << 18, access=mmap.ACCESS_COPY)).toreadonly()
 
 
 class Stream:

@@ -40,6 +40,13 @@ def test_box_muller_matches_the_closed_form_at_every_radius():
     assert (np.abs(transformed(bits) - expected) <= tolerance).all()
 
 
+def test_without_a_third_row_of_bits_the_fine_words_have_their_middle_value():
+    bits = np.random.default_rng(0).integers(LOWEST, HIGHEST, (3, 1001))
+    bits[0] >>= 18
+    bits[2] = 2**30
+    assert np.array_equal(transformed(bits[:2]), transformed(bits))
+
+
 def test_extreme_bits_give_finite_tails_beyond_nine_deviations_on_both_sides():
     normals = transformed(np.array(list(itertools.product([LOWEST, -1, 0, HIGHEST - 1, HIGHEST], repeat=3))).T)
     assert np.isfinite(normals).all()
@@ -75,7 +82,7 @@ def test_successive_draws_from_one_stream_are_independent():
     assert_uncorrelated(*draws)
 
 
-@pytest.mark.parametrize("count", [0, 1, 2, 3, 17, 8191, 8192, 8193, 16_385])
+@pytest.mark.parametrize("count", [0, 1, 2, 3, 17, 65_535, 65_536, 65_537, 131_075])
 def test_every_value_is_noised_at_any_length_and_none_beyond(count):
     values = np.zeros(count + 2, np.float32)
     add_gaussian(values[1:-1], 1.0, SeededKeys(0).stream())

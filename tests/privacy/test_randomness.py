@@ -11,9 +11,9 @@ from tests.privacy.reference import assert_uncorrelated
 
 def test_a_stream_is_aes_of_a_counter_that_never_restarts():
     key = bytes(range(32))
-    counters = b"".join(block.to_bytes(16) for block in range(10_000))
+    counters = b"".join(block.to_bytes(16) for block in range(20_000))
     expected = Cipher(algorithms.AES(key), modes.ECB()).encryptor().update(counters)
-    stream, parts = Stream(key), [np.ones(size, np.uint8) for size in (5, 150_000, 9_995)]
+    stream, parts = Stream(key), [np.ones(size, np.uint8) for size in (5, 310_000, 9_995)]
     for part in parts:
         stream.fill(part)
     assert np.concatenate(parts).tobytes() == expected
