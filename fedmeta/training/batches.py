@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from itertools import pairwise
 
 import numpy as np
 import torch
@@ -17,6 +16,8 @@ from fedmeta.training.settings import TrainingSettings
 
 # About 12 MB for the largest activation of a piece, which keeps it in the processor's last cache.
 _VALUES_PER_PIECE = 3_000_000
+# Each piece reads all the weights again, so a small model can have smaller ones, which are quicker and save memory.
+_VALUES_PER_SMALL_PIECE = 1_200_000
 # A GPU has no such cache to stay in.
 _DEVICE_PIECES = 8
 RECORDS_PER_FLOAT32_SUM = 256
@@ -24,9 +25,9 @@ RECORDS_PER_FLOAT32_SUM = 256
 _CHANCES_AT_ONCE = 4096
 
 
-def records_per_piece(task: Task, slots: int) -> int:
-    block = records_per_block(slots)
-    return block * max(1, _VALUES_PER_PIECE // (block * slots * task.values_per_window()))
+def records_per_piece(task: Task, slots: int, parameters: int = _VALUES_PER_PIECE) -> int:
+    block, values = records_per_block(slots), min(_VALUES_PER_PIECE, max(_VALUES_PER_SMALL_PIECE, parameters))
+    return block * max(1, values // (block * slots * task.values_per_window()))
 
 
 def fixed_piece(task: Task, settings: TrainingSettings) -> int:
@@ -44,8 +45,8 @@ def draw_batches(records: Records, sampling: Sampling, steps: int, slots: int, s
         drawn_steps = min(at_once, steps - first)
         step_of, sampled = np.divmod(sampling.draw(drawn_steps * count, stream), max(1, count))
         windows, present = draw_windows(records, sampled, slots, stream)
-        for start, stop in pairwise(step_of.searchsorted(np.arange(drawn_steps + 1)).tolist()):
-            yield Batch(windows[start:stop], present[start:stop])
+        sizes = np.bincount(step_of, minlength=drawn_steps).tolist()
+        yield from map(Batch, windows.split_with_sizes(sizes), present.split_with_sizes(sizes))
 
 
 def draw_windows(records: Records, sampled: NDArray[np.intp], slots: int, stream: Stream) -> Batch:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -69,13 +70,15 @@ class Participation:
         if len(groups) < 2 or not isinstance(self._batches, SampledGaussian):
             yield from groups
             return
-        gradient, total = self._model.gradient, torch.zeros((), dtype=torch.float64)
+        gradient = self._model.gradient
         places = slice(None) if self._tables is None else self._tables.places(self._kept_by_step[-1])
+        # In NumPy, since torch's aligned temporaries leave holes in glibc's heap of several times their size.
+        total = np.zeros(len(gradient[places]))
         for group in groups:
             yield group
-            total = total + gradient[places].double()
+            total += gradient[places].cpu().numpy()
             gradient[places] = 0
-        gradient[places] = total.float()
+        gradient[places] = torch.from_numpy(total.astype(np.float32)).to(gradient.device)
 
     def step(self) -> None:
         model, batches, rate = self._model, self._batches, self._settings.learning_rate

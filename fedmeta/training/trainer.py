@@ -52,7 +52,10 @@ class Trainer:
             rule = ClippingRule(settings.clipping, plugin, settings.clipping_options, on_failure)
             rule.try_out(self.model.module)
         self._clipped_sum = choose_clipped_sum(self.model, self._task, gradients, rule, kernels)
-        piece = records_per_piece(task, settings.windows) if kernels.rounds_rows_alike else fixed_piece(task, settings)
+        if kernels.rounds_rows_alike:
+            piece = records_per_piece(task, settings.windows, len(self.model.weights))
+        else:
+            piece = fixed_piece(task, settings)
         self._piece = 1 if isinstance(self._clipped_sum, LoopSum) else min(piece, RECORDS_PER_FLOAT32_SUM)
         self._has_plugins = settings.optimizer not in OPTIMIZERS or rule is not None
         self.stacks = kernels.stacks and isinstance(self._clipped_sum, DirectSum) and can_stack(settings)
