@@ -1,19 +1,33 @@
-"""`python -m benchmarks.speed.breakdown`: where a client's training spends its time, and what stacking gains."""
+"""`python -m benchmarks.speed.breakdown`: where an update spends its time, and what stacking gains."""
 
 import cProfile
 import pstats
+import time
 from collections import Counter
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
+from statistics import mean, median
+from tempfile import TemporaryDirectory
 
 import torch
 
+from benchmarks.speed.data import write_data
+from benchmarks.speed.fedmeta_run import scenario
 from benchmarks.speed.parts import median_seconds, task_of, turn_of
-from benchmarks.speed.workloads import PAPER, PHONE, Workload
+from benchmarks.speed.workloads import PAPER, PHONE, WORKERS, Workload
+from fedmeta import Observer, load_scenario
 from fedmeta.kernels.portable import Portable
+from fedmeta.runs.execution import open_run
+from fedmeta.runs.folder import RunFolder
+from fedmeta.runs.preparation import prepare
+from fedmeta.simulation.launch import open_pool
+from fedmeta.simulation.pool import Pool
 from fedmeta.training.settings import TrainingSettings
 from fedmeta.training.trainer import Trainer
 
 _STACK = 10
+_TURNS = 5
 _PARTS = {
     "products": ("kernels/products.py",),
     "recurrence": ("kernels/recurrence.py",),
@@ -37,6 +51,30 @@ def shares(workload: Workload, updates: int) -> str:
     return f"{seconds.total() / updates * 1e3:.0f} ms an update: {listed}"
 
 
+def _seconds_of_training(workload: Workload, updates: int) -> float:
+    trainer = Trainer(task_of(workload), TrainingSettings())
+    start, turns = trainer.model.weights.clone(), [turn_of(workload, seed) for seed in range(updates)]
+    trainer.update(start, *turns[0])
+    started = time.perf_counter()
+    for turn in turns:
+        trainer.update(start, *turn)
+    return (time.perf_counter() - started) / updates
+
+
+def beside_training(workload: Workload, pool: Pool) -> str:
+    """Short runs take turns with as many updates that the same workers only train."""
+    job = partial(_seconds_of_training, workload, (workload.rounds - 1) * workload.cohort // WORKERS)
+    added = []
+    with TemporaryDirectory(prefix="fedmeta-speed-") as folder:
+        write_data(workload, Path(folder))
+        preparation = prepare(load_scenario(scenario(workload, Path(folder), WORKERS)))
+        for turn in range(_TURNS):
+            with open_run(preparation, RunFolder(Path(folder, f"run-{turn}"))) as run:
+                rate = run.finish(pool, Observer()).metrics["updates_per_second"]
+            added.append(WORKERS / rate / mean(pool.run_all([job] * WORKERS)) - 1)
+    return f"messages, Ray, the server and waiting add {median(added):.0%} ({min(added):.0%} to {max(added):.0%})"
+
+
 def stacking(workload: Workload, device: str) -> str:
     settings, turns = TrainingSettings(batch_size=workload.batch_size), [turn_of(workload, i) for i in range(_STACK)]
     compiled = Trainer(task_of(workload), settings)
@@ -54,6 +92,9 @@ def stacking(workload: Workload, device: str) -> str:
 
 
 if __name__ == "__main__":
-    print("phone:", shares(PHONE, updates=200))
-    print("paper:", shares(PAPER, updates=15))
+    with open_pool(WORKERS) as workers:
+        for each, rounds in ((PHONE, 5), (PAPER, 3)):
+            # In a worker, for its allocator settings.
+            print(f"{each.name}:", *workers.run_all([partial(shares, each, updates=rounds * each.cohort // 2)]))
+            print(f"{each.name}:", beside_training(replace(each, rounds=rounds), workers))
     print("phone:", stacking(PHONE, "cuda" if torch.cuda.is_available() else "cpu"))

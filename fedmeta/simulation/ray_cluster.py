@@ -36,7 +36,7 @@ def is_connected() -> bool:
 def private_cluster(workers: int, *, lean: bool = True) -> Iterator[Callable[[], str]]:
     """It starts in the background. The function that is yielded waits for it, and returns its address.
 
-    A lean cluster takes 160 MB less, and cannot make the runtime environments that other users of Ray may need.
+    A lean cluster takes 170 MB less, and cannot make the runtime environments that other users of Ray may need.
     """
     head = subprocess.Popen(
         [sys.executable, "-P", Path(__file__).with_name("ray_head.py"), str(workers), "lean" if lean else "whole"],
