@@ -38,7 +38,7 @@ def write_request(plan: Plan, round_: int, weights: Tensor) -> RecordDict:
     return RecordDict(
         {
             "config": ConfigRecord({"plan": plan.model_dump_json(), "round": round_}),
-            "model": to_record({"weights": weights.clone().numpy()}),
+            "model": to_record({"weights": weights.numpy().copy()}),
         }
     )
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -15,6 +16,17 @@ def unflatten(vector: Tensor, layout: Layout) -> dict[str, Tensor]:
     """Named views of a flat vector, or of a stack of them."""
     pieces, stack = vector.split([math.prod(shape) for shape in layout.values()], dim=-1), vector.shape[:-1]
     return {name: piece.view((*stack, *shape)) for (name, shape), piece in zip(layout.items(), pieces, strict=True)}
+
+
+def empty_like(tensor: Tensor) -> Tensor:
+    """For a large tensor that is made again and again.
+
+    torch asks glibc for aligned memory, which does not fit the hole that the last one left. The heap would grow by
+    each, and fault its pages in.
+    """
+    if tensor.is_cpu:
+        return torch.from_numpy(np.empty_like(tensor.numpy()))
+    return torch.empty_like(tensor)
 
 
 class FlatModel:

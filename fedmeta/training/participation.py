@@ -13,7 +13,7 @@ from fedmeta.privacy.mechanisms import Allowance, SampledGaussian
 from fedmeta.privacy.randomness import Stream
 from fedmeta.privacy.selection import SparseGaussian
 from fedmeta.training.batches import draw_batches
-from fedmeta.training.flat import FlatModel, KeptRows
+from fedmeta.training.flat import FlatModel, KeptRows, empty_like
 from fedmeta.training.plugins.finding import Plugin
 from fedmeta.training.plugins.optimizer import ClientOptimizer
 from fedmeta.training.settings import TrainingSettings
@@ -72,7 +72,7 @@ class Participation:
             return
         gradient = self._model.gradient
         places = slice(None) if self._tables is None else self._tables.places(self._kept_by_step[-1])
-        # In NumPy, since torch's aligned temporaries leave holes in glibc's heap of several times their size.
+        # In NumPy, for the reason that `empty_like` gives.
         total = np.zeros(len(gradient[places]))
         for group in groups:
             yield group
@@ -100,7 +100,9 @@ class Participation:
         """Before any local noise."""
         kept = self._kept_by_step
         rows = {name: torch.cat([each[name] for each in kept]).unique() for name in kept[0]}
-        return Change((self._model.weights - self._start if self._average is None else self._average).cpu(), rows)
+        if self._average is not None:
+            return Change(self._average.cpu(), rows)
+        return Change(torch.sub(self._model.weights, self._start, out=empty_like(self._start)).cpu(), rows)
 
     def _make_optimizer(self, factory: Plugin) -> ClientOptimizer | None:
         """None for plain SGD, whose step shares the noise's pass over memory."""

@@ -3,10 +3,10 @@
 import inspect
 from copy import deepcopy
 
-from torch import nn
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from fedmeta.training.flat import FlatModel
+from fedmeta.training.flat import FlatModel, empty_like
 from fedmeta.training.optimizers import OPTIMIZERS
 from fedmeta.training.plugins.finding import Plugin, PluginError, blaming
 from fedmeta.training.settings import TrainingSettings
@@ -22,7 +22,7 @@ class ClientOptimizer:
     def __init__(self, factory: Plugin, settings: TrainingSettings, model: FlatModel, noise_deviation: float) -> None:
         self._description = f"optimizer {settings.optimizer!r}"
         originals = [] if settings.optimizer in OPTIMIZERS else model.parameters
-        self._copies = [(nn.Parameter(original.detach().clone()), original) for original in originals]
+        self._copies = [(nn.Parameter(_copy_of(original.detach())), original) for original in originals]
         parameters = [copy for copy, _ in self._copies] or list(model.parameters)
         with blaming(self._description):
             asked = {"noise_deviation": noise_deviation} if _asks_for_noise(factory) else {}
@@ -35,10 +35,15 @@ class ClientOptimizer:
         with blaming(self._description):
             for copy, original in self._copies:
                 assert original.grad is not None
-                copy.grad = original.grad.clone()
+                copy.grad = None  # Unless the plug-in holds it, the next copy takes its memory.
+                copy.grad = _copy_of(original.grad)
             self._optimizer.step()
             for copy, original in self._copies:
                 original.data.copy_(copy.data)
+
+
+def _copy_of(tensor: Tensor) -> Tensor:
+    return empty_like(tensor).copy_(tensor)
 
 
 def _asks_for_noise(factory: Plugin) -> bool:
