@@ -7,6 +7,7 @@ from fedmeta.models.settings import Architecture
 
 _CANDIDATE_DEVIATION = 0.08
 _FORGET_BIAS = -4.0
+_THROUGH_TWO_HALF_OPEN_GATES = 4.0
 
 
 class LstmLanguageModel(nn.Module):
@@ -26,12 +27,15 @@ class LstmLanguageModel(nn.Module):
         Tiny embeddings behind large input weights get a fair share of each clipped gradient, and a word that is
         never trained adds next to nothing. A larger table has rarer words, which need a larger gain. The input
         reaches only the candidate, and the forget gate is closed, so the model starts on the previous word, the
-        quickest thing to learn.
+        quickest thing to learn. Each later layer starts by passing its input on.
         """
         gain = self.embedding.num_embeddings**0.3  # Chosen on validation data, with 1,000 and 50,000 words.
         self.embedding.weight.mul_(_CANDIDATE_DEVIATION / gain)
         _, _, candidate, _ = self.lstm.get_parameter("weight_ih_l0").zero_().chunk(4)
         candidate.normal_(std=gain / self.lstm.input_size**0.5)
+        for depth in range(1, self.lstm.num_layers):
+            _, _, candidate, _ = self.lstm.get_parameter(f"weight_ih_l{depth}").zero_().chunk(4)
+            candidate.fill_diagonal_(_THROUGH_TWO_HALF_OPEN_GATES)
         for depth in range(self.lstm.num_layers):
             _, forget, _, _ = self.lstm.get_parameter(f"bias_ih_l{depth}").chunk(4)
             forget.add_(_FORGET_BIAS)

@@ -6,8 +6,8 @@ from fedmeta.models.settings import ModelSettings
 from fedmeta.models.task import seeded_model
 
 
-def fresh_model(vocabulary):
-    settings = ModelSettings(embedding=16, hidden=48, predicted_words=50)
+def fresh_model(vocabulary, layers=1):
+    settings = ModelSettings(embedding=16, hidden=48, predicted_words=50, layers=layers)
     return seeded_model(LanguageTask(model=settings, vocabulary=vocabulary, window=10), seed=0)
 
 
@@ -23,3 +23,8 @@ def test_the_embedding_has_the_largest_share_of_a_gradient(vocabulary):
     torch.nn.functional.cross_entropy(model(tokens[None, :-1])[0], tokens[1:]).backward()
     norms = {name: parameter.grad.norm() for name, parameter in model.named_parameters()}
     assert max(norms, key=norms.get) == "embedding.weight"
+
+
+def test_later_layers_pass_a_words_signal_on():
+    one, three = (fresh_model(1000, layers)(torch.arange(100)[:, None]).std(0).mean() for layers in (1, 3))
+    assert 0.7 < three / one < 1.4
