@@ -49,6 +49,14 @@ def draw_batches(records: Records, sampling: Sampling, steps: int, slots: int, s
         yield from map(Batch, windows.split_with_sizes(sizes), present.split_with_sizes(sizes))
 
 
+def without_spare_slots(batch: Batch) -> Iterator[Batch]:
+    """The records in batches of 1, 2, 4, ... slots. Which one a record joins depends on that record alone."""
+    windows, present = batch.windows.numpy(), batch.present.numpy()
+    widths = 2 ** np.ceil(np.log2(present.sum(1).clip(min=1))).astype(int)
+    for width in np.unique(widths):
+        yield Batch(*(torch.from_numpy(each[widths == width, :width]) for each in (windows, present)))
+
+
 def draw_windows(records: Records, sampled: NDArray[np.intp], slots: int, stream: Stream) -> Batch:
     """Up to `slots` distinct windows of each sampled record, uniformly and apart from the other records'.
 

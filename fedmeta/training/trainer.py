@@ -12,7 +12,7 @@ from fedmeta.kernels.devices import CPU
 from fedmeta.kernels.interface import Kernels
 from fedmeta.models.task import Batch, Task, seeded_model
 from fedmeta.privacy.mechanisms import Allowance, SampledGaussian, Sampling
-from fedmeta.training.batches import RECORDS_PER_FLOAT32_SUM, fixed_piece, records_per_piece
+from fedmeta.training.batches import RECORDS_PER_FLOAT32_SUM, fixed_piece, records_per_piece, without_spare_slots
 from fedmeta.training.flat import FlatModel, KeptRows
 from fedmeta.training.gradients.choice import GradientPath, choose_clipped_sum
 from fedmeta.training.gradients.direct import DirectSum
@@ -91,10 +91,17 @@ class Trainer:
                 batch = padded_to(batch, self._piece)
             groups = batch.split(RECORDS_PER_FLOAT32_SUM // self._piece * self._piece)
             for group in participation.summed_in_float64(groups):
-                for piece in group.split(self._piece):
+                for piece in self._pieces(group):
                     self._add_gradients(piece, turn.allowance.batches, kept)
             participation.step()
         return participation.change()
+
+    def _pieces(self, group: Batch) -> list[Batch]:
+        slots = self._settings.windows
+        if slots == 1 or not (self._kernels.rounds_rows_alike and isinstance(self._clipped_sum, DirectSum)):
+            return group.split(self._piece)
+        parts = without_spare_slots(group)
+        return [piece for part in parts for piece in part.split(self._piece * slots // part.present.shape[1])]
 
     def _add_gradients(self, batch: Batch, batches: Sampling, kept: KeptRows) -> None:
         try:
