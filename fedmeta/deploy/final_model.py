@@ -14,7 +14,6 @@ from fedmeta.errors import InputError
 from fedmeta.evaluation.fitting import personalise
 from fedmeta.evaluation.holdout import ScoredClient
 from fedmeta.evaluation.scores import score_client
-from fedmeta.evaluation.settings import EvaluationSettings
 from fedmeta.files import write_atomically
 from fedmeta.models.spec import TaskSpec
 from fedmeta.models.task import seeded_model
@@ -50,7 +49,7 @@ def personalise_model(path: Path, task: TaskSpec, records: SiteRecords, settings
     model.module.load_state_dict(load_file(shared.model))
     client = ScoredClient(records.training.windows, records.held_back.windows)
     scores = {"meta": score_client(task, model.module, client)}
-    personalise(task, model, client.earlier, EvaluationSettings(**settings.model_dump(exclude={"records"})))
+    personalise(task, model, client.earlier, settings)
     scores["personalized"] = score_client(task, model.module, client)
 
     # No guarantee covers a personalised model.

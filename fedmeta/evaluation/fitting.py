@@ -1,6 +1,7 @@
 """Training without noise, on data that stays where it is: personalisation, and the trained baselines."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -10,18 +11,23 @@ import torch
 from numpy.typing import NDArray
 
 from fedmeta.evaluation.scores import score_model
-from fedmeta.evaluation.settings import EvaluationSettings
+from fedmeta.evaluation.settings import PersonalisationSettings
+from fedmeta.kernels.devices import CPU
 from fedmeta.models.language import LanguageTask
 from fedmeta.models.task import Batch, Task
 from fedmeta.training.flat import FlatModel
+from fedmeta.training.gradients.direct import DirectSum, is_built_in_lstm
 
 
-def personalise(task: Task, model: FlatModel, windows: NDArray[Any], settings: EvaluationSettings) -> None:
-    """Adapt the model in place with plain SGD."""
-    steps = max(settings.steps, round(settings.passes * len(windows) / settings.batch_size))
-    for batch in islice(_endless_batches(windows, settings.batch_size), steps):
-        _compute_gradient(task, model, batch)
-        model.weights.sub_(model.gradient, alpha=settings.learning_rate)
+def personalise(task: Task, model: FlatModel, windows: NDArray[Any], settings: PersonalisationSettings) -> None:
+    """Adapt the model in place with plain SGD. The falling rate keeps the last batches from having the last word."""
+    steps = settings.steps
+    if steps is None:
+        steps = math.ceil(settings.passes * len(windows) / settings.batch_size)
+    compute_gradient = _gradient_of_mean(task, model)
+    for done, batch in enumerate(islice(_endless_batches(windows, settings.batch_size), steps)):
+        compute_gradient(batch)
+        model.weights.sub_(model.gradient, alpha=settings.learning_rate * (1 - done / steps))
 
 
 @dataclass(frozen=True)
@@ -43,12 +49,12 @@ def fit_from_scratch(task: LanguageTask, model: FlatModel, windows: NDArray[Any]
     """Train the model in place, and leave it at its best check."""
     cut = len(windows) - min(int(len(windows) * recipe.checked_share), _MOST_CHECKED_WINDOWS)
     trained, checked = windows[:cut], windows[cut:] if cut < len(windows) else windows
-    batches = _endless_batches(trained, recipe.batch_size)
+    batches, compute_gradient = _endless_batches(trained, recipe.batch_size), _gradient_of_mean(task, model)
     optimizer = torch.optim.Adam(model.parameters, lr=recipe.learning_rate, fused=True)
     best_weights, most_hits, least_entropy, stale = model.weights.clone(), -1, np.inf, 0
     for _ in range(_MOST_CHECKS):
         for batch in islice(batches, max(recipe.least_steps_per_check, cut // recipe.batch_size)):
-            _compute_gradient(task, model, batch)
+            compute_gradient(batch)
             optimizer.step()
         score = score_model(task, model.module, checked)
         # Accuracy goes on rising well after the perplexity has turned, so either counts as progress.
@@ -62,14 +68,25 @@ def fit_from_scratch(task: LanguageTask, model: FlatModel, windows: NDArray[Any]
     model.weights.copy_(best_weights)
 
 
-def _compute_gradient(task: Task, model: FlatModel, batch: Batch) -> None:
-    model.zero_gradient()
-    task.losses(model.module, batch).mean().backward()
+def _gradient_of_mean(task: Task, model: FlatModel) -> Callable[[Batch], None]:
+    direct = DirectSum(model, task, CPU) if is_built_in_lstm(model.module, task) else None
+
+    def compute(batch: Batch) -> None:
+        model.zero_gradient()
+        if direct:
+            direct.accumulate_whole(batch)
+        else:
+            task.losses(model.module, batch).sum().backward()
+
+    return compute
 
 
 def _endless_batches(windows: NDArray[Any], batch_size: int) -> Iterator[Batch]:
-    """Shuffled passes, each window a record of its own. The order is fixed, so that scores repeat."""
+    """Shuffled passes. The order is fixed, so that scores repeat.
+
+    A batch is one record, so that each word has the same weight in the loss, as it has in the score.
+    """
     random = np.random.default_rng(0)
     while len(windows):
         for rows in np.array_split(random.permutation(len(windows)), -(-len(windows) // batch_size)):
-            yield Batch(torch.from_numpy(windows[rows])[:, None], torch.ones(len(rows), 1, dtype=torch.bool))
+            yield Batch(torch.from_numpy(windows[rows])[None], torch.ones(1, len(rows), dtype=torch.bool))

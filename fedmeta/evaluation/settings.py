@@ -13,12 +13,12 @@ BASELINES: tuple[Baseline, ...] = get_args(Baseline)
 class PersonalisationSettings(Settings):
     """A site's policy takes these keys too."""
 
-    steps: int = Field(40, ge=0)
-    """Steps of personalisation: plain SGD, without noise."""
-    passes: float = Field(0, ge=0)
-    """A client takes more steps if it needs them for this many passes over its windows. For uneven sites."""
-    learning_rate: float = Field(1.0, gt=0)
-    """The learning rate of personalisation."""
+    passes: float = Field(8, ge=0, le=10_000)
+    """Personalisation is plain SGD without noise, for this many passes over the client's windows."""
+    steps: int | None = Field(None, ge=0)
+    """A fixed number of steps for every client, in place of `passes`."""
+    learning_rate: float = Field(0.3, gt=0)
+    """The rate of personalisation's first step. It falls in a line to zero."""
     batch_size: int = Field(32, ge=1)
     """Windows in one step of personalisation."""
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from fedmeta.errors import InputError
+from fedmeta.evaluation.settings import PersonalisationSettings
 from fedmeta.runs.preparation import Preparation
 from fedmeta.scenario.loading import load_scenario, scenario_to_toml
 from fedmeta.scenario.schema import Scenario
@@ -28,10 +29,7 @@ def require_same_run(stored: Origin, given: Origin) -> None:
 def _fixed_settings(scenario: Scenario) -> dict[str, Any]:
     """Workers, scoring and the places of files may change. The data's content is checked by its fingerprint."""
     free = {"simulation", "compare", "sweep", "data.source", "data.tokenizer", "data.public", "model.weights"}
-    free |= {
-        f"evaluation.{key}"
-        for key in ("clients", "every", "steps", "passes", "learning_rate", "batch_size", "baselines")
-    }
+    free |= {f"evaluation.{key}" for key in ("clients", "every", "baselines", *PersonalisationSettings.model_fields)}
 
     def flattened(table: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
         for name, value in table.items():

@@ -7,6 +7,7 @@ from fedmeta.evaluation.evaluator import Evaluator
 from fedmeta.evaluation.fitting import personalise
 from fedmeta.evaluation.jobs import score_meta_model
 from fedmeta.evaluation.scores import score_model
+from fedmeta.evaluation.settings import PersonalisationSettings
 from fedmeta.models.task import seeded_model
 from fedmeta.runs.preparation import prepare
 from fedmeta.training.flat import FlatModel
@@ -42,22 +43,34 @@ def scored():
     return preparation.plan.task, preparation.holdout.scored_clients(), preparation.scenario.evaluation
 
 
-def test_personalisation_is_plain_sgd_on_each_windows_mean_loss(scored):
+@pytest.mark.parametrize("name", ["lstm", "transformer"])
+def test_personalisation_is_plain_sgd_on_the_words_mean_loss_at_a_falling_rate(scored, name):
     task, clients, settings = scored
+    task = task.model_copy(update={"model": task.model.model_copy(update={"name": name})})
     module = seeded_model(task, seed=1)
     model = FlatModel(deepcopy(module))
     personalise(task, model, clients[0].earlier, settings)
 
     windows = torch.tensor(clients[0].earlier).long()
     targets = windows[:, 1:].where(windows[:, 1:] != task.unknown_id, -1)
-    optimizer = torch.optim.SGD(module.parameters(), lr=0.5)
-    for _ in range(3):
-        optimizer.zero_grad()
+    for rate in (0.5, 0.5 * 2 / 3, 0.5 / 3):
+        module.zero_grad()
         logits = module(windows[:, :-1].clamp(min=0)).transpose(1, 2)
-        losses = torch.nn.functional.cross_entropy(logits, targets, ignore_index=-1, reduction="none")
-        (losses.sum(1) / (targets >= 0).sum(1).clamp(min=1)).mean().backward()
-        optimizer.step()
+        torch.nn.functional.cross_entropy(logits, targets, ignore_index=-1).backward()
+        torch.optim.SGD(module.parameters(), lr=rate).step()
     torch.testing.assert_close(model.weights, weights_of(module))
+
+
+def test_without_a_number_of_steps_personalisation_takes_its_passes(scored):
+    task, clients, _ = scored
+
+    def personalised(**settings):
+        model = FlatModel(seeded_model(task, seed=1))
+        personalise(task, model, clients[0].earlier[:6], PersonalisationSettings(batch_size=2, **settings))
+        return model.weights
+
+    assert personalised(passes=3).equal(personalised(steps=9))
+    assert not personalised(passes=3).equal(personalised(passes=3, steps=8))
 
 
 def test_each_client_personalises_from_the_meta_model_and_leaves_it_unchanged(scored):
