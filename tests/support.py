@@ -32,6 +32,7 @@ _TINY = {
     "server": {
         "rounds": 3,
         "cohort": 4,
+        "weighting": "equal",
         "optimizer": "sgd",
         "learning_rate": 1.0,
         "momentum": 0.0,

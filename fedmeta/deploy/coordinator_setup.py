@@ -73,7 +73,7 @@ def _write_study(coordinator: CoordinatorFolder, address: str, study: DeployedSt
         copy = RunFolder(folder.path).model
         shutil.copyfile(model_file(scenario.model.weights), copy)
         tables["model"] = scenario.model.model_copy(update={"weights": copy.name})
-    write_atomically(folder.scenario, scenario_to_toml(scenario.resolved().model_copy(update=tables)))
+    write_atomically(folder.scenario, scenario_to_toml(scenario.model_copy(update=tables)))
 
     nominal = scenario.client.nominal_records
     invitation = Invitation(

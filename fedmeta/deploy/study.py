@@ -42,7 +42,7 @@ class DeployedStudy:
 
     def __init__(self, name: str, scenario: Scenario, evaluation: Path | None) -> None:
         _refuse_what_only_a_simulation_has(scenario)
-        self.name, self.scenario = name, scenario
+        self.name, self.scenario = name, scenario.resolved()
         self._public = _public_side(scenario)
         assert self._public.vocabulary is not None
         self.vocabulary = self._public.vocabulary

@@ -1,4 +1,4 @@
-"""Each client's baseline scores on disk, by the content that they depend on."""
+"""Baselines' scores and weights on disk, by the content that they depend on."""
 
 import hashlib
 import json
@@ -9,37 +9,52 @@ from dataclasses import asdict
 from functools import cache
 from pathlib import Path
 
+import safetensors.torch
+from safetensors import SafetensorError
+from torch import Tensor
+
 from fedmeta.evaluation.scores import Score
 
 _PACKAGE = Path(__file__).parent.parent
 
 
-class ScoreCache:
+class BaselineCache:
     """A cache only saves time: an entry that cannot be read or written is computed again."""
 
     def __init__(self, *inputs: bytes) -> None:
         self._inputs = b"".join(hashlib.sha256(part).digest() for part in (_code(), *inputs))
         self._folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "fedmeta", "baselines")
 
-    def get(self, key: str) -> list[Score] | None:
+    def scores(self, key: str) -> list[Score] | None:
         try:
-            return [Score(**each) for each in json.loads(self._path(key).read_text())]
+            return [Score(**each) for each in json.loads(self._path(key, "json").read_text())]
         except (OSError, ValueError, TypeError):
             return None
 
-    def put(self, key: str, scores: Iterable[Score]) -> None:
+    def keep_scores(self, key: str, scores: Iterable[Score]) -> None:
+        self._write(self._path(key, "json"), json.dumps([asdict(each) for each in scores]).encode())
+
+    def weights(self) -> Tensor | None:
+        try:
+            return safetensors.torch.load(self._path("weights", "safetensors").read_bytes()).get("weights")
+        except (OSError, SafetensorError):
+            return None
+
+    def keep_weights(self, weights: Tensor) -> None:
+        self._write(self._path("weights", "safetensors"), safetensors.torch.save({"weights": weights}))
+
+    def _write(self, path: Path, content: bytes) -> None:
         with suppress(OSError):
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._path(key).write_text(json.dumps([asdict(each) for each in scores]))
+            path.write_bytes(content)
 
-    def _path(self, key: str) -> Path:
-        return self._folder / f"{hashlib.sha256(self._inputs + key.encode()).hexdigest()}.json"
+    def _path(self, key: str, suffix: str) -> Path:
+        return self._folder / f"{hashlib.sha256(self._inputs + key.encode()).hexdigest()}.{suffix}"
 
 
 @cache
 def _code() -> bytes:
     """A change to the models or to their scoring must not be served an older score."""
-    files = sorted(
-        path for package in ("evaluation", "models", "kernels") for path in (_PACKAGE / package).glob("*.py")
-    )
+    packages = ("evaluation", "models", "kernels", "training/gradients")
+    files = sorted(path for package in packages for path in (_PACKAGE / package).glob("*.py"))
     return b"".join(path.read_bytes() for path in files)

@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from fedmeta.evaluation.baselines import baselines_of
-from fedmeta.evaluation.cache import ScoreCache
+from fedmeta.evaluation.cache import BaselineCache
 from fedmeta.evaluation.holdout import Holdout
 from fedmeta.evaluation.jobs import ClientScores, Job, Scores, in_chunks, score_meta_model
 from fedmeta.evaluation.scores import PooledScore
@@ -43,11 +43,11 @@ class Evaluator:
         cached = {
             name: PooledScore.of(dict(zip(self._ids, scores, strict=True)))
             for name, key in keys.items()
-            if len(scores := cache.get(key) or []) == len(self._ids)
+            if len(scores := cache.scores(key) or []) == len(self._ids)
         }
         fresh = self._total(job for name, work in wanted.items() if name not in cached for job in work.jobs)
         for name in fresh.keys() & keys:
-            cache.put(keys[name], fresh[name].by_client.values())
+            cache.keep_scores(keys[name], fresh[name].by_client.values())
         return cached | fresh
 
     def _total(self, work: Iterable[Job]) -> Scores:
@@ -57,8 +57,8 @@ class Evaluator:
                 gathered.setdefault(name, {}).update(by_client)
         return {name: PooledScore.of({id_: each[id_] for id_ in self._ids}) for name, each in gathered.items()}
 
-    def _cache(self) -> ScoreCache:
+    def _cache(self) -> BaselineCache:
         parts = (array for client in self.clients for array in (client.earlier, client.later, client.optimum))
         arrays = [array for array in parts if array is not None]
         arrays.append(np.empty(0) if self._public is None else self._public.windows)
-        return ScoreCache(self._task.model_dump_json().encode(), *(array.tobytes() for array in arrays))
+        return BaselineCache(self._task.model_dump_json().encode(), *(array.tobytes() for array in arrays))

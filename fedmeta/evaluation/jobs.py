@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from fedmeta.evaluation.fitting import Recipe, fit_from_scratch, personalise
 from fedmeta.evaluation.holdout import ScoredClient
 from fedmeta.evaluation.ngrams import Bigram, Unigram
+from fedmeta.evaluation.public_model import public_weights
 from fedmeta.evaluation.ridge import fit_ridge
 from fedmeta.evaluation.scores import PooledScore, Score, score_client, score_model
 from fedmeta.evaluation.settings import EvaluationSettings
@@ -25,7 +26,6 @@ Job = Callable[[], ClientScores]
 _JOBS_PER_SCORE = 16
 
 ALONE = Recipe(learning_rate=0.01, batch_size=32, checked_share=0.15, least_steps_per_check=6, patience=2)
-PUBLIC_ONLY = Recipe(learning_rate=0.003, batch_size=64, checked_share=0.1, least_steps_per_check=20, patience=2)
 
 
 def in_chunks(clients: Sequence[ScoredClient]) -> list[Sequence[ScoredClient]]:
@@ -72,9 +72,8 @@ def score_alone(task: LanguageTask, clients: Sequence[ScoredClient]) -> ClientSc
 def score_public_only(
     task: LanguageTask, clients: Sequence[ScoredClient], public: NDArray[Any], settings: EvaluationSettings
 ) -> ClientScores:
-    model = FlatModel(seeded_model(task, seed=0))
-    fit_from_scratch(task, model, public, PUBLIC_ONLY)
-    return {"public_only": score_meta_model(task, clients, model.weights.numpy().copy(), settings)["personalized"]}
+    weights = public_weights(task, public).numpy()
+    return {"public_only": score_meta_model(task, clients, weights, settings)["personalized"]}
 
 
 def score_ngram(task: LanguageTask, clients: Sequence[ScoredClient], public: NDArray[Any], name: str) -> ClientScores:

@@ -57,6 +57,14 @@ class Architecture(Settings):
 class ModelSettings(Architecture):
     weights: str | None = None
     """A safetensors file or a run folder to start from. What it was trained on is outside every guarantee."""
+    warm_start: bool = False
+    """Start from the model that the public text alone gives. It costs no budget."""
+
+    @model_validator(mode="after")
+    def _refuse_two_starts(self) -> Self:
+        if self.warm_start and self.weights is not None:
+            raise ValueError("model.weights and model.warm_start each say what to start from; give one")
+        return self
 
     def architecture(self) -> Architecture:
         return Architecture(**{key: getattr(self, key) for key in Architecture.model_fields})

@@ -48,6 +48,8 @@ def run(
 
         preparation = prepare(settings)
         folder = RunFolder(out or fresh_path(label_of(settings)))
+        if settings.model.warm_start and not resume:
+            observer.working("Training the warm start on the public text")
         with open_run(preparation, folder, resume=resume) as opened:
             observer.prepared(preparation, folder.path)
             observer.working("Starting the workers")

@@ -35,6 +35,8 @@ def examine_model(scenario: Scenario, task: TaskSpec, federation: Federation, pl
     if parameters > MOST_PARAMETERS:
         raise InputError(f"the model has {parameters:,} parameters; the limit is {MOST_PARAMETERS:,}")
     settings, client, preferred = scenario.model, scenario.client, scenario.simulation.gradients
+    if settings.warm_start and federation.public_text is None:
+        raise InputError("model.warm_start needs public text; give data.public or data.public_fraction")
     if settings.is_built_in and settings.weights is None and client.clipping is None:
         return Examination(parameters, path_of_built_in(preferred))  # `plan` need not build it.
 

@@ -32,7 +32,7 @@ from fedmeta.scenario.loading import scenario_to_toml
 from fedmeta.server.app import Coordinator, RoundReport, build_server_app
 from fedmeta.server.checkpoint import Checkpoint
 from fedmeta.server.cohorts import CohortChooser
-from fedmeta.simulation.attendance import Attendance, absences_unlogged
+from fedmeta.simulation.attendance import Attendance
 from fedmeta.simulation.grid import SimulationGrid
 from fedmeta.simulation.pool import Pool
 from fedmeta.simulation.worker import Hosting, Tenant
@@ -111,8 +111,9 @@ class OpenRun:
                 coordinator.save()
                 raise KeyboardInterrupt
 
+        coordinator.warns_of_absence = False  # A simulation expects them, and counts them.
         self.restart_clock()
-        with deferred_interrupt() as interrupt, absences_unlogged():
+        with deferred_interrupt() as interrupt:
             build_server_app(coordinator, grid.nodes, record)(grid, simulated_context())
 
     def _tenant(self, client: str) -> Tenant:
@@ -146,11 +147,12 @@ def open_run(preparation: Preparation, folder: RunFolder, *, resume: bool = Fals
             write_atomically(folder.scenario, scenario_to_toml(scenario))
         else:
             folder.require_unused()
+            start = preparation.start()
             with beginning(folder.path):
                 _write_first_files(preparation, folder)
                 coordinator, attendance = serve(Ledger.create(folder.ledger, preparation.budgets))
-                if preparation.model.start is not None:
-                    coordinator.meta.model.weights.copy_(preparation.model.start)
+                if start is not None:
+                    coordinator.meta.model.weights.copy_(start)
                 coordinator.save()
         log = stack.enter_context(tensorboard_log(scenario, folder))
         yield OpenRun(preparation, folder, coordinator, attendance, log)

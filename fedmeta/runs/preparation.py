@@ -4,16 +4,21 @@ import math
 from dataclasses import dataclass
 from functools import cache, partial
 
+from torch import Tensor
+
 from fedmeta.data.federation import Federation
 from fedmeta.data.loading import load_federation
 from fedmeta.errors import InputError
 from fedmeta.evaluation.holdout import Holdout
+from fedmeta.evaluation.public_model import public_weights
+from fedmeta.models.language import LanguageTask
 from fedmeta.privacy.budgets import Budgets
 from fedmeta.privacy.calibration import Workload, calibrate_client, calibrate_server
 from fedmeta.privacy.guarantees import Guarantees
 from fedmeta.protocol.plan import Plan
 from fedmeta.runs.cautions import cautions
 from fedmeta.runs.examination import Examination, examine_model
+from fedmeta.runs.server_rate import with_server_rate
 from fedmeta.runs.tasks import task_of
 from fedmeta.scenario.schema import Scenario
 from fedmeta.training.plugins.finding import Plugins
@@ -39,6 +44,14 @@ class Preparation:
     def federation(self) -> Federation:
         return self.holdout.federation
 
+    def start(self) -> Tensor | None:
+        """The first weights, unless they are drawn. A warm start is trained here."""
+        if not self.scenario.model.warm_start:
+            return self.model.start
+        assert isinstance(self.plan.task, LanguageTask)
+        assert self.federation.public_text is not None
+        return public_weights(self.plan.task, self.federation.public_text.windows)
+
 
 def federation_of(scenario: Scenario) -> Federation:
     return load_federation(
@@ -59,7 +72,7 @@ def prepare(scenario: Scenario, federation: Federation | None = None, *, deploye
     task = plugins.with_model(task_of(scenario, federation))
     model = examine_model(scenario, task, federation, plugins)
     budgets = _calibrate(scenario, holdout, deployed)
-    guarantees = budgets.guarantees()
+    scenario, guarantees = with_server_rate(scenario, budgets), budgets.guarantees()
     warnings = (*federation.warnings, *model.warnings, *cautions(scenario, federation, budgets, guarantees))
     return Preparation(scenario, holdout, Plan.of(scenario, task), model, budgets, guarantees, warnings, plugins)
 

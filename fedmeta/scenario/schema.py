@@ -4,7 +4,7 @@ from typing import Any, Literal, Self, get_args
 
 from pydantic import Field, model_validator
 
-from fedmeta.data.settings import DataSettings
+from fedmeta.data.settings import CONVEX_SOURCES, DataSettings
 from fedmeta.evaluation.settings import EvaluationSettings
 from fedmeta.models.settings import ModelSettings
 from fedmeta.privacy.settings import PrivacySettings
@@ -21,6 +21,8 @@ ARMS: tuple[Arm, ...] = get_args(Arm)
 _CLIPPED_DISTANCE = 10.0
 # Sign and Adam steps do not scale with the gradient, so the clip has no say in their rate.
 _SCALE_FREE_RATE = 0.01
+# Only the LSTM skips the slots that a short record leaves empty.
+_LSTM_WINDOWS = 4
 
 
 class Scenario(Settings):
@@ -42,16 +44,35 @@ class Scenario(Settings):
     """The trials of `fedmeta sweep`."""
 
     def resolved(self) -> Self:
-        """With the one default that depends on other settings: a rate to match the optimizer and the clip."""
-        if "learning_rate" in self.client.model_fields_set:
-            return self
+        """With the defaults that depend on other settings."""
+        client, server = (
+            table.model_copy(update={key: value for key, value in own.items() if key not in table.model_fields_set})
+            for table, own in ((self.client, self._client_defaults()), (self.server, self._server_defaults()))
+        )
+        return self.model_copy(update={"client": client, "server": server})
+
+    @property
+    def trains_the_lstm(self) -> bool:
+        return self.model.name == "lstm" and self.data.source not in CONVEX_SOURCES
+
+    def _client_defaults(self) -> dict[str, Any]:
+        defaults: dict[str, Any] = {"windows": _LSTM_WINDOWS} if self.trains_the_lstm else {}
+        if isinstance(self.client.nominal_records, int):
+            defaults["batch_size"] = self.client.nominal_records
         if self.client.optimizer != "sgd":
-            rate = _SCALE_FREE_RATE
+            defaults["learning_rate"] = _SCALE_FREE_RATE
         elif "task_global" in self.privacy.protect:
-            rate = _CLIPPED_DISTANCE / (self.privacy.task_global.clip * self.client.steps)
-        else:
-            return self
-        return self.model_copy(update={"client": self.client.model_copy(update={"learning_rate": rate})})
+            defaults["learning_rate"] = _CLIPPED_DISTANCE / (self.privacy.task_global.clip * self.client.steps)
+        return defaults
+
+    def _server_defaults(self) -> dict[str, Any]:
+        """Whoever sets a rate is tuning by hand, and an automatic one would cancel their changes."""
+        is_tuned = "learning_rate" in self.client.model_fields_set | self.server.model_fields_set
+        if is_tuned or not self.trains_the_lstm:
+            return {}
+        # Without a clip, a client far above the nominal size would throw plain SGD off.
+        needs_adam = not self.privacy.protect and not self.server.momentum
+        return {"learning_rate": "auto", **({"optimizer": "adam"} if needs_adam else {})}
 
     @model_validator(mode="after")
     def _refuse_public_sizes_of_secret_clients(self) -> Self:
@@ -61,6 +82,12 @@ class Scenario(Settings):
                     f'client.nominal_records = "actual" makes each client\'s size public, and {name} privacy '
                     "keeps it secret; give a number"
                 )
+        return self
+
+    @model_validator(mode="after")
+    def _refuse_a_rate_that_was_fitted_to_another_model(self) -> Self:
+        if self.server.learning_rate == "auto" and not self.trains_the_lstm:
+            raise ValueError('server.learning_rate = "auto" is for the built-in LSTM; give a number')
         return self
 
     @model_validator(mode="after")

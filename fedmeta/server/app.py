@@ -20,8 +20,10 @@ from fedmeta.server.aggregation import RunningSum
 from fedmeta.server.checkpoint import Checkpoint, Saved
 from fedmeta.server.cohorts import CohortChooser
 from fedmeta.server.meta_model import MetaModel
+from fedmeta.server.weighting import SignalWeighting
 
 logger = logging.getLogger("fedmeta.server")
+_WEIGHTING = "weighting"
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,9 @@ class Coordinator:
         module = seeded_model(plan.task, keys.stream("initial weights").integer())
         self.meta = MetaModel(module, settings, self._budgets.rounds)
         self._mean_update = torch.empty_like(self.meta.model.weights)
+        self._weighting = SignalWeighting.where_possible(plan, self._budgets) if settings.weighting == "auto" else None
         self.round = 0
+        self.warns_of_absence = True
 
     @property
     def all_spent(self) -> bool:
@@ -71,12 +75,15 @@ class Coordinator:
 
     def save(self) -> None:
         if self._checkpoint:
-            self._checkpoint.save(self.round, self.clip, self.meta.state())
+            weighting = {_WEIGHTING: self._weighting.state()} if self._weighting else {}
+            self._checkpoint.save(self.round, self.clip, self.meta.state() | weighting)
 
     def restore(self, saved: Saved) -> None:
         progress, state = saved
         self._ledger.require_rounds(progress.round)
-        self.meta.restore(state)
+        self.meta.restore({name: value for name, value in state.items() if name != _WEIGHTING})
+        if self._weighting:
+            self._weighting.restore(state[_WEIGHTING])
         if self._mechanism and progress.clip:
             self._mechanism = replace(self._mechanism, clip=progress.clip)
         self.round = progress.round
@@ -97,30 +104,31 @@ class Coordinator:
         request = write_request(self._plan, round_, self.meta.model.weights)
         awaited = {nodes[client]: client for client in cohort}
         messages = [Message(request, node, MessageType.TRAIN, group_id=str(round_)) for node in awaited]
-        total = RunningSum(self._mean_update, self.meta.model.layout, clip)
+        total = RunningSum(self._mean_update, self.meta.model.layout, clip, self._weighting)
         for reply in grid.send_and_receive(messages):
             if (client := awaited.pop(reply.metadata.src_node_id, None)) is not None:
                 total.add(client, reply)
             else:
                 # A second reply from one client would double its weight.
                 logger.warning("a reply from node %d counts as zero: none was awaited", reply.metadata.src_node_id)
-        if awaited:
+        if awaited and self.warns_of_absence:
             first, others = next(iter(awaited.values())), len(awaited) - 1
             more = f", nor did those of {others:,} more" if others else ""
             logger.warning("round %d: the update of client %r counts as zero: it never came%s", round_, first, more)
 
         # Whether an update is valid depends on the client's data, which global privacy must not show in the model.
         present = len(cohort) - len(awaited) if self._mechanism else total.updates
+        total_weight = max(1, len(cohort)) * (self._weighting.close_round() if self._weighting else 1)
         if present >= self._quorum:
-            self._step(round_, len(cohort), total.votes)
+            self._step(round_, total_weight, total.votes)
         else:
             logger.warning("round %d changes nothing: %d is below the quorum of %d", round_, present, self._quorum)
         self.round = round_
         spend = self._ledger.highest_spend(round_)
         return RoundReport(round_, cohort, total.updates, spend, clip, total.bytes_sent, total.rows_sent)
 
-    def _step(self, round_: int, cohort_size: int, votes: float) -> None:
-        averaging = self._mechanism or Sampling(rate=1, divisor=max(1, cohort_size))
+    def _step(self, round_: int, total_weight: float, votes: float) -> None:
+        averaging = self._mechanism or Sampling(rate=1, divisor=total_weight)
         averaging.release(self._mean_update, self._keys.stream(round_, "global noise"))
         self.meta.step(round_, self._mean_update)
         if self._mechanism:

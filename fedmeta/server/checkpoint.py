@@ -13,7 +13,7 @@ from fedmeta.errors import InputError
 from fedmeta.files import write_atomically
 
 # Saving takes at most one part in this many of a run's time.
-_WORK_PER_SAVE = 30
+_WORK_PER_SAVE = 100
 
 
 class Origin(BaseModel):

@@ -1,7 +1,5 @@
 """The meta-model and its Reptile step."""
 
-import math
-
 import torch
 from torch import Tensor, nn
 
@@ -12,6 +10,7 @@ from fedmeta.training.flat import FlatModel
 class MetaModel:
     def __init__(self, module: nn.Module, settings: ServerSettings, rounds: int) -> None:
         self.model, self._settings, self._rounds = FlatModel(module), settings, rounds
+        self._learning_rate = float(settings.learning_rate)
         self._weights = nn.Parameter(self.model.weights)
         self._weights.grad = self.model.gradient
         # Making a torch optimizer costs seconds of imports and 100 MB, which plain SGD can do without.
@@ -23,23 +22,13 @@ class MetaModel:
 
     def step(self, round_: int, mean_update: Tensor) -> None:
         """Reptile: `phi - mean(theta)`, which is minus the mean update, is the optimizer's gradient."""
-        learning_rate = self._settings.learning_rate * self._decay(round_)
+        learning_rate = self._learning_rate * self._settings.decay(round_, self._rounds)
         if self._optimizer is None:
             self.model.weights.add_(mean_update, alpha=learning_rate)
             return
         torch.neg(mean_update, out=self.model.gradient)
         self._optimizer.param_groups[0]["lr"] = learning_rate
         self._optimizer.step()
-
-    def _decay(self, round_: int) -> float:
-        done = (round_ - 1) / self._rounds
-        by_schedule = {
-            "constant": 1.0,
-            "linear": 1 - done,
-            "cosine": (1 + math.cos(math.pi * done)) / 2,
-            "inverse": 1 / round_,
-        }
-        return by_schedule[self._settings.schedule]
 
     def state(self) -> dict[str, Tensor]:
         return {"weights": self.model.weights, **(self._optimizer.state[self._weights] if self._optimizer else {})}

@@ -1,13 +1,9 @@
 """Decides which of a cohort's updates arrive: some clients drop out, and some are lost with their worker."""
 
-import logging
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from fedmeta.privacy.ledger import BudgetExceededError, Ledger
 from fedmeta.privacy.randomness import KeySource
-from fedmeta.server.app import logger as server_logger
 from fedmeta.server.cohorts import CohortChooser
 
 COUNTS = ("dropped_out", "redone", "lost")
@@ -41,17 +37,3 @@ class Attendance:
     def take_counts(self) -> dict[str, int]:
         """Since the last call."""
         return {name: self._counts.pop(name, 0) for name in COUNTS}
-
-
-@contextmanager
-def absences_unlogged() -> Iterator[None]:
-    """The server warns of each round with a missing update. A simulation expects them, and counts them."""
-
-    def is_news(record: logging.LogRecord) -> bool:
-        return "never came" not in str(record.msg)
-
-    server_logger.addFilter(is_news)
-    try:
-        yield
-    finally:
-        server_logger.removeFilter(is_news)

@@ -21,9 +21,9 @@ class TrainingSettings(Settings):
     steps: int = Field(1, ge=1, le=1_000_000)
     """Steps in one participation."""
     batch_size: int = Field(64, ge=1)
-    """The expected batch of a client of the nominal size."""
+    """The expected batch of a client of the nominal size. Left out, `nominal_records` if that is a number."""
     windows: int = Field(1, ge=1, le=256)
-    """The most windows that a sampled record contributes. They are clipped together."""
+    """The most windows that a sampled record contributes. They are clipped together. Left out, 4 for the LSTM."""
     max_participations: int = Field(1, ge=1, le=1_000_000)
     """How many rounds a client may take part in. The noise is calibrated for all of them."""
     release: Literal["last", "average"] = "last"

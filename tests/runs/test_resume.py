@@ -14,6 +14,11 @@ ALL_MECHANISMS = {
     "privacy.global.adaptive.vote_noise": 2.0,
     "client.max_participations": 2,
 }
+UNTUNED_AND_WARM = {
+    "server": {"weighting": "auto", "learning_rate": "auto"},
+    "privacy.task_global.noise_multiplier": 0.05,
+    "model.warm_start": True,
+}
 
 
 class CrashError(Exception):
@@ -63,7 +68,9 @@ def folder(tmp_path):
     return tmp_path / "run"
 
 
-@pytest.mark.parametrize("settings", [{"server.momentum": 0.9}, {"server.optimizer": "adam"} | ALL_MECHANISMS])
+@pytest.mark.parametrize(
+    "settings", [{"server.momentum": 0.9}, UNTUNED_AND_WARM, {"server.optimizer": "adam"} | ALL_MECHANISMS]
+)
 def test_a_seeded_replay_is_free_and_gives_the_same_bits(tmp_path, folder, settings):
     whole = run_tiny(tmp_path / "whole", {"server.rounds": 4} | settings)
     crash(folder, settings)

@@ -6,6 +6,7 @@ import torch
 
 import fedmeta
 from fedmeta.cli.main import main
+from fedmeta.errors import InputError
 from fedmeta.runs.preparation import federation_of
 from fedmeta.scenario.loading import scenario_to_toml
 from tests.support import chatter, own_file, run_tiny, tiny
@@ -60,6 +61,11 @@ def test_public_tuning_is_free_and_does_not_depend_on_private_text(tmp_path):
     assert first.loss == second.loss is not None
     assert first.summary["clients"] == len(public)
     assert [(total.epsilon, total.delta) for _, total in results[0].cost.items()] == [(0, 0)] * 3
+
+
+def test_public_tuning_refuses_a_warm_start(tmp_path):
+    with pytest.raises(InputError, match="warm_start has trained on"):
+        sweep_tiny(tmp_path, {"clients": "public"}, TEXT | {"data.public_fraction": 0.3, "model.warm_start": True})
 
 
 def test_public_tuning_splits_the_public_clients_of_a_convex_task_too(tmp_path):

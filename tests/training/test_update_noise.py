@@ -9,6 +9,7 @@ from fedmeta.privacy.calibration import Workload, calibrate_client
 from fedmeta.privacy.mechanisms import Allowance, LocalGaussian, SampledGaussian, Sampling
 from fedmeta.training.settings import TrainingSettings
 from fedmeta.training.trainer import Trainer
+from fedmeta.training.update_noise import update_deviation
 from tests.privacy.plans import noise, privacy
 from tests.privacy.reference import assert_deviation, assert_uncorrelated
 from tests.training.participation import streams, trainer, update_of
@@ -32,6 +33,14 @@ def test_every_step_adds_the_accounted_noise_though_many_batches_are_empty(count
     assert (event.sample_rate, event.compositions) == (0.1, 18)
     update = trainer(TASK, learning_rate=0.01, path=path).update(START, records(count), allowance, streams()).flat
     assert_deviation(update, 0.01 * math.sqrt(9) * event.noise_multiplier * 0.3 / 2)
+
+
+@pytest.mark.parametrize("release", ["last", "average"])
+def test_the_plan_tells_the_deviation_of_an_update(release):
+    settings = TrainingSettings(learning_rate=0.3, release=release)
+    allowance = Allowance(3, SampledGaussian(0.5, 4, 0.2, 1.5))
+    update = Trainer(TASK, settings).update(START, records(0), allowance, streams()).flat
+    assert_deviation(update, update_deviation(settings, allowance))
 
 
 def test_local_noise_is_added_once_for_twice_the_clip():

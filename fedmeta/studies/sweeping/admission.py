@@ -57,6 +57,8 @@ class Admission:
         return preparation
 
     def _federation(self, scenario: Scenario) -> Federation:
+        if self._is_free and scenario.model.warm_start:
+            raise InputError('sweep.clients = "public" would score clients that model.warm_start has trained on')
         key = (scenario.data.model_dump_json(), bool(scenario.privacy.protect))
         if key not in self._federations:
             federation = federation_of(scenario)

@@ -1,0 +1,32 @@
+"""The model that the public text alone gives: a warm start, and the baseline that private training must beat."""
+
+from typing import Any
+
+from numpy.typing import NDArray
+from torch import Tensor
+
+from fedmeta.evaluation.cache import BaselineCache
+from fedmeta.evaluation.fitting import Recipe, fit_from_scratch
+from fedmeta.models.language import LanguageTask
+from fedmeta.models.task import seeded_model
+from fedmeta.training.flat import FlatModel
+from fedmeta.training.threads import one_thread
+
+_RECIPE = Recipe(learning_rate=0.003, batch_size=64, checked_share=0.1, least_steps_per_check=20, patience=2)
+
+
+def public_weights(task: LanguageTask, windows: NDArray[Any]) -> Tensor:
+    """The same in every run, whatever its seed."""
+    if not task.model.is_built_in:  # A factory's code can change under the same name.
+        return _fit(task, windows)
+    cache = BaselineCache(task.model_dump_json().encode(), windows.tobytes())
+    if (weights := cache.weights()) is None:
+        cache.keep_weights(weights := _fit(task, windows))
+    return weights
+
+
+def _fit(task: LanguageTask, windows: NDArray[Any]) -> Tensor:
+    model = FlatModel(seeded_model(task, seed=0))
+    with one_thread():
+        fit_from_scratch(task, model, windows, _RECIPE)
+    return model.weights

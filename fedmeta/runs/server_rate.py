@@ -1,0 +1,64 @@
+"""`server.learning_rate = "auto"`: the rate at which the LSTM gathers as much noise as it can bear.
+
+It reads public numbers alone. The constants were chosen on validation clients; see docs/training.md.
+"""
+
+import math
+
+from fedmeta.privacy.budgets import Budgets
+from fedmeta.scenario.schema import Scenario
+from fedmeta.training.update_noise import update_deviation
+
+_NOISE_ON_A_WEIGHT = 0.2
+# With little noise, a longer step would overshoot. The first is in clipped records' directions, the second in updates'.
+_LONGEST_RECORD_STEP = 15.0
+_LONGEST_UPDATE_STEP = 4.0
+_ADAM_RATE = 0.03
+# A warm start has less to learn, and more to lose.
+_WARM_SHARE = 0.3
+_MOST_SUMMED_ROUNDS = 10_000
+
+
+def with_server_rate(scenario: Scenario, budgets: Budgets) -> Scenario:
+    server = scenario.server
+    if server.learning_rate != "auto":
+        return scenario
+    rate = _ADAM_RATE if server.optimizer == "adam" else _sgd_rate(scenario, budgets) * (1 - server.momentum)
+    rounded = float(f"{rate * (_WARM_SHARE if scenario.model.warm_start else 1):.3g}")
+    return scenario.model_copy(update={"server": server.model_copy(update={"learning_rate": rounded})})
+
+
+def _sgd_rate(scenario: Scenario, budgets: Budgets) -> float:
+    variance = _variance_of_a_round(scenario, budgets)
+    if variance is None:
+        return 1.0
+    gathered = math.sqrt(variance * _summed_squared_decay(scenario, budgets.rounds))
+    return min(_NOISE_ON_A_WEIGHT / gathered if gathered else math.inf, _stable_rate(scenario))
+
+
+def _variance_of_a_round(scenario: Scenario, budgets: Budgets) -> float | None:
+    """Of each weight of the mean update."""
+    total, clients = 0.0, len(budgets.allowances)
+    for allowance, count in budgets.census.items():
+        if (of_records := update_deviation(scenario.client, allowance)) is None:
+            return None
+        total += count * (of_records**2 + (allowance.local.deviation**2 if allowance.local else 0))
+    of_server = budgets.cohorts.deviation / budgets.cohorts.divisor if budgets.cohorts else 0
+    return total / clients / min(scenario.server.cohort, clients) + of_server**2
+
+
+def _summed_squared_decay(scenario: Scenario, rounds: int) -> float:
+    stride = math.ceil(rounds / _MOST_SUMMED_ROUNDS)
+    return stride * sum(scenario.server.decay(round_, rounds) ** 2 for round_ in range(1, rounds + 1, stride))
+
+
+def _stable_rate(scenario: Scenario) -> float:
+    """Any one clip bounds the step, so the one that allows the most decides."""
+    client, privacy = scenario.client, scenario.privacy
+    by_clip = [
+        _LONGEST_RECORD_STEP / (client.learning_rate * client.steps * privacy.task_global.clip)
+        if name == "task_global"
+        else _LONGEST_UPDATE_STEP / privacy.table(name).clip
+        for name in privacy.protect
+    ]
+    return max(by_clip, default=1.0)

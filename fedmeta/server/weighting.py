@@ -1,0 +1,60 @@
+"""Gives more weight to the updates that stand out from their noise.
+
+Under task-global privacy a client of ten records adds as much noise as one of a thousand, and its size is secret. But
+the noise's length is known almost exactly, so what an update has beyond it is signal. This reads only released updates
+and the public plan, so it costs no budget.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from fedmeta.models.language import LanguageTask
+from fedmeta.privacy.budgets import Budgets
+from fedmeta.protocol.plan import Plan
+from fedmeta.training.update_noise import update_deviation
+
+# The weight peaks at twice this excess, and then falls with the signal's length, so that no client dominates.
+_KNEE = 12.0
+_REMEMBERED_UPDATES = 100
+
+
+class SignalWeighting:
+    def __init__(self, deviation_of: Callable[[str], float]) -> None:
+        self._deviation_of = deviation_of
+        self._squares: list[float] = []
+        self._mean_square, self._seen = 1.0, 0
+
+    @classmethod
+    def where_possible(cls, plan: Plan, budgets: Budgets) -> Self | None:
+        """It needs many weights, each with the same known noise. Global privacy's bound needs equal weights."""
+        training = plan.training
+        is_dense = training.adafest is None and training.embedding_rows is None
+        if not isinstance(plan.task, LanguageTask) or not is_dense or plan.local or budgets.cohorts:
+            return None
+        deviations = {each: update_deviation(training, each) or 0.0 for each in budgets.census}
+        return cls(lambda client: deviations[budgets.allowances[client]]) if all(deviations.values()) else None
+
+    def weigh(self, client: str, squared_norm: float, size: int) -> float:
+        # In deviations of pure noise's squared length. Below one, nothing can be told.
+        excess = max(1.0, (squared_norm / self._deviation_of(client) ** 2 - size) / math.sqrt(2 * size))
+        weight: float = excess / (excess + _KNEE) ** 1.5
+        self._squares.append(weight**2)
+        return weight
+
+    def close_round(self) -> float:
+        """The recent weights' root mean square. Divided by it, they leave the noise of a round as equal ones would."""
+        if squares := self._squares:
+            self._seen = min(self._seen + len(squares), max(len(squares), _REMEMBERED_UPDATES))
+            self._mean_square += (sum(squares) - len(squares) * self._mean_square) / self._seen
+            self._squares = []
+        return math.sqrt(self._mean_square)
+
+    def state(self) -> Tensor:
+        return torch.tensor([self._mean_square, self._seen], dtype=torch.float64)
+
+    def restore(self, state: Tensor) -> None:
+        self._mean_square, self._seen = float(state[0]), int(state[1])
