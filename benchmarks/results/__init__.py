@@ -1,0 +1,1 @@
+"""Accuracy under privacy on real text: the tables of docs/results.md."""

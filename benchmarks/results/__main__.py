@@ -1,0 +1,33 @@
+"""`python -m benchmarks.results TEXTS [STUDY...]`. It exits with 1 if a study misses a target."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from benchmarks.results import studies
+
+# By name: the study, and the folder of its runs.
+STUDIES = {
+    "shakespeare": (studies.shakespeare, "shakespeare"),
+    "ubuntu_irc": (studies.ubuntu_irc, "ubuntu_irc"),
+    "defaults": (studies.defaults, "."),
+    "hospitals": (studies.hospitals, "hospitals"),
+    "shakespeare_tasks": (studies.SHAKESPEARE_TASKS.small_model, "shakespeare_tasks"),
+    "wikipedia_tasks": (studies.WIKIPEDIA_TASKS.small_model, "wikipedia_tasks"),
+    "shakespeare_paper": (studies.SHAKESPEARE_TASKS.paper_model, "shakespeare_tasks"),
+    "wikipedia_paper": (studies.WIKIPEDIA_TASKS.paper_model, "wikipedia_tasks"),
+}
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks.results", description=__doc__)
+parser.add_argument("texts", type=Path, help="the folder with NAME.jsonl.gz, as docs/data.md lists them")
+parser.add_argument("names", nargs="*", default=list(STUDIES), metavar="STUDY", help=", ".join(STUDIES))
+parser.add_argument("--out", type=Path, default=Path("runs/results"), help="runs found here are not repeated")
+arguments = parser.parse_args()
+if unknown := set(arguments.names) - STUDIES.keys():
+    parser.error(f"{unknown.pop()!r} is not one of {', '.join(STUDIES)}")
+verdicts = []
+for name in arguments.names:
+    study, folder = STUDIES[name]
+    print(f"## {name}", flush=True)
+    verdicts.append(study(arguments.texts, arguments.out / folder))
+sys.exit(0 if all(verdicts) else 1)
