@@ -151,8 +151,8 @@ def audit(
 
 
 @app.command()
-def report(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A finished run's folder.")]) -> None:
-    """Rebuild a run's report.html."""
+def report(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A finished folder.")]) -> None:
+    """Rebuild the report.html of a run, a comparison or a sweep."""
     print(f"Wrote {fedmeta.write_report(folder)}")
 
 

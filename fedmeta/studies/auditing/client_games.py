@@ -71,7 +71,7 @@ class _Client:
 
     def __init__(self, preparation: Preparation, allowance: Allowance) -> None:
         scenario = preparation.scenario
-        self.plan, self._allowance = shrunk(preparation.plan), allowance
+        self.plan = shrunk(preparation.plan)
         self.model = FlatModel(seeded_model(self.plan.task, seed=0))
         words = np.arange(1, WINDOW + 2, dtype=np.int32)
         # Equal windows add up in a line if they are not clipped together.
