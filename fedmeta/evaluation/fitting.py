@@ -74,7 +74,8 @@ def _gradient_of_mean(task: Task, model: FlatModel) -> Callable[[Batch], None]:
     def compute(batch: Batch) -> None:
         model.zero_gradient()
         if direct:
-            direct.accumulate_whole(batch)
+            with np.errstate(all="ignore"):  # A model that diverges shows it in its score.
+                direct.accumulate_whole(batch)
         else:
             task.losses(model.module, batch).sum().backward()
 

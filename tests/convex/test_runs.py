@@ -32,11 +32,11 @@ def test_quadratic_scores_match_their_closed_forms(tmp_path):
     scenario = convex("quadratic", SCORED | {"evaluation.learning_rate": rate})
     result, federation = fedmeta.run(scenario, out=tmp_path), federation_of(scenario)
 
-    def risk(start, steps):
+    def risk(start, left):
         risks = []
         for client in federation.test[:3]:
             mean = federation.records(client).windows[:8].mean(0)
-            weights = mean + (1 - rate) ** steps * (start - mean)
+            weights = mean + left * (start - mean)
             risks.append(np.square(weights - federation.optimum(client)).sum() / 2)
         return np.mean(risks)
 
@@ -46,7 +46,7 @@ def test_quadratic_scores_match_their_closed_forms(tmp_path):
         return np.square(points.mean(0) * signal / (signal + noise) - optimum).sum() / 2
 
     meta = weights_of(result.model).numpy()
-    expected = {"meta": risk(meta, 0), "personalized": risk(meta, 2)}
+    expected = {"meta": risk(meta, 1), "personalized": risk(meta, (1 - rate) * (1 - rate / 2))}
     expected["alone"] = np.mean([alone(client) for client in federation.test[:3]])
     assert {name: loss for name, loss in result.metrics["loss"].items() if loss} == pytest.approx(expected, rel=1e-5)
 

@@ -221,6 +221,6 @@ def test_a_model_of_ones_own_is_imported_only_when_its_factory_is_named(tmp_path
     assert "suggested_model" not in sys.modules
     with pytest.raises(fedmeta.InputError, match="No module named 'misspelt'"):
         fedmeta.suggest(tmp_path, "red", factory="misspelt:build")
-    found = fedmeta.suggest(tmp_path, "red", factory="suggested_model:build", personalize=[PHRASE])
-    assert found == fedmeta.suggest(tmp_path, "red", factory=names["build"], personalize=[PHRASE])
+    found = fedmeta.suggest(tmp_path, "red", factory="suggested_model:build", personalize=[PHRASE] * 400)
+    assert found == fedmeta.suggest(tmp_path, "red", factory=names["build"], personalize=[PHRASE] * 400)
     assert found.personalized[0].word == "cat"
