@@ -14,7 +14,7 @@ from ray.exceptions import NodeDiedError, ObjectLostError, OutOfMemoryError, Ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from fedmeta.errors import FedmetaError
-from fedmeta.simulation.ray_cluster import WORKER_ENVIRONMENT
+from fedmeta.simulation.ray_cluster import worker_runtime_environment
 from fedmeta.simulation.shipping import Shipment
 from fedmeta.simulation.slabs import opened, stow
 from fedmeta.simulation.worker import Hosting, Worker
@@ -57,9 +57,9 @@ class _Actor(Worker):
 
 
 class Seat:
-    def __init__(self, choose_node: Callable[[], str], *, is_private: bool) -> None:
+    def __init__(self, choose_node: Callable[[], str]) -> None:
         self._choose_node = choose_node
-        self._environment = None if is_private else {"env_vars": WORKER_ENVIRONMENT}
+        self._environment = worker_runtime_environment()
         self._set_up: list[tuple[str, object]] = []
         self._deaths = 0
         self._start()

@@ -25,11 +25,19 @@ _PRIVATE_ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # loopback only, on Linux too
 }
+_PRIVATE_NAMESPACE = "fedmeta-private"
 _SECONDS_TO_ANSWER = 10
 
 
 def is_connected() -> bool:
     return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
+
+
+def worker_runtime_environment() -> dict[str, Any] | None:
+    """None on a private cluster, whose workers have it already. A run inside another run joins such a cluster too."""
+    import ray
+
+    return None if ray.get_runtime_context().namespace == _PRIVATE_NAMESPACE else {"env_vars": WORKER_ENVIRONMENT}
 
 
 @contextmanager
@@ -70,7 +78,7 @@ def connection_on_loopback(address: str) -> Iterator[None]:
     before = ray_constants.ENABLE_RAY_CLUSTER, ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV
     ray_constants.ENABLE_RAY_CLUSTER = ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
     try:
-        with _connection(address, _skip_env_hook=True):
+        with _connection(address, namespace=_PRIVATE_NAMESPACE, _skip_env_hook=True):
             yield
     finally:
         ray_constants.ENABLE_RAY_CLUSTER, ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = before

@@ -7,6 +7,7 @@ from typing import Any
 
 import ray
 
+from fedmeta.errors import FedmetaError
 from fedmeta.simulation.pool import RESULT_BYTES_PER_CALL, Arguments, Pool, Redo, unchanged
 from fedmeta.simulation.ray_actor import Seat, WorkerLostError
 from fedmeta.simulation.shipping import Shipment
@@ -42,11 +43,13 @@ class RayPool(Pool):
         self._unfinished: dict[Any, tuple[Arguments, Loan | None]] = {}
         self._seats: list[Seat] = []
         for _ in range(self.size):
-            self._seats.append(Seat(self._emptiest_node, is_private=is_private))
+            self._seats.append(Seat(self._emptiest_node))
 
     def _emptiest_node(self) -> str:
         workers = Counter(seat.node for seat in self._seats)
         cpus = {node["NodeID"]: node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]}
+        if not cpus:
+            raise FedmetaError("the Ray cluster has no node left; the run can be resumed")
         return str(max(cpus, key=lambda node: cpus[node] / (workers[node] + 1)))
 
     def close(self) -> None:
