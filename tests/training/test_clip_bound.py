@@ -105,3 +105,19 @@ def test_chaotic_weights_do_not_let_one_record_move_the_others(hidden, records, 
     batch.present[-1] = False
     without = clipped_sum(task, weights, select(batch, slice(records)), 1.0, path)
     assert_same_vector(clipped_sum(task, weights, batch, 1.0, path), without, tolerance=1e-5)
+
+
+@pytest.mark.parametrize(("fan_in", "fan_out", "positions"), [(3, 5, 10), (9, 7, 20), (WIDTH, WIDTH, 2)])
+def test_records_whose_positions_cancel_do_not_round_the_others_away(fan_in, fan_out, positions, path):
+    if path == "opacus":
+        pytest.skip("BLAS rounds its gradients by their place, so no site uses it")
+    task = ChosenGradients(lambda: nn.Linear(fan_in, fan_out), inputs=fan_in)
+    weights, generator = random_weights(task), torch.Generator().manual_seed(0)
+    inputs = torch.randn(64, 1, fan_in, generator=generator).expand(-1, positions, -1)
+    half = 1e8 * torch.randn(64, positions // 2, fan_out, generator=generator)
+    batch = full_batch(torch.cat([inputs, torch.cat([half, -half], dim=1)], dim=2))
+    batch.windows[0] = 100 * torch.randn(positions, fan_in + fan_out, generator=generator)
+    whole, first, rest = (
+        clipped_sum(task, weights, select(batch, part), 1.0, path) for part in (slice(None), slice(1), slice(1, None))
+    )
+    assert (whole - rest - first).norm() < 1e-3

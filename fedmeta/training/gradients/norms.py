@@ -7,6 +7,9 @@ from torch import Tensor
 
 from fedmeta.kernels.interface import EPSILON, TINY, UNDERFLOW, Array, Kernels
 
+# Positions that cancel may lower a norm by this factor at most, against unrelated ones of equal length.
+_MOST_CANCELLATION = 16
+
 
 def affine_bounds(kernels: Kernels, gradient: Array, inputs: Sequence[Array], biases: int) -> Array:
     """A record's gradient is the sum over its positions of `outer(gradient, input)`. A bias's input is always 1."""
@@ -25,5 +28,7 @@ def _bounds_by_forming(gradient: Tensor, inputs: Tensor) -> Tensor:
     by_row = torch.linalg.vector_norm(gradient.mT @ inputs, dim=-1).double()
     formed = (by_row.square().sum(-1) + fan_in * fan_out * TINY).sqrt() * (1 + fan_in * EPSILON)
     of_gradient, of_inputs = (each.square().sum(-1).double() + UNDERFLOW for each in (gradient, inputs))
-    bounds: Tensor = (formed + 2 * positions * EPSILON * (of_gradient * of_inputs).sqrt().sum(-1)).square()
-    return bounds
+    lengths = (of_gradient * of_inputs).sqrt().sum(-1)
+    # Positions enter the batch's sum one by one. Far above the clip, they would round the other records' share of it.
+    least = lengths / (_MOST_CANCELLATION * positions**0.5)
+    return torch.maximum(formed + 2 * positions * EPSILON * lengths, least).square()
