@@ -51,7 +51,7 @@ class Holdout:
         records = self.federation.records(client)
         if self.settings.holdout == "records":
             cut = self._size_before_held_back(len(records))
-            later = records[cut : len(records) - self._unseen_while_tuning()]
+            later = records[cut : max(0, len(records) - self._unseen_while_tuning())]
         else:
             cut = int(len(records) * _SHARE_FOR_PERSONALISING)
             later = records[cut:]

@@ -1,4 +1,5 @@
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -60,3 +61,9 @@ def test_holding_records_back_keeps_neighbours_one_record_apart(holdout_of, remo
     )
     assert smaller <= larger
     assert larger.total() - smaller.total() == 1
+
+
+def test_tuning_never_sees_the_records_of_a_client_that_has_only_test_ones(holdout_of):
+    holdout = holdout_of(WORDS[:4], holdout="records", records=1, group="validation")
+    holdout = replace(holdout, settings=holdout.settings.model_copy(update={"records": 5}))
+    assert spell(holdout, holdout.scored_clients()[0].later) == []
