@@ -80,10 +80,19 @@ class _Runner:
             tuning = Analysis(outcomes, self._metric)
             outcomes += self._run(pool, [self._tuned(each, tuning) for each in design.trials if each.awaits_tuning])
             analysis = Analysis(outcomes, self._metric)
-            warnings = (*admission.warnings, *doubts(outcomes, analysis))
+            warnings = (*admission.warnings, *self._uncovered_choice(), *doubts(outcomes, analysis))
             result = Sweep(design, self._metric, outcomes, analysis, admission.cost, warnings, folder.path)
             write_results(result)
         return result
+
+    def _uncovered_choice(self) -> Iterator[str]:
+        is_protected = any(total.epsilon for _, total in self._admission.cost.items())
+        if is_protected and self._design.scenario.evaluation.holdout == "records" and "personalized" in self._metric:
+            yield (
+                'With evaluation.holdout = "records", a client personalises on its training records without noise, so '
+                "the sweep's epsilon covers neither these scores nor the choice of a winner or of a tuned rate. "
+                f'Set sweep.metric = "{self._metric.replace("personalized", "meta")}" to avoid that.'
+            )
 
     def _tuned(self, trial: Trial, tuning: Analysis) -> Trial:
         rate = tuning.tuned_rate(trial.setting.contender, self._design.reference)
