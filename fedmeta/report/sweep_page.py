@@ -151,5 +151,6 @@ def _format_score(sweep: Entry, mean: Entry) -> str:
 
 def _bar(sweep: Entry, mean: Entry) -> Bar:
     rate = wording.format_number(mean["rate"]) + (" (edge)" if mean.get("edge") else "")
-    cells = [_format_score(sweep, mean), wording.format_number(mean["epsilon"]), rate, f"{mean['trials']:,}"]
+    epsilon = "-" if mean["epsilon"] is None else wording.format_epsilon(mean["epsilon"])
+    cells = [_format_score(sweep, mean), epsilon, rate, f"{mean['trials']:,}"]
     return Bar(mean["contender"], mean["score"], cells)

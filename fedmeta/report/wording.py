@@ -100,6 +100,8 @@ def limits(guarantees: Guarantees) -> list[str]:
         lines = ["The noise is seeded, so anyone can redraw it: the model is NOT publishable. Remove `seed` for that."]
     else:
         lines = ["The noise is secret. Only model.safetensors, privacy.json and any tokenizer.json are publishable."]
+        if guarantees.study is not None:
+            lines.append("That holds for private trials: nothing of a trial without privacy is publishable.")
     lines.append("Outside every guarantee: who is on the roster, the public data, and the scores from held-out data.")
     if guarantees.study is not None:
         lines.append(describe_study(guarantees.study))

@@ -121,6 +121,16 @@ def test_a_comparison_sets_each_arm_against_the_best_baseline_of_any(comparison)
     assert "--set evaluation.every=1" in page.text
 
 
+def test_a_comparison_with_secret_noise_does_not_call_its_unprotected_model_publishable(tmp_path):
+    fedmeta.compare(tiny({"seed": None}), out=tmp_path, arms=["none", "task_global"])
+    assert "nothing of a trial without privacy is" in Page(tmp_path).text
+
+
+def test_a_sweeps_epsilons_are_not_rounded_down(tmp_path):
+    sweep_tiny(tmp_path, {"grid": {EPSILON: [1.23449]}})
+    assert Page(tmp_path).cells("scenario")[1] == "1.235"
+
+
 def test_a_sweeps_page_has_its_means_and_cost_and_a_trial_gets_a_page_on_request(sweep):
     page, best = Page(sweep.folder), sweep.analysis.best[0].score
     assert f"Best loss.meta: {best.value:.4g} ± {best.error:.2g} at epsilon 1 with rate 0.1" in page.text
