@@ -118,8 +118,8 @@ class PaperTasks:
         """It takes the small model's rates. Tuning it would take days."""
         bench = self._bench(texts, out)
         for name, arm in self._arms.items():
-            runs = bench.test({**bench.tune(name, arm), **_PAPER_MODEL, **self._large}, SEEDS[:1])
-            _show_row(name, arm, runs)
+            if arm.score == "personalized":
+                _show_row(name, arm, bench.test({**bench.tune(name, arm), **_PAPER_MODEL, **self._large}, SEEDS[:1]))
         return True
 
     def _bench(self, texts: Path, out: Path) -> Bench:
@@ -136,7 +136,7 @@ _PAPER_MODEL = {
     "data.vocabulary": 10_000,
     "model": {"embedding": 200, "hidden": 200, "layers": 2, "predicted_words": None},
     "evaluation.passes": 2,
-    "evaluation.clients": 40,
+    "evaluation.clients": 30,
 }
 SHAKESPEARE_TASKS = PaperTasks(
     "shakespeare",
