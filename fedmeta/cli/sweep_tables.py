@@ -21,7 +21,7 @@ def show_sweep(sweep: Sweep) -> None:
     rows = [
         (
             best.setting.contender,
-            wording.format_number(best.setting.epsilon),
+            "-" if best.setting.epsilon is None else wording.format_epsilon(best.setting.epsilon),
             wording.format_number(best.setting.rate) + (" (edge)" if analysis.edge_of(best) else ""),
             wording.format_estimate(asdict(best.score), ".4g", "+-") if best.score else "diverged",
             "wins" if best in analysis.winners and len(analysis.curves) > 1 else "",
