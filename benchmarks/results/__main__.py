@@ -4,18 +4,19 @@ import argparse
 import sys
 from pathlib import Path
 
-from benchmarks.results import studies
+from benchmarks.results import paper, studies
 
 # By name: the study, and the folder of its runs.
 STUDIES = {
     "shakespeare": (studies.shakespeare, "shakespeare"),
     "ubuntu_irc": (studies.ubuntu_irc, "ubuntu_irc"),
+    "warm_start": (studies.warm_start, "ubuntu_irc"),
     "defaults": (studies.defaults, "."),
     "hospitals": (studies.hospitals, "hospitals"),
-    "shakespeare_tasks": (studies.SHAKESPEARE_TASKS.small_model, "shakespeare_tasks"),
-    "wikipedia_tasks": (studies.WIKIPEDIA_TASKS.small_model, "wikipedia_tasks"),
-    "shakespeare_paper": (studies.SHAKESPEARE_TASKS.paper_model, "shakespeare_tasks"),
-    "wikipedia_paper": (studies.WIKIPEDIA_TASKS.paper_model, "wikipedia_tasks"),
+    "shakespeare_tasks": (paper.SHAKESPEARE_TASKS.small_model, "shakespeare_tasks"),
+    "wikipedia_tasks": (paper.WIKIPEDIA_TASKS.small_model, "wikipedia_tasks"),
+    "shakespeare_paper": (paper.SHAKESPEARE_TASKS.paper_model, "shakespeare_tasks"),
+    "wikipedia_paper": (paper.WIKIPEDIA_TASKS.paper_model, "wikipedia_tasks"),
 }
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks.results", description=__doc__)

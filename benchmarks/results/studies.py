@@ -1,17 +1,23 @@
 """Each study prints its trials and its table, and returns whether it met its targets."""
 
-from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from statistics import mean, stdev
+from statistics import mean
 
-from benchmarks.results.arms import PERSONALISATIONS, RATES, outputs, protected, public_only, unprotected
-from benchmarks.results.corpora import write_tasks
-from benchmarks.results.tuning import SEEDS, Arm, Bench, Changes, Summary
+from benchmarks.results.arms import (
+    PERSONALISATIONS,
+    RATES,
+    outputs,
+    personalisations,
+    protected,
+    public_only,
+    unprotected,
+)
+from benchmarks.results.tables import Accuracy, compare, meets, show_counted_baselines, show_row
+from benchmarks.results.tuning import Arm, Bench, Changes
 
 _HERE = Path(__file__).parent
 _SHAKESPEARE = _HERE.parent.parent / "scenarios" / "shakespeare.toml"
-_EPSILONS = (9.2, 3.0, 1.0)
-_COUNTED = {"evaluation.baselines": ["unigram", "bigram", "alone"], "server.rounds": 1}
 _DEPARTURES: dict[str, Changes] = {
     "the defaults": {},
     "equal weights": {"server.weighting": "equal"},
@@ -29,7 +35,7 @@ def shakespeare(texts: Path, out: Path) -> bool:
     bench = Bench(_SHAKESPEARE, {}, out)
     sampled = {"client.batch_size": 16, "client.max_participations": 20, "server.cohort": 50, "server.rounds": 70}
     sizes = outputs(150, 60, 1000)
-    scores = _compare(
+    scores = compare(
         bench,
         {
             "no privacy": unprotected({}, sizes),
@@ -39,36 +45,35 @@ def shakespeare(texts: Path, out: Path) -> bool:
             "public_only": public_only(sizes),
         },
     )
-    _show_counted(bench, {"model.predicted_words": None})
+    show_counted_baselines(bench, {"model.predicted_words": None})
     return all(
         [
-            _meets("task-global over no privacy", scores["task-global"] / scores["no privacy"], 0.85),
-            _meets("task-global over local", scores["task-global"] / scores["local"], 1.7),
+            meets("task-global over no privacy", scores["task-global"].mean / scores["no privacy"].mean, 0.85),
+            meets("task-global over local", scores["task-global"].mean / scores["local"].mean, 1.7),
         ]
     )
 
 
 def ubuntu_irc(texts: Path, out: Path) -> bool:
     bench = Bench(_HERE / "ubuntu_irc.toml", {"data.source": str(texts / "ubuntu_irc.jsonl.gz")}, out)
-    sizes, warm = outputs(400, 150, 1000), {"model.warm_start": True}
-    scores = _compare(
-        bench,
-        {
-            "task-global": protected("task_global", 9.2, {}, sizes),
-            "no privacy": unprotected({}, sizes),
-            "warm, task-global": protected("task_global", 9.2, warm, sizes),
-            "warm, no privacy": unprotected(warm, sizes),
-            "public_only": public_only(sizes),
-        },
-    )
-    _show_counted(bench, {})
-    private, plain = (scores[f"warm, {name}"] - scores["public_only"] for name in ("task-global", "no privacy"))
-    return all(
-        [
-            _meets("task-global over no privacy", scores["task-global"] / scores["no privacy"], 0.75),
-            _meets("share of the warm gain", private / plain, 0.6),
-        ]
-    )
+    sizes = outputs(400, 150, 1000)
+    arms = {"task-global": protected("task_global", 9.2, {}, sizes), "no privacy": unprotected({}, sizes)}
+    scores = compare(bench, arms)
+    show_counted_baselines(bench, {})
+    return meets("task-global over no privacy", scores["task-global"].mean / scores["no privacy"].mean, 0.75)
+
+
+def warm_start(texts: Path, out: Path) -> bool:
+    """All arms have one model, so that they start from the same weights."""
+    changes = {"data.source": str(texts / "ubuntu_irc.jsonl.gz"), "model.predicted_words": 1000}
+    recipes, warm = personalisations((8, 0.3), (16, 0.3), (32, 0.3), (4, 1), (16, 1)), {"model.warm_start": True}
+    arms = {
+        "task-global": replace(protected("task_global", 9.2, warm), axes=[RATES, recipes]),
+        "no privacy": replace(unprotected(warm), axes=[RATES, recipes]),
+        "public_only": replace(public_only(), axes=[[*recipes, *personalisations((4, 0.1), (1, 0.1))]]),
+    }
+    private, plain, public = compare(Bench(_HERE / "ubuntu_irc.toml", changes, out), arms).values()
+    return meets("share of the gain", (private.mean - public.mean) / (plain.mean - public.mean), 0.6)
 
 
 def defaults(texts: Path, out: Path) -> bool:
@@ -77,8 +82,8 @@ def defaults(texts: Path, out: Path) -> bool:
     benches = [Bench(_SHAKESPEARE, {}, out / "shakespeare"), Bench(_HERE / "ubuntu_irc.toml", irc, out / "ubuntu_irc")]
     shared = {**protected("task_global", 9.2, {}).changes, "evaluation.group": "validation"}
     for name, changes in _DEPARTURES.items():
-        figures = (_figure(bench.test({**shared, **changes}), "personalized") for bench in benches)
-        print(f"| {name} | {' | '.join(figures)} |", flush=True)
+        figures = (Accuracy.of(bench.test({**shared, **changes}), "personalized") for bench in benches)
+        show_row(name, *figures)
     return True
 
 
@@ -87,100 +92,10 @@ def hospitals(texts: Path, out: Path) -> bool:
     chosen = bench.tune("task-global", Arm({}, [RATES, PERSONALISATIONS]))
     runs = bench.test({**chosen, "evaluation.baselines": ["alone", "public_only"]})
     names = ("alone", "public_only", "personalized")
-    print("| site | scored words | alone | public_only | private | gain over alone |")
+    show_row("site", "scored words", "alone", "public_only", "private", "gain over alone")
     for of_site in zip(*(run["scored_clients"] for run in runs), strict=True):
-        alone, public, private = (mean(each["accuracy"][name] for each in of_site) for name in names)
-        site, words = of_site[0]["id"], of_site[0]["scored_words"]
-        print(f"| {site} | {words:,} | {alone:.1%} | {public:.1%} | {private:.1%} | {100 * (private - alone):+.1f} |")
-    print(f"| all | {runs[0]['scored_words']:,} | {' | '.join(_figure(runs, name) for name in names)} |")
+        alone, public, private = (100 * mean(each["accuracy"][name] for each in of_site) for name in names)
+        figures = (f"{each:.1f}" for each in (alone, public, private))
+        show_row(of_site[0]["id"], f"{of_site[0]['scored_words']:,}", *figures, f"{private - alone:+.1f}")
+    show_row("all", f"{runs[0]['scored_words']:,}", *(Accuracy.of(runs, name) for name in names))
     return True
-
-
-class PaperTasks:
-    """The paper's tasks, with a small model over three seeds, or with the paper's for one."""
-
-    def __init__(self, name: str, words: int, converged: Changes, sampled: Changes, large: Changes) -> None:
-        self._name, self._words, self._large = name, words, large
-        self._arms = {"no privacy": unprotected({})}
-        for epsilon in _EPSILONS:
-            self._arms[f"task-global, {epsilon:g}"] = protected("task_global", epsilon, {})
-            self._arms[f"global, {epsilon:g}"] = protected("global", epsilon, sampled)
-            self._arms[f"local, {epsilon:g}"] = protected("local", epsilon, {})
-        self._arms |= {"public_only": public_only(), "no privacy, converged": unprotected(converged)}
-
-    def small_model(self, texts: Path, out: Path) -> bool:
-        bench = self._bench(texts, out)
-        _compare(bench, self._arms)
-        _show_counted(bench, {})
-        return True
-
-    def paper_model(self, texts: Path, out: Path) -> bool:
-        """It takes the small model's rates. Tuning it would take days."""
-        bench = self._bench(texts, out)
-        for name, arm in self._arms.items():
-            if arm.score == "personalized":
-                _show_row(name, arm, bench.test({**bench.tune(name, arm), **_PAPER_MODEL, **self._large}, SEEDS[:1]))
-        return True
-
-    def _bench(self, texts: Path, out: Path) -> Bench:
-        folder = out / "tasks"
-        if not folder.exists():
-            write_tasks(texts / f"{self._name}.jsonl.gz", folder, trained_words=self._words)
-        paths = {"data.source": str(folder / "tasks.parquet")}
-        if self._name == "shakespeare":
-            paths["data.public"] = str(folder / "rest.parquet")
-        return Bench(_HERE / f"{self._name}_tasks.toml", paths, out)
-
-
-_PAPER_MODEL = {
-    "data.vocabulary": 10_000,
-    "model": {"embedding": 200, "hidden": 200, "layers": 2, "predicted_words": None},
-    "evaluation.passes": 2,
-    "evaluation.clients": 30,
-}
-SHAKESPEARE_TASKS = PaperTasks(
-    "shakespeare",
-    words=800,
-    converged={"client.max_participations": 8},
-    sampled={"client.batch_size": 16, "client.max_participations": 20, "server.cohort": 30, "server.rounds": 40},
-    large={},
-)
-WIKIPEDIA_TASKS = PaperTasks(
-    "wikipedia",
-    words=1600,
-    converged={"client.max_participations": 4},
-    sampled={"client.batch_size": 32, "client.max_participations": 10, "server.cohort": 60, "server.rounds": 73},
-    large={"client.batch_size": 16},
-)
-
-
-def _compare(bench: Bench, arms: Mapping[str, Arm]) -> dict[str, float]:
-    if len({arm.trials for arm in arms.values()}) > 1:
-        raise ValueError("the arms have different numbers of trials")
-    means = {}
-    for name, arm in arms.items():
-        runs = bench.test(bench.tune(name, arm), SEEDS if arm.score == "personalized" else SEEDS[:1])
-        means[name] = mean(run["accuracy"][arm.score] for run in runs)
-        _show_row(name, arm, runs)
-    return means
-
-
-def _show_row(name: str, arm: Arm, runs: Sequence[Summary]) -> None:
-    meta = _figure(runs, "meta") if arm.score == "personalized" else ""
-    print(f"| {name} | {meta} | {_figure(runs, arm.score)} |", flush=True)
-
-
-def _show_counted(bench: Bench, changes: Changes) -> None:
-    (run,) = bench.test({**_COUNTED, **changes}, SEEDS[:1])
-    baselines = ", ".join(f"{name} {run['accuracy'][name]:.2%}" for name in ("bigram", "alone", "unigram"))
-    print(f"{baselines}. Clients: {run['groups']}. Scored words: {run['scored_words']:,}", flush=True)
-
-
-def _figure(runs: Sequence[Summary], name: str) -> str:
-    values = [100 * run["accuracy"][name] for run in runs]
-    return f"{mean(values):.2f}" + (f" ± {stdev(values) / len(values) ** 0.5:.2f}" if len(values) > 1 else "")
-
-
-def _meets(name: str, value: float, target: float) -> bool:
-    print(f"{name}: {value:.3f}, {'at least' if value >= target else 'BELOW'} {target}", flush=True)
-    return value >= target
