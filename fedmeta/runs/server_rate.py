@@ -16,6 +16,8 @@ _LONGEST_UPDATE_STEP = 4.0
 _ADAM_RATE = 0.03
 # A warm start has less to learn, and more to lose.
 _WARM_SHARE = 0.3
+# Where the noise allows fewer stable steps than this in all, there is too little signal to move a warm start far.
+_STEPS_THAT_OUTWEIGH_A_START = 100
 _MOST_SUMMED_ROUNDS = 10_000
 
 
@@ -33,7 +35,9 @@ def _sgd_rate(scenario: Scenario, budgets: Budgets) -> float:
     if variance is None:
         return 1.0
     gathered = math.sqrt(variance * _summed_squared_decay(scenario, budgets.rounds))
-    return min(_NOISE_ON_A_WEIGHT / gathered if gathered else math.inf, _stable_rate(scenario))
+    bearable, stable = _NOISE_ON_A_WEIGHT / gathered if gathered else math.inf, _stable_rate(scenario)
+    trust = bearable / stable * budgets.rounds / _STEPS_THAT_OUTWEIGH_A_START if scenario.model.warm_start else 1
+    return min(bearable, stable) * min(trust, 1)
 
 
 def _variance_of_a_round(scenario: Scenario, budgets: Budgets) -> float | None:

@@ -34,7 +34,17 @@ def test_with_little_noise_the_automatic_rate_stops_at_a_stable_step():
     quiet = UNTUNED | {"privacy.task_global.noise_multiplier": 0.01}
     assert server_of(quiet).learning_rate == 1.5
     assert server_of(quiet | {"server.momentum": 0.8}).learning_rate == 0.3
-    assert server_of(quiet | {"model.warm_start": True}).learning_rate == 0.45
+
+
+def test_a_warm_start_moves_less_and_hardly_at_all_when_the_signal_is_weak():
+    def warm_over_cold(multiplier):
+        settings = UNTUNED | {"privacy.task_global.noise_multiplier": multiplier}
+        settings |= {"client.nominal_records": 800, "client.batch_size": 800}
+        return server_of(settings | {"model.warm_start": True}).learning_rate / server_of(settings).learning_rate
+
+    assert warm_over_cold(0.01) == pytest.approx(0.3)
+    assert warm_over_cold(20.0) == pytest.approx(2 * warm_over_cold(40.0), rel=0.02)
+    assert warm_over_cold(20.0) < 0.03
 
 
 @pytest.mark.parametrize("changes", [{"client.learning_rate": 3.0}, {"model.name": "transformer"}])
