@@ -5,7 +5,7 @@ from pathlib import Path
 from benchmarks.results.arms import protected, public_only, unprotected
 from benchmarks.results.corpora import write_tasks
 from benchmarks.results.tables import Accuracy, compare, show_counted_baselines, show_row
-from benchmarks.results.tuning import SEEDS, Bench, Changes
+from benchmarks.results.tuning import RATE_FACTOR, SEEDS, Bench, Changes
 from fedmeta.report.charts import Chart, Point
 from fedmeta.report.rendering import render
 
@@ -38,11 +38,12 @@ class PaperTasks:
         return True
 
     def paper_model(self, texts: Path, out: Path) -> bool:
-        """It takes the small model's rates. Tuning it would take days."""
+        """No arm is tuned, since a trial takes minutes. Local keeps its meta-model quiet, and personalises longer."""
         bench = self._bench(texts, out)
         for name, arm in self._arms.items():
             if arm.score == "personalized":
-                runs = bench.test({**bench.tune(name, arm), **_PAPER_MODEL, **self._large}, SEEDS[:1])
+                own = {RATE_FACTOR: 0.03, "evaluation.passes": 12} if name.startswith("local") else {}
+                runs = bench.test({**arm.changes, **_PAPER_MODEL, **self._large, **own}, SEEDS[:1])
                 show_row(name, Accuracy.of(runs, "meta"), Accuracy.of(runs, "personalized"))
         return True
 
@@ -60,6 +61,7 @@ _PAPER_MODEL = {
     "data.vocabulary": 10_000,
     "model": {"embedding": 200, "hidden": 200, "layers": 2, "predicted_words": None},
     "evaluation.passes": 2,
+    "evaluation.learning_rate": 1.0,
     "evaluation.clients": 30,
 }
 SHAKESPEARE_TASKS = PaperTasks(
