@@ -39,13 +39,14 @@ class Holdout:
     def training_records(self, client: str) -> Records:
         return self.federation.records(client)[: self.training_size(client)]
 
+    @property
+    def scored_group(self) -> tuple[str, ...]:
+        if self.settings.holdout == "records":
+            return self.federation.training
+        return self.federation.test if self.settings.group == "test" else self.federation.validation
+
     def scored_clients(self) -> list[ScoredClient]:
-        federation, settings = self.federation, self.settings
-        if settings.holdout == "records":
-            group = federation.training
-        else:
-            group = federation.test if settings.group == "test" else federation.validation
-        return [self._split(client) for client in group[: settings.clients]]
+        return [self._split(client) for client in self.scored_group[: self.settings.clients]]
 
     def _split(self, client: str) -> ScoredClient:
         records = self.federation.records(client)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from fedmeta.data.federation import Federation
+from fedmeta.evaluation.holdout import Holdout
 from fedmeta.privacy.budgets import Budgets
 from fedmeta.privacy.guarantees import Guarantees
 from fedmeta.scenario.schema import Scenario
@@ -11,7 +11,7 @@ _LARGEST_DELTA_TIMES_UNITS = 0.1
 _LARGEST_SAFE_EPSILON = 30
 
 
-def cautions(scenario: Scenario, federation: Federation, budgets: Budgets, guarantees: Guarantees) -> Iterator[str]:
+def cautions(scenario: Scenario, holdout: Holdout, budgets: Budgets, guarantees: Guarantees) -> Iterator[str]:
     # Nominal sizes, so that not even a warning depends on a private count.
     records = round(sum(count * each.batches.divisor / each.batches.rate for each, count in budgets.census.items()))
     for name in scenario.privacy.protect:
@@ -33,8 +33,7 @@ def cautions(scenario: Scenario, federation: Federation, budgets: Budgets, guara
     if scenario.client.clipping is not None and "task_global" not in scenario.privacy.protect:
         yield "client.clipping has no effect, since only task-global privacy clips records."
     evaluation = scenario.evaluation
-    group = federation.test if evaluation.group == "test" else federation.validation
-    if evaluation.holdout == "clients" and evaluation.clients and not group:
+    if evaluation.clients and not holdout.scored_group:
         yield (
             f"No client fell in the {evaluation.group} group, so nothing is scored. Raise "
             f'data.{evaluation.group}_fraction, or set evaluation.holdout = "records".'

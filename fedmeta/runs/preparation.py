@@ -73,7 +73,7 @@ def prepare(scenario: Scenario, federation: Federation | None = None, *, deploye
     model = examine_model(scenario, task, federation, plugins)
     budgets = _calibrate(scenario, holdout, deployed)
     scenario, guarantees = with_server_rate(scenario, budgets), budgets.guarantees()
-    warnings = (*federation.warnings, *model.warnings, *cautions(scenario, federation, budgets, guarantees))
+    warnings = (*federation.warnings, *model.warnings, *cautions(scenario, holdout, budgets, guarantees))
     return Preparation(scenario, holdout, Plan.of(scenario, task), model, budgets, guarantees, warnings, plugins)
 
 
