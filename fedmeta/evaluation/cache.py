@@ -8,12 +8,16 @@ from contextlib import suppress
 from dataclasses import asdict
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
+from numpy.typing import NDArray
 from safetensors import SafetensorError
 from torch import Tensor
 
 from fedmeta.evaluation.scores import Score
+from fedmeta.models.language import LanguageTask
+from fedmeta.models.spec import TaskSpec
 
 _PACKAGE = Path(__file__).parent.parent
 
@@ -21,8 +25,11 @@ _PACKAGE = Path(__file__).parent.parent
 class BaselineCache:
     """A cache only saves time: an entry that cannot be read or written is computed again."""
 
-    def __init__(self, *inputs: bytes) -> None:
-        self._inputs = b"".join(hashlib.sha256(part).digest() for part in (_code(), *inputs))
+    def __init__(self, task: TaskSpec, *data: NDArray[Any]) -> None:
+        # A factory's code can change under the same name.
+        self._keeps = not isinstance(task, LanguageTask) or task.model.is_built_in
+        inputs = (_code(), task.model_dump_json().encode(), *(array.tobytes() for array in data))
+        self._inputs = b"".join(hashlib.sha256(part).digest() for part in inputs)
         self._folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "fedmeta", "baselines")
 
     def scores(self, key: str) -> list[Score] | None:
@@ -44,9 +51,10 @@ class BaselineCache:
         self._write(self._path("weights", "safetensors"), safetensors.torch.save({"weights": weights}))
 
     def _write(self, path: Path, content: bytes) -> None:
-        with suppress(OSError):
-            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            path.write_bytes(content)
+        if self._keeps:
+            with suppress(OSError):
+                self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                path.write_bytes(content)
 
     def _path(self, key: str, suffix: str) -> Path:
         return self._folder / f"{hashlib.sha256(self._inputs + key.encode()).hexdigest()}.{suffix}"

@@ -11,7 +11,6 @@ from fedmeta.evaluation.cache import BaselineCache
 from fedmeta.evaluation.holdout import Holdout
 from fedmeta.evaluation.jobs import ClientScores, Job, Scores, in_chunks, score_meta_model
 from fedmeta.evaluation.scores import PooledScore
-from fedmeta.models.language import LanguageTask
 from fedmeta.models.spec import TaskSpec
 
 
@@ -38,16 +37,14 @@ class Evaluator:
         offered = baselines_of(self._task, self.clients, self._public, self._settings)
         wanted = {str(name): work for name, work in offered.items() if name in self._settings.baselines}
         cache, keys = self._cache(), {name: name + work.depends_on for name, work in wanted.items()}
-        if isinstance(self._task, LanguageTask) and not self._task.model.is_built_in:
-            keys = {}  # A factory's code can change under the same name.
         cached = {
             name: PooledScore.of(dict(zip(self._ids, scores, strict=True)))
             for name, key in keys.items()
             if len(scores := cache.scores(key) or []) == len(self._ids)
         }
         fresh = self._total(job for name, work in wanted.items() if name not in cached for job in work.jobs)
-        for name in fresh.keys() & keys:
-            cache.keep_scores(keys[name], fresh[name].by_client.values())
+        for name, score in fresh.items():
+            cache.keep_scores(keys[name], score.by_client.values())
         return cached | fresh
 
     def _total(self, work: Iterable[Job]) -> Scores:
@@ -59,6 +56,5 @@ class Evaluator:
 
     def _cache(self) -> BaselineCache:
         parts = (array for client in self.clients for array in (client.earlier, client.later, client.optimum))
-        arrays = [array for array in parts if array is not None]
-        arrays.append(np.empty(0) if self._public is None else self._public.windows)
-        return BaselineCache(self._task.model_dump_json().encode(), *(array.tobytes() for array in arrays))
+        public = np.empty(0) if self._public is None else self._public.windows
+        return BaselineCache(self._task, *(array for array in parts if array is not None), public)

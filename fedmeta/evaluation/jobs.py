@@ -24,8 +24,7 @@ ClientScores = dict[str, dict[str, Score]]
 Job = Callable[[], ClientScores]
 
 _JOBS_PER_SCORE = 16
-
-ALONE = Recipe(learning_rate=0.01, batch_size=32, checked_share=0.15, least_steps_per_check=6, patience=2)
+_ALONE = Recipe(learning_rate=0.01, batch_size=32, checked_share=0.15, least_steps_per_check=6, patience=2)
 
 
 def in_chunks(clients: Sequence[ScoredClient]) -> list[Sequence[ScoredClient]]:
@@ -64,7 +63,7 @@ def score_alone(task: LanguageTask, clients: Sequence[ScoredClient]) -> ClientSc
     scores = {}
     for client in clients:
         model = FlatModel(seeded_model(task, seed=0))
-        fit_from_scratch(task, model, client.earlier, ALONE)
+        fit_from_scratch(task, model, client.earlier, _ALONE)
         scores[client.id] = score_model(task, model.module, client.later)
     return {"alone": scores}
 

@@ -17,16 +17,10 @@ _RECIPE = Recipe(learning_rate=0.003, batch_size=64, checked_share=0.1, least_st
 
 def public_weights(task: LanguageTask, windows: NDArray[Any]) -> Tensor:
     """The same in every run, whatever its seed."""
-    if not task.model.is_built_in:  # A factory's code can change under the same name.
-        return _fit(task, windows)
-    cache = BaselineCache(task.model_dump_json().encode(), windows.tobytes())
+    cache = BaselineCache(task, windows)
     if (weights := cache.weights()) is None:
-        cache.keep_weights(weights := _fit(task, windows))
+        model = FlatModel(seeded_model(task, seed=0))
+        with one_thread():
+            fit_from_scratch(task, model, windows, _RECIPE)
+        cache.keep_weights(weights := model.weights)
     return weights
-
-
-def _fit(task: LanguageTask, windows: NDArray[Any]) -> Tensor:
-    model = FlatModel(seeded_model(task, seed=0))
-    with one_thread():
-        fit_from_scratch(task, model, windows, _RECIPE)
-    return model.weights

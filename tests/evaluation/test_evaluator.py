@@ -11,6 +11,7 @@ from fedmeta.evaluation.settings import PersonalisationSettings
 from fedmeta.models.task import seeded_model
 from fedmeta.runs.preparation import prepare
 from fedmeta.training.flat import FlatModel
+from tests.models import zoo
 from tests.support import chatter, own_file, tiny, weights_of
 
 
@@ -135,3 +136,11 @@ def test_a_damaged_cache_entry_is_computed_again(baselines, tmp_path, damage):
     (entry,) = (tmp_path / "cache").rglob("*.json")
     entry.write_text(damage)
     assert baselines(["unigram"]) == first
+
+
+def test_nothing_of_a_factorys_model_is_kept(baselines, tmp_path):
+    own = {"model.name": zoo.perceptron, "model.embedding": None, "model.hidden": None}
+    assert baselines(["public_only"], own)[1] == 1
+    assert not (tmp_path / "cache" / "fedmeta" / "baselines").exists()
+    baselines(["public_only"])
+    assert (tmp_path / "cache" / "fedmeta" / "baselines").exists()
