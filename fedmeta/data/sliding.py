@@ -1,14 +1,13 @@
 """Sliding windows: rows that are cut from one text and overlap. As records, they would hold each word many times."""
 
 import re
-from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
+from itertools import pairwise
 
 _OVERLAP = 16
 """Rows that share fewer characters may do so by chance."""
-_FEWEST_ROWS, _PROBES = 4, 8
+_FEWEST_ROWS, _PROBES = 4, 16
 _SHORTEST_WINDOW = 5
 _NO_LETTER = re.compile(r"\W+")
 _SENTENCE_END = re.compile(r"(?<=[.!?\u2026\u061f\u0964])\s+|(?<=[\u3002\uff01\uff1f])|\n")
@@ -51,21 +50,25 @@ def _slides_by_one(before: str, row: str) -> bool:
 
 
 def _continues_another(index: int, rows: Sequence[str], records: Sequence[int], text: str) -> bool:
-    """`text` is the rows, joined. An opening that other rows go on from in other words is only a stock phrase."""
+    """`text` is the rows, joined. The overlap is only a stock phrase if any row goes on from all of it otherwise."""
     row = rows[index]
     opening = row[: max(_OVERLAP, len(row) // 4)]
-    if len(row) <= _OVERLAP or row.find(opening, 1) >= 0 or text.count(opening) < 2:
+    if len(row) <= _OVERLAP or text.count(opening) < 2:
         return False
-    starts = [0, *accumulate(len(each) + 1 for each in rows)]
-    continues, place = False, text.find(opening)
-    while place >= 0:
-        other = bisect_right(starts, place) - 1
-        rest = rows[other][place - starts[other] :]
-        if not row.startswith(rest):
-            return False
-        continues |= place > starts[other] and len(opening) <= len(rest) < len(row) and records[other] != records[index]
-        place = text.find(opening, place + 1)
-    return continues
+    holders = [(other, record) for other, record in zip(rows, records, strict=True) if opening in other]
+    overlaps = (_overlap(other, row, opening) for other, record in holders if record != records[index])
+    shared = max(overlaps, key=len, default="")
+    if not shared or row.find(shared, 1) >= 0:
+        return False
+    return all(row.startswith(other[other.find(shared) :]) for other, _ in holders if shared in other)
+
+
+def _overlap(before: str, row: str, opening: str) -> str:
+    """The longest end of `before` that `row` begins with, if it holds the opening and is not the whole of either."""
+    place = before.find(opening, max(1, len(before) - len(row) + 1))
+    while place >= 0 and not row.startswith(before[place:]):
+        place = before.find(opening, place + len(opening))
+    return before[place:] if place >= 0 else ""
 
 
 def _extended(windows: Sequence[str], following: Sequence[str | None]) -> Sequence[str]:

@@ -50,6 +50,14 @@ def test_windows_are_found_and_give_back_their_sentences(cut, shuffled):
         assert sentences_of(windows) == truth
 
 
+@pytest.mark.parametrize("cut", CUTS)
+def test_shuffled_windows_are_found_in_text_that_is_half_stock_phrases(cut):
+    for seed in range(60):
+        windows = CUTS[cut](" ".join(f"The patient was seen today in clinic for {line}" for line in sentences(seed)))
+        random.Random(seed).shuffle(windows)
+        assert detected(windows)
+
+
 def test_short_windows_in_order():
     text = " ".join(truth := sentences(0))
     assert detected(by_word(text, 3))
@@ -88,6 +96,7 @@ def test_ordinary_rows_are_not_windows():
     assert not detected(lines)
     assert not detected(lines[:3] * 10)
     assert not detected([f"Thank you for writing to our help desk. {line}" for line in lines])
+    assert not detected([f"Thank you for writing to us. {line} Thank you for writing to us." for line in lines])
     assert not detected([" ".join(reversed(lines[:count])) for count in range(1, 30)])  # replies that quote
     assert not detected(["ha " * count for count in range(5, 30)])
     for length in (4, 10):
