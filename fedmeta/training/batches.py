@@ -34,7 +34,8 @@ def fixed_piece(task: Task, settings: TrainingSettings) -> int:
     """For a device whose rounding depends on a product's shape: a public size that most batches fit into."""
     block = records_per_block(settings.windows)
     likely_most = settings.batch_size + 3 * math.sqrt(settings.batch_size)
-    return min(block * math.ceil(likely_most / block), _DEVICE_PIECES * records_per_piece(task, settings.windows))
+    most = min(_DEVICE_PIECES * records_per_piece(task, settings.windows), RECORDS_PER_FLOAT32_SUM)
+    return min(block * math.ceil(likely_most / block), most)
 
 
 def draw_batches(records: Records, sampling: Sampling, steps: int, slots: int, stream: Stream) -> Iterator[Batch]:

@@ -1,6 +1,6 @@
 """Trains several clients in step, so that one batched call sums the gradients of all. A GPU idles on one client."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 import torch
@@ -36,30 +36,33 @@ class Stack:
         self._task, self._settings, self._optimizer, self._kernels = task, settings, optimizer, kernels
         self._piece = fixed_piece(task, settings)
         self._models: list[FlatModel] = []
-        self._sum_of_first = lru_cache(maxsize=1)(self._stack_first)
+        self._stack_of_first = lru_cache(maxsize=1)(self._stack_first)
 
     def update(self, start: Tensor, turns: Sequence[Turn]) -> list[Change]:
         activations = self._piece * self._settings.windows * self._task.values_per_window()
         most = max(1, _VALUES_PER_STACK // (len(start) + activations))
         return [change for i in range(0, len(turns), most) for change in self._train(start, turns[i : i + most])]
 
-    def _stack_first(self, count: int) -> DirectSum:
+    def _stack_first(self, count: int) -> FlatStack:
         while len(self._models) < count:
             self._models.append(FlatModel(seeded_model(self._task, seed=0).to(self._kernels.device)))
-        return DirectSum(FlatStack(self._models[:count]), self._task, self._kernels)
+        return FlatStack(self._models[:count])
 
     def _train(self, start: Tensor, turns: Sequence[Turn]) -> list[Change]:
         ((steps, clip),) = {(turn.allowance.steps, _clip_of(turn)) for turn in turns}
-        clipped_sum = self._sum_of_first(len(turns))
+        stack = self._stack_of_first(len(turns))
+        clipped_sum = DirectSum(stack, self._task, self._kernels)
         clients = [
             Participation(model, self._task, self._settings, self._optimizer, start, turn)
             for model, turn in zip(self._models, turns, strict=False)
         ]
         for _ in range(steps):
-            for piece in self._pieces([client.draw()[0] for client in clients]):
-                if clip is None:
+            pieces = self._pieces([client.draw()[0] for client in clients])
+            if clip is None:
+                for piece in pieces:
                     clipped_sum.accumulate_whole(piece)
-                else:
+            else:
+                for piece in _summed_in_float64(pieces, stack.gradient):
                     clipped_sum.accumulate(piece, clip)
             for client in clients:
                 client.step()
@@ -70,6 +73,19 @@ class Stack:
         size = -(-max(batch.size for batch in batches) // self._piece) * self._piece
         by_client = (with_blanks(batch, size - batch.size).split(self._piece) for batch in batches)
         return [Batch(*map(torch.stack, zip(*pieces, strict=True))) for pieces in zip(*by_client, strict=True)]
+
+
+def _summed_in_float64(pieces: Sequence[Batch], gradient: Tensor) -> Iterator[Batch]:
+    """As `Participation.summed_in_float64`, on the device: a client may be far larger than its nominal size."""
+    if len(pieces) < 2:
+        yield from pieces
+        return
+    total = torch.zeros_like(gradient, dtype=torch.float64)
+    for piece in pieces:
+        yield piece
+        total += gradient
+        gradient.zero_()
+    gradient.copy_(total)
 
 
 def _clip_of(turn: Turn) -> float | None:

@@ -5,6 +5,7 @@ from contextlib import nullcontext
 import pytest
 import torch
 
+from fedmeta.data.records import Records
 from fedmeta.errors import InputError
 from fedmeta.kernels.devices import kernels_for
 from fedmeta.models.language import LanguageTask
@@ -85,6 +86,18 @@ def test_a_diverging_client_leaves_the_rest_of_its_stack_alone():
     sound, spoilt = (change.flat[TASK.model.embedding :] for change in trainer.update_all(start, clipped))
     assert_same_vector(sound, Trainer(TASK, TrainingSettings()).update(START, *clipped[0]).flat[12:], 1e-3)
     assert not spoilt.any()
+
+
+def test_rounding_in_a_stack_does_not_grow_with_a_client_far_above_its_nominal_size():
+    task, copies, rate = language_task(window=2), 2500, 1e4
+    start, record = random_weights(task), as_records(random_batch(task, 1))
+    allowance = Allowance(1, SampledGaussian(rate=1.0, divisor=rate, clip=1.0, noise_multiplier=0.0))
+    clients = [Turn(Records.concatenate([record] * count), allowance, streams()) for count in (1, copies)]
+    trainer = Trainer(task, TrainingSettings(batch_size=1, learning_rate=rate**2), kernels=PORTABLE)
+    one, many = (change.flat.double() / rate for change in trainer.update_all(start, clients))
+    assert trainer.stacks
+    assert one.norm() > 0.1
+    assert (many - copies * one).norm() < copies / 1e6
 
 
 @pytest.mark.parametrize("records", [1, 3, 8, 15, 16])
