@@ -4,8 +4,7 @@ from flwr.app import ConfigRecord, Message, RecordDict
 
 from fedmeta.protocol.arrays import MalformedMessageError
 from fedmeta.protocol.plan import Plan
-
-MOST_NOMINAL_RECORDS = 10**9
+from fedmeta.training.settings import MOST_NOMINAL_RECORDS
 
 
 def write_offer(plan: Plan) -> RecordDict:

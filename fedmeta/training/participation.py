@@ -107,8 +107,7 @@ class Participation:
     def _make_optimizer(self, factory: Plugin) -> ClientOptimizer | None:
         """None for plain SGD, whose step shares the noise's pass over memory."""
         batches = self._batches
-        is_plain = factory is torch.optim.SGD and not self._settings.optimizer_options
-        if is_plain and (self._tables is None or isinstance(batches, SampledGaussian)):
+        if self._settings.is_plain_sgd and (self._tables is None or isinstance(batches, SampledGaussian)):
             return None
         deviation = batches.deviation / batches.divisor if isinstance(batches, SampledGaussian) else 0.0
         return ClientOptimizer(factory, self._settings, self._model, deviation)
@@ -118,9 +117,8 @@ class Participation:
         if not isinstance(batches, SparseGaussian) and settings.embedding_rows is None:
             return None
         no_records = Batch(torch.tensor(self._records.windows[:0])[:, None], torch.ones(0, 1, dtype=torch.bool))
-        # Only these leave alone a row whose gradient is zero, and only a clipped sum writes to kept rows alone.
-        is_plain = settings.optimizer in ("sgd", "signsgd") and not any(settings.optimizer_options.values())
-        sparse_gradients = is_plain and isinstance(batches, SampledGaussian)
+        # SignSGD leaves alone a row whose gradient is zero, and only a clipped sum writes to kept rows alone.
+        sparse_gradients = settings.optimizer == "signsgd" and isinstance(batches, SampledGaussian)
         return SparseTables(self._model, self._task.lookups(no_records), sparse_gradients=sparse_gradients)
 
 

@@ -8,6 +8,8 @@ from fedmeta.plugin_names import Options, PluginName
 from fedmeta.privacy.settings import AdaFestSettings
 from fedmeta.settings import Settings
 
+MOST_NOMINAL_RECORDS = 10**9
+
 
 class TrainingSettings(Settings):
     """How every client trains. This part is public, and travels in the plan."""
@@ -37,6 +39,15 @@ class TrainingSettings(Settings):
     embedding_rows: int | None = Field(None, ge=0)
     """Train and send only the embedding's first so many rows, the commonest public words. 0 freezes it."""
 
+    @property
+    def is_plain_sgd(self) -> bool:
+        return self.optimizer == "sgd" and not self.optimizer_options
+
+    @property
+    def chooses_rows(self) -> bool:
+        """Whether only some of the embedding's rows are trained."""
+        return self.adafest is not None or self.embedding_rows is not None
+
     @model_validator(mode="after")
     def _refuse_two_choices_of_rows(self) -> Self:
         if self.adafest is not None and self.embedding_rows is not None:
@@ -53,7 +64,7 @@ class ClientSettings(TrainingSettings):
     def _refuse_other_sizes(cls, value: Any) -> Any:
         sizes = value.values() if isinstance(value, dict) else [] if value == "actual" else [value]
         for size in sizes:
-            if type(size) is not int or not 1 <= size <= 10**9:
+            if type(size) is not int or not 1 <= size <= MOST_NOMINAL_RECORDS:
                 raise ValueError(
                     f'{size!r} is no size; give a whole number from 1 to 10^9, a table of them by client, or "actual"'
                 )

@@ -9,24 +9,16 @@ from torch import Tensor
 from fedmeta.kernels.interface import Kernels
 from fedmeta.models.task import Batch, Task, seeded_model
 from fedmeta.privacy.mechanisms import SampledGaussian
-from fedmeta.training.batches import RECORDS_PER_FLOAT32_SUM, fixed_piece
+from fedmeta.training.batches import fixed_piece
 from fedmeta.training.flat import FlatModel, FlatStack
 from fedmeta.training.gradients.direct import DirectSum
 from fedmeta.training.gradients.padding import with_blanks
-from fedmeta.training.optimizers import OPTIMIZERS
 from fedmeta.training.participation import Change, Participation, Turn, protected_locally
 from fedmeta.training.plugins.finding import Plugin
 from fedmeta.training.settings import TrainingSettings
 
 # A gigabyte for a stack's weights and largest activation. Its gradients and temporaries take a few times that.
 _VALUES_PER_STACK = 250_000_000
-
-
-def can_stack(settings: TrainingSettings) -> bool:
-    """Plug-ins and choices of rows are each one client's own business, and a large batch fills a GPU alone."""
-    chooses_rows = settings.adafest is not None or settings.embedding_rows is not None
-    has_plugins = settings.optimizer not in OPTIMIZERS or settings.clipping is not None
-    return not has_plugins and not chooses_rows and settings.batch_size < RECORDS_PER_FLOAT32_SUM
 
 
 class Stack:

@@ -23,7 +23,7 @@ from fedmeta.training.participation import Change, Participation, StreamSource, 
 from fedmeta.training.plugins.clipping import ClippingRule, reraise
 from fedmeta.training.plugins.finding import PluginError, Plugins
 from fedmeta.training.settings import TrainingSettings
-from fedmeta.training.stack import Stack, can_stack
+from fedmeta.training.stack import Stack
 from fedmeta.training.threads import one_thread
 
 
@@ -58,7 +58,9 @@ class Trainer:
             piece = fixed_piece(task, settings)
         self._piece = 1 if isinstance(self._clipped_sum, LoopSum) else min(piece, RECORDS_PER_FLOAT32_SUM)
         self._has_plugins = settings.optimizer not in OPTIMIZERS or rule is not None
-        self.stacks = kernels.stacks and isinstance(self._clipped_sum, DirectSum) and can_stack(settings)
+        # Plug-ins and choices of rows are each one client's own business, and a large batch fills a GPU alone.
+        trains_alone = self._has_plugins or settings.chooses_rows or settings.batch_size >= RECORDS_PER_FLOAT32_SUM
+        self.stacks = kernels.stacks and isinstance(self._clipped_sum, DirectSum) and not trains_alone
 
     def update(self, start: Tensor, records: Records, allowance: Allowance, stream_for: StreamSource) -> Change:
         """The change from `start`, with all the protection that the allowance holds."""

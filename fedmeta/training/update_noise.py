@@ -11,7 +11,7 @@ def update_deviation(settings: TrainingSettings, allowance: Allowance) -> float 
     batches, steps = allowance.batches, allowance.steps
     if not isinstance(batches, SampledGaussian):
         return 0.0
-    if settings.optimizer != "sgd" or settings.optimizer_options:
+    if not settings.is_plain_sgd:
         return None
     # The average holds all of the first step's noise, and a share of 1/steps of the last one's.
     squares = steps if settings.release == "last" else (steps + 1) * (2 * steps + 1) / (6 * steps)

@@ -27,7 +27,7 @@ def load_plugins(settings: TrainingSettings, folder: str | None, model: str | No
             plugins.model(model)
         factory = plugins.optimizer(settings.optimizer)
         # Making any torch optimizer costs seconds of imports, which `plan` need not pay for the default.
-        if settings.optimizer != "sgd" or settings.optimizer_options:
+        if not settings.is_plain_sgd:
             _try_out(factory, settings)
     return plugins
 
