@@ -16,7 +16,6 @@ from fedmeta.privacy.mechanisms import (
 )
 from fedmeta.privacy.selection import SparseGaussian
 from fedmeta.privacy.settings import AdaFestSettings, GlobalSettings, MechanismSettings, PrivacySettings
-from fedmeta.privacy.visible_cohorts import VisibleCohortGaussian
 
 # Votes with this much more noise than the merged event leave the updates at most 2.4 times its noise.
 _LEAST_VOTE_MARGIN = 1.1
@@ -65,12 +64,11 @@ def calibrate_server(
     settings: GlobalSettings, roster_size: int, cohort: int, rounds: int, *, secret_cohorts: bool = True
 ) -> CohortGaussian:
     """The mechanism that keeps the global budget over all rounds. Only secret cohorts earn credit for sampling."""
-    mechanism = CohortGaussian if secret_cohorts else VisibleCohortGaussian
     rate = min(1.0, cohort / roster_size)
     expected_cohort = rate * roster_size
     merged = _multiplier(settings, rate if secret_cohorts else 1.0, rounds)
     if settings.adaptive is None:
-        return mechanism(rate, expected_cohort, settings.clip, merged)
+        return CohortGaussian(rate, expected_cohort, settings.clip, merged, None, secret_cohorts)
     adaptive = AdaptiveClip(settings.adaptive.quantile, settings.adaptive.vote_noise or expected_cohort / 20)
     if adaptive.noise_multiplier < _LEAST_VOTE_MARGIN * merged:
         raise InputError(
@@ -79,7 +77,7 @@ def calibrate_server(
             f"privacy.global.adaptive.vote_noise above {_LEAST_VOTE_MARGIN * merged / 2:.3g}, or clip at a fixed bound"
         )
     multiplier = remaining_multiplier(merged, adaptive.noise_multiplier) * _SPLIT_MARGIN
-    return mechanism(rate, expected_cohort, settings.clip, multiplier, adaptive)
+    return CohortGaussian(rate, expected_cohort, settings.clip, multiplier, adaptive, secret_cohorts)
 
 
 def _multiplier(settings: MechanismSettings, rate: float, compositions: int) -> float:

@@ -118,11 +118,14 @@ class CohortGaussian(SampledGaussian):
     """Global privacy: the terms are clients' updates. Their votes are a second release from the same sample."""
 
     adaptive: AdaptiveClip | None = None
+    secret_cohorts: bool = True
+    """If not, cohorts are still drawn at `rate`, but a sample that outsiders can see amplifies nothing."""
 
     def event(self, releases: int) -> Event:
-        if self.adaptive is None:
-            return super().event(releases)
-        return Event(merge_multipliers(self.noise_multiplier, self.adaptive.noise_multiplier), self.rate, releases)
+        multiplier = self.noise_multiplier
+        if self.adaptive is not None:
+            multiplier = merge_multipliers(multiplier, self.adaptive.noise_multiplier)
+        return Event(multiplier, self.rate if self.secret_cohorts else 1.0, releases)
 
     def adapted(self, votes: float, stream: Stream) -> Self:
         """The next round's mechanism. It has another clip, and the same event."""
