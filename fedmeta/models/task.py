@@ -1,5 +1,7 @@
 """All that training knows about a learning problem."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple, Protocol
 
 import torch
@@ -40,13 +42,20 @@ class Task(Protocol):
         """About how many floats a window's largest activation holds, which sizes the pieces of a batch."""
 
 
+@contextmanager
+def seeded_torch(seed: int) -> Iterator[None]:
+    """Seed torch's global generator, and afterwards leave it as it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
 def seeded_model(task: Task, seed: int) -> nn.Module:
-    """Build the task's model repeatably, and leave the caller's torch generator as it was.
+    """Build the task's model repeatably.
 
     The seed sets only what is trained. Buffers and frozen parameters are never sent, so all builds must agree on them.
     """
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
+    with seeded_torch(seed):
         module = task.build_model()
     if seed and (untrained := untrained_tensors(module)):
         for name, agreed in untrained_tensors(seeded_model(task, 0)).items():

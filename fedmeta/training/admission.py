@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from fedmeta.errors import InputError
 from fedmeta.models.language import LanguageTask
+from fedmeta.training.flat import layer_of
 
 _ROWS = 5
 
@@ -38,9 +39,7 @@ def refuse_unprivate_behaviour(module: nn.Module, task: LanguageTask) -> None:
     first = _sightings(module, task, tokens)
     for name, tensor in _state(module).items():
         if name not in before or tensor.shape != before[name].shape or not tensor.allclose(before[name], 0, 0, True):
-            _refuse(
-                module, name.rpartition(".")[0], "keeps statistics of the records it has seen, or changes its weights"
-            )
+            _refuse(module, layer_of(name), "keeps statistics of the records it has seen, or changes its weights")
     for one, again in zip(first, _sightings(module, task, tokens), strict=False):
         if _share_changed(one, again):
             _refuse(module, one.made_by, "draws random numbers or remembers earlier records")

@@ -75,5 +75,9 @@ class FlatStack:
             model.move_into(weights, gradient)
 
 
+def layer_of(parameter: str) -> str:
+    return parameter.rpartition(".")[0]
+
+
 def has_tied_weights(module: nn.Module) -> bool:
     return len(list(module.parameters())) != len(list(module.named_parameters(remove_duplicate=False)))

@@ -1,7 +1,7 @@
 """From the meta-model to a client's update."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import cached_property
 
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 from fedmeta.data.records import Records
 from fedmeta.kernels.devices import CPU
 from fedmeta.kernels.interface import Kernels
-from fedmeta.models.task import Batch, Task, seeded_model
+from fedmeta.models.task import Batch, Task, seeded_model, seeded_torch
 from fedmeta.privacy.mechanisms import Allowance, SampledGaussian, Sampling
 from fedmeta.training.batches import RECORDS_PER_FLOAT32_SUM, fixed_piece, records_per_piece, without_spare_slots
 from fedmeta.training.flat import FlatModel, KeptRows
@@ -65,8 +65,10 @@ class Trainer:
     def update(self, start: Tensor, records: Records, allowance: Allowance, stream_for: StreamSource) -> Change:
         """The change from `start`, with all the protection that the allowance holds."""
         turn = Turn(records, allowance, stream_for)
+        # A plug-in's own draws repeat with a seed, on whichever worker it runs.
+        seeding = seeded_torch(stream_for("plug-ins").integer()) if self._has_plugins else nullcontext()
         try:
-            with one_thread(), _seeding_torch(stream_for) if self._has_plugins else nullcontext():
+            with one_thread(), seeding:
                 change = self._train(start.to(self._kernels.device), turn)
         except PluginError as error:
             if allowance.local is None:
@@ -118,11 +120,3 @@ class Trainer:
             if not isinstance(self._clipped_sum, LoopSum):
                 raise
             self._on_failure(error)
-
-
-@contextmanager
-def _seeding_torch(stream_for: StreamSource) -> Iterator[None]:
-    """A plug-in's own draws repeat with a seed, on whichever worker it runs."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(stream_for("plug-ins").integer())
-        yield

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from fedmeta.kernels.compiling import Doubles
 from fedmeta.models.task import Batch, Task
-from fedmeta.training.flat import FlatModel, KeptRows, unflatten
+from fedmeta.training.flat import FlatModel, KeptRows, layer_of, unflatten
 from fedmeta.training.plugins.clipping import ClippingRule, layer_factors
 
 
@@ -32,10 +32,10 @@ class FormedSum(ABC):
             squares: dict[str, Doubles] = {}
             for name, gradient in gradients.items():
                 square = torch.linalg.vector_norm(gradient, dim=1, dtype=torch.float64).square().cpu().numpy()
-                squares[_layer_of(name)] = squares.get(_layer_of(name), 0) + square
+                squares[layer_of(name)] = squares.get(layer_of(name), 0) + square
             by_layer = layer_factors(squares, clip, self._rule)
             for name, gradient in gradients.items():
-                factors = torch.from_numpy(by_layer[_layer_of(name)]).to(gradient.device)
+                factors = torch.from_numpy(by_layer[layer_of(name)]).to(gradient.device)
                 gradient[factors == 0] = 0
                 totals[name].view(-1).addmv_(gradient.T, factors)
 
@@ -54,7 +54,3 @@ class LoopSum(FormedSum):
         finally:
             self._model.weights.copy_(weights)  # What a forward pass wrote there would leave without noise.
         return [gradient.to_dense().reshape(1, -1).clone() for gradient in gradients]
-
-
-def _layer_of(parameter: str) -> str:
-    return parameter.rpartition(".")[0]

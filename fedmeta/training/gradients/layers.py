@@ -15,7 +15,7 @@ from torch import Tensor
 
 from fedmeta.kernels.interface import Array, Kernels
 from fedmeta.privacy.selection import is_among
-from fedmeta.training.flat import KeptRows, Layout, unflatten
+from fedmeta.training.flat import KeptRows, Layout, layer_of, unflatten
 from fedmeta.training.gradients.norms import affine_bounds
 from fedmeta.training.plugins.clipping import ClippingRule, layer_factors
 
@@ -176,7 +176,7 @@ def add_clipped(
 ) -> None:
     """After the backward pass, add each record's gradient within `clip`. The layers go by their torch layer's name."""
     for table, rows in kept.items():
-        (embedding,) = layers[table.rpartition(".")[0]]
+        (embedding,) = layers[layer_of(table)]
         assert isinstance(embedding, Embedding)
         embedding.keep_only(rows)
     squares = {

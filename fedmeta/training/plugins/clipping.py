@@ -12,6 +12,7 @@ from torch import nn
 
 from fedmeta.kernels.compiling import Doubles, Floats
 from fedmeta.privacy.mechanisms import clip_factors
+from fedmeta.training.flat import layer_of
 from fedmeta.training.plugins.finding import Plugin, PluginError, blaming
 
 # Below this a record is blank, and only the bound on rounding keeps its norm above zero.
@@ -49,7 +50,7 @@ class ClippingRule:
 
         No copy resets a closure, a global or a class attribute, so memory there has to be seen in the answers.
         """
-        layers = [name.rpartition(".")[0] for name, each in module.named_parameters() if each.requires_grad]
+        layers = [layer_of(name) for name, each in module.named_parameters() if each.requires_grad]
         records = [dict.fromkeys(layers, norm) for norm in _TRIAL_NORMS]
         failures: list[Exception] = []
         rule = replace(self, on_failure=failures.append)

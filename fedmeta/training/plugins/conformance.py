@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from fedmeta.models.task import seeded_torch
 from fedmeta.training.flat import FlatModel
 from fedmeta.training.plugins.finding import Plugin, PluginError
 from fedmeta.training.plugins.loading import load_plugins
@@ -27,8 +28,7 @@ def check_optimizer(optimizer: str | Plugin, *, learning_rate: float = 0.02, **o
     factory = load_plugins(settings, folder=None).optimizer(settings.optimizer)
 
     def descend(start: float, noise: float) -> Tensor:
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(0)
+        with seeded_torch(0):
             model = FlatModel(nn.Linear(4, 3))
             model.weights.fill_(start)
             stepper = ClientOptimizer(factory, settings, model, noise)

@@ -8,6 +8,7 @@ import torch
 
 from fedmeta.errors import InputError
 from fedmeta.models.settings import BUILT_IN_MODELS
+from fedmeta.models.task import seeded_torch
 from fedmeta.training.flat import FlatModel
 from fedmeta.training.plugins.clipping import ClippingRule
 from fedmeta.training.plugins.finding import Plugin, PluginError, Plugins
@@ -51,8 +52,7 @@ def _try_out(factory: Plugin, settings: TrainingSettings) -> None:
     """A worker serves many clients, so state in a global or a class attribute would pass from one to the next."""
 
     def participate() -> bytes:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(0)
+        with seeded_torch(0):
             model = FlatModel(torch.nn.Linear(3, 2))
             optimizer = ClientOptimizer(factory, settings, model, noise_deviation=0.1)
             for _ in range(2):
