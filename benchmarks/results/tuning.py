@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import fedmeta
-from fedmeta.data.corpus import digest
+from fedmeta.data.digest import digest
 from fedmeta.evaluation.settings import PersonalisationSettings
 from fedmeta.runs.preparation import prepare
 

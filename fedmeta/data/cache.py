@@ -12,7 +12,7 @@ from typing import IO
 
 import tokenizers
 
-from fedmeta.data.corpus import digest
+from fedmeta.data.digest import digest
 from fedmeta.data.spool import Spool
 from fedmeta.data.store import VERSION, DamagedStoreError, TokenStore, write_store
 from fedmeta.data.table import Rows, Table

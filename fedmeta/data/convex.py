@@ -9,7 +9,7 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from fedmeta.data.corpus import digest
+from fedmeta.data.digest import digest
 from fedmeta.data.records import Records
 from fedmeta.data.roster import GeneratedRoster
 from fedmeta.data.settings import DataSettings

@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fedmeta.data.corpus import Texts, digest
+from fedmeta.data.digest import digest
 from fedmeta.data.language import FREE, Language, Words
 from fedmeta.data.records import Records, offsets_of
 from fedmeta.data.roster import GeneratedRoster
 from fedmeta.data.settings import DataSettings
 from fedmeta.data.vocabulary import Vocabulary
-from fedmeta.data.windows import cut_windows, tokenize
+from fedmeta.data.windows import Texts, cut_windows, tokenize
 
 
 @dataclass(frozen=True)

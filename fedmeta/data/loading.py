@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from fedmeta.data.cache import cached_store
 from fedmeta.data.convex import convex_problems
-from fedmeta.data.corpus import digest
+from fedmeta.data.digest import digest
 from fedmeta.data.encoding import build_vocabulary
 from fedmeta.data.federation import Federation
 from fedmeta.data.generated import GeneratedCorpus

@@ -4,14 +4,13 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from fedmeta.data.corpus import Texts
 from fedmeta.data.layout import Layout
 from fedmeta.data.readers.lines import read_lines
 from fedmeta.data.records import Records
 from fedmeta.data.rows import SourceRows
 from fedmeta.data.sources import find_source, format_of
 from fedmeta.data.vocabulary import Vocabulary
-from fedmeta.data.windows import tokenize
+from fedmeta.data.windows import Texts, tokenize
 from fedmeta.errors import InputError
 
 MOST_CHARACTERS = 10_000_000

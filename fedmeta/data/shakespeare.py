@@ -7,7 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
-from fedmeta.data.corpus import digest
+from fedmeta.data.digest import digest
 from fedmeta.data.layout import Layout
 from fedmeta.errors import InputError
 

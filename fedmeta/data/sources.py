@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from fedmeta.data.corpus import digest
+from fedmeta.data.digest import digest
 from fedmeta.data.settings import BUILT_IN_SOURCES
 from fedmeta.errors import InputError
 

@@ -2,17 +2,24 @@
 
 from collections.abc import Sequence
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedmeta.data.corpus import Texts
 from fedmeta.data.records import Records, offsets_of
 from fedmeta.data.vocabulary import Vocabulary
 
 PADDING = -1
 # The tokenizer's output takes about a hundred bytes a token, so only so many rows are held at once.
 _ROWS_AT_ONCE = 4096
+
+
+class Texts(NamedTuple):
+    """Rows of text, with each record's rows together."""
+
+    rows: list[str]
+    rows_per_record: list[int]
 
 
 def cut_windows(

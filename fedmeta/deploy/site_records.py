@@ -5,12 +5,11 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from fedmeta.data.corpus import Texts
 from fedmeta.data.files import read_records
 from fedmeta.data.layout import Layout
 from fedmeta.data.records import Records
 from fedmeta.data.vocabulary import Vocabulary
-from fedmeta.data.windows import tokenize
+from fedmeta.data.windows import Texts, tokenize
 from fedmeta.deploy.policy import Policy
 from fedmeta.errors import InputError
 

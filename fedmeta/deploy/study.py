@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fedmeta.data.corpus import digest
+from fedmeta.data.digest import digest
 from fedmeta.data.federation import Federation
 from fedmeta.data.files import read_records
 from fedmeta.data.layout import Layout

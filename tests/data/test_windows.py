@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
 
-from fedmeta.data.corpus import Texts
 from fedmeta.data.records import Records
 from fedmeta.data.vocabulary import Vocabulary
-from fedmeta.data.windows import cut_windows, tokenize
+from fedmeta.data.windows import Texts, cut_windows, tokenize
 
 START = 1
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from fedmeta.data.corpus import digest
+from fedmeta.data.digest import digest
 from fedmeta.data.federation import Federation
 from fedmeta.errors import InputError
 from fedmeta.privacy.composition import study_cost
