@@ -118,7 +118,7 @@ def _load_generated(settings: DataSettings, hold_out_clients: bool) -> Federatio
     )
 
 
-# A program that runs one federation many times need not spell its public text each time.
+# Spelling and tokenising the public text takes a third of a second, which is most of a small run.
 _load_generated_again = lru_cache(maxsize=2)(_load_generated)
 
 
