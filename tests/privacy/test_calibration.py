@@ -90,6 +90,12 @@ def test_adaptive_clipping_shares_the_budget_between_updates_and_votes():
     assert account(mechanism.event(8), 1e-3).epsilon <= BUDGET["epsilon"]
 
 
+def test_adaptive_clipping_with_visible_cohorts_gets_no_credit_for_sampling():
+    event = calibrate_server(adaptive(5.0), roster_size=32, cohort=8, rounds=8, secret_cohorts=False).event(8)
+    assert event.sample_rate == 1
+    assert gaussian_delta(BUDGET["epsilon"], event.noise_multiplier / math.sqrt(8)) == pytest.approx(1e-3, rel=0.02)
+
+
 def test_adaptive_clipping_is_refused_when_the_votes_would_use_up_the_budget():
     with pytest.raises(InputError, match="cohort of 8 is too small"):
         calibrate_server(adaptive(0.4), roster_size=32, cohort=8, rounds=8)
