@@ -9,6 +9,7 @@ from fedmeta.models.language import LanguageTask
 from fedmeta.models.task import seeded_model, untrained_tensors
 from fedmeta.privacy.mechanisms import Allowance, SampledGaussian
 from fedmeta.training.gradients.choice import choose_path
+from fedmeta.training.gradients.layers import Gain
 from fedmeta.training.plugins.finding import Plugins
 from fedmeta.training.settings import TrainingSettings
 from fedmeta.training.trainer import Trainer
@@ -66,6 +67,13 @@ def test_the_transformer_has_the_same_sum_through_opacus():
     assert choice_for(TRANSFORMER, "opacus").path == "opacus"
     weights, batch = random_weights(task), random_batch(task, 5)
     assert_same_vector(*(clipped_sum(task, weights, batch, 0.1, path) for path in ("fast", "opacus")), 5e-4)
+
+
+def test_the_transformer_never_falls_back_to_opacus_which_a_site_must_not_use(monkeypatch):
+    monkeypatch.setattr(Gain, "input_gradient", lambda layer: 2 * layer._gradient.numpy())
+    choice = choice_for(TRANSFORMER)
+    assert choice.path == "loop"
+    assert "the fast path gave another gradient" in choice.reason
 
 
 def test_the_transformer_does_not_see_later_words():

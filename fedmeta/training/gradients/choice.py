@@ -1,6 +1,5 @@
 """Picks the implementation of the clipped sum that can serve a model."""
 
-from collections.abc import Iterator
 from typing import Literal, NamedTuple, Protocol
 
 from torch import nn
@@ -9,6 +8,7 @@ from fedmeta.kernels.devices import CPU
 from fedmeta.kernels.interface import Kernels
 from fedmeta.models.language import LanguageTask
 from fedmeta.models.task import Batch, Task, seeded_model
+from fedmeta.models.transformer import TransformerLanguageModel
 from fedmeta.training.admission import refuse_unprivate_behaviour, refuse_unprivate_layers
 from fedmeta.training.flat import FlatModel, KeptRows
 from fedmeta.training.gradients.direct import DirectSum, is_built_in_lstm
@@ -63,17 +63,21 @@ def choose_path(module: nn.Module, task: Task, preferred: GradientPath = "fast")
     if preferred == "loop":
         return Choice("loop", _ASKED_FOR)
 
-    def faults(path: GradientPath) -> Iterator[str]:
-        if path == "fast" and preferred != "fast":
-            yield _ASKED_FOR
-        if path == "fast" and (obstacle := obstacle_to_taping(module)):
-            yield obstacle
+    def fault_in_a_trial(path: GradientPath) -> str | None:
         if trial and (fault := trial.fault(lambda: _clipped_sum(path, trial.model, task, None, CPU).accumulate)):
-            yield f"in a trial, {'the fast path' if path == 'fast' else 'Opacus'} {fault}"
+            return f"in a trial, {'the fast path' if path == 'fast' else 'Opacus'} {fault}"
+        return None
 
-    if (against_fast := next(faults("fast"), None)) is None:
+    if preferred == "opacus":
+        against_fast = _ASKED_FOR
+    elif fault := obstacle_to_taping(module) or fault_in_a_trial("fast"):
+        against_fast = fault
+    else:
         return _FAST
-    if (against_opacus := next(faults("opacus"), None)) is None:
+    # A site trains this model in batches, and with Opacus a server's chosen weights could break the clip bound.
+    if preferred == "fast" and isinstance(module, TransformerLanguageModel):
+        return Choice("loop", against_fast)
+    if (against_opacus := fault_in_a_trial("opacus")) is None:
         return Choice("opacus", against_fast)
     return Choice("loop", f"{against_fast}, and {against_opacus}")
 
