@@ -1,4 +1,4 @@
-"""What a simulation needs from Flower beyond its public API. Checked against Flower 1.42."""
+"""What the apps and their grids need from Flower beyond its public API. Checked against Flower 1.42."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeVar
