@@ -90,6 +90,14 @@ def test_a_diverged_trial_is_the_worst_and_stops_nothing(tmp_path, data, key):
     assert sweep.analysis.winners[0].setting == sweep.trials[0].trial.setting
 
 
+def test_under_global_privacy_a_score_does_not_show_whether_an_update_was_valid(tmp_path):
+    """One client's data can spoil its update, and must not thereby change the winner."""
+    settings = QUADRATIC | {"privacy.protect": ["global"]}
+    still, spoilt = sweep_tiny(tmp_path, {"grid": {RATE: [1e-30, 1e30]}}, settings).trials
+    assert spoilt.summary["client_updates"] < still.summary["client_updates"]
+    assert spoilt.score == still.score is not None
+
+
 def test_text_that_looks_like_a_formula_stays_text(tmp_path):
     rows = [{"client": client, "=1+1": line} for client, lines in chatter().items() for line in lines]
     data = TEXT | own_file(tmp_path / "chat.jsonl", {})

@@ -62,11 +62,16 @@ def read_outcome(trial: Trial, folder: RunFolder, metric: Metric, planned_rounds
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{folder.summary} is damaged ({error!r}); delete it, and --resume scores again") from None
     history = folder.read_metrics()
-    # The server counts an update that is not finite as zero, which leaves a finite score that means nothing.
-    invalid = any(
-        entry["updates"] + entry.get("dropped_out", 0) + entry.get("lost", 0) < len(entry["cohort"])
-        for entry in history
-    )
-    if invalid or not all(each is not None and math.isfinite(each) for each in (score, loss)):
+    is_finite = all(each is not None and math.isfinite(each) for each in (score, loss))
+    if not is_finite or any(map(_shows_divergence, history)):
         score = loss = None
     return Outcome(trial, score, loss, summary, planned_rounds - len(history), folder.path)
+
+
+def _shows_divergence(round_: dict[str, Any]) -> bool:
+    """The server counts an update that is not finite as zero, which leaves a finite score that means nothing.
+
+    Under global privacy, that count is a function of the clients' data without noise, so it must not pick a winner.
+    """
+    is_global = round_["clip"] is not None
+    return not is_global and round_["updates"] + round_["dropped_out"] + round_["lost"] < len(round_["cohort"])
