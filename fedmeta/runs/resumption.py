@@ -18,7 +18,10 @@ def origin_of(preparation: Preparation) -> Origin:
 
 def require_same_run(stored: Origin, given: Origin) -> None:
     """`stored` comes from the checkpoint, since a user may edit the folder's own scenario."""
-    before, after = (_fixed_settings(load_scenario(tomllib.loads(each.scenario))) for each in (stored, given))
+    try:
+        before, after = (_fixed_settings(load_scenario(tomllib.loads(each.scenario))) for each in (stored, given))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"cannot resume: the checkpoint's scenario is damaged: {error}") from None
     for key in before | after:
         if before.get(key) != after.get(key):
             raise InputError(f"cannot resume: {key} was {before.get(key)!r} and is now {after.get(key)!r}")

@@ -75,18 +75,22 @@ class Coordinator:
 
     def save(self) -> None:
         if self._checkpoint:
-            weighting = {_WEIGHTING: self._weighting.state()} if self._weighting else {}
-            self._checkpoint.save(self.round, self.clip, self.meta.state() | weighting)
+            self._checkpoint.save(self.round, self.clip, self._state())
 
     def restore(self, saved: Saved) -> None:
-        progress, state = saved
+        progress = saved.progress
         self._ledger.require_rounds(progress.round)
-        self.meta.restore({name: value for name, value in state.items() if name != _WEIGHTING})
+        saved.require_shapes_of(self._state())
+        for name, own in self.meta.state.items():
+            own.copy_(saved.state[name])
         if self._weighting:
-            self._weighting.restore(state[_WEIGHTING])
+            self._weighting.restore(saved.state[_WEIGHTING])
         if self._mechanism and progress.clip:
             self._mechanism = replace(self._mechanism, clip=progress.clip)
         self.round = progress.round
+
+    def _state(self) -> dict[str, torch.Tensor]:
+        return self.meta.state | ({_WEIGHTING: self._weighting.state()} if self._weighting else {})
 
     def rounds(self, grid: Grid, nodes: Mapping[str, int]) -> Iterator[RoundReport]:
         """Run every planned round that is left, an empty one too."""

@@ -33,8 +33,17 @@ class Progress(BaseModel):
 
 
 class Saved(NamedTuple):
+    path: Path
     progress: Progress
     state: dict[str, Tensor]
+
+    def require_shapes_of(self, needed: dict[str, Tensor]) -> None:
+        for name in needed | self.state:
+            stored, own = (
+                f"of shape {list(each[name].shape)}" if name in each else "absent" for each in (self.state, needed)
+            )
+            if stored != own:
+                raise _unusable(self.path, f"its {name!r} is {stored}, and this run's is {own}")
 
 
 class Checkpoint:
@@ -58,5 +67,9 @@ class Checkpoint:
                 progress = Progress.model_validate_json((stored.metadata() or {}).get("fedmeta", ""))
                 state = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
         except (OSError, SafetensorError, ValidationError) as error:
-            raise InputError(f"cannot resume from the checkpoint {self._path}: {error}") from None
-        return Saved(progress, state)
+            raise _unusable(self._path, str(error)) from None
+        return Saved(self._path, progress, state)
+
+
+def _unusable(path: Path, cause: str) -> InputError:
+    return InputError(f"cannot resume from the checkpoint {path}: {cause}")

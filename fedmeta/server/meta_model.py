@@ -11,14 +11,22 @@ class MetaModel:
     def __init__(self, module: nn.Module, settings: ServerSettings, rounds: int) -> None:
         self.model, self._settings, self._rounds = FlatModel(module), settings, rounds
         self._learning_rate = float(settings.learning_rate)
-        self._weights = nn.Parameter(self.model.weights)
-        self._weights.grad = self.model.gradient
+        weights = nn.Parameter(self.model.weights)
+        weights.grad = self.model.gradient
         # Making a torch optimizer costs seconds of imports and 100 MB, which plain SGD can do without.
         self._optimizer: torch.optim.Optimizer | None = None
+        # torch would make these at its first step. Made here, they are in every checkpoint, and a missing one shows.
+        own: dict[str, Tensor] = {}
         if settings.optimizer == "adam":
-            self._optimizer = torch.optim.Adam([self._weights])
+            self._optimizer = torch.optim.Adam([weights])
+            own = {"step": torch.tensor(0.0), **{name: torch.zeros_like(weights) for name in ("exp_avg", "exp_avg_sq")}}
         elif settings.momentum:
-            self._optimizer = torch.optim.SGD([self._weights], momentum=settings.momentum)
+            self._optimizer = torch.optim.SGD([weights], momentum=settings.momentum)
+            own = {"momentum_buffer": torch.zeros_like(weights)}
+        if self._optimizer is not None:
+            self._optimizer.state[weights] = own
+        self.state = {"weights": self.model.weights, **own}
+        """The tensors that a step changes, all in place."""
 
     def step(self, round_: int, mean_update: Tensor) -> None:
         """Reptile: `phi - mean(theta)`, which is minus the mean update, is the optimizer's gradient."""
@@ -29,12 +37,3 @@ class MetaModel:
         torch.neg(mean_update, out=self.model.gradient)
         self._optimizer.param_groups[0]["lr"] = learning_rate
         self._optimizer.step()
-
-    def state(self) -> dict[str, Tensor]:
-        return {"weights": self.model.weights, **(self._optimizer.state[self._weights] if self._optimizer else {})}
-
-    def restore(self, state: dict[str, Tensor]) -> None:
-        self.model.weights.copy_(state["weights"])
-        if self._optimizer is not None:
-            own = {name: value.clone() for name, value in state.items() if name != "weights"}
-            self._optimizer.state[self._weights] = own

@@ -2,6 +2,7 @@ import shutil
 from collections import Counter
 
 import pytest
+import safetensors.torch
 import torch
 
 import fedmeta
@@ -150,6 +151,26 @@ def test_a_missing_or_damaged_file_never_starts_the_run_afresh(folder, name, con
     if content is not None:
         (folder / name).write_bytes(content)
     assert_refused(folder, cause)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("weighting", None), ("momentum_buffer", None), ("weights", torch.zeros(1))]
+)
+def test_a_checkpoint_with_a_missing_or_misshapen_entry_is_refused(folder, name, value):
+    crash(folder, {"server": {"weighting": "auto", "momentum": 0.5}})
+    path = folder / "checkpoint.safetensors"
+    with safetensors.safe_open(path, "pt") as stored:
+        metadata = stored.metadata()
+    state = safetensors.torch.load(path.read_bytes()) | {name: value}
+    safetensors.torch.save_file({key: each for key, each in state.items() if each is not None}, path, metadata)
+    assert_refused(folder, f"cannot resume from the checkpoint .*: its '{name}' is")
+
+
+def test_a_checkpoint_whose_scenario_is_damaged_is_refused(folder):
+    crash(folder, {})
+    path = folder / "checkpoint.safetensors"
+    path.write_bytes(path.read_bytes().replace(b"[server]", b"[server["))
+    assert_refused(folder, "the checkpoint's scenario is damaged")
 
 
 @pytest.mark.parametrize("witness", ["checkpoint.safetensors", "metrics.jsonl"])
