@@ -31,7 +31,6 @@ from fedmeta.runs.tensorboard_log import Log, require_tensorboard, tensorboard_l
 from fedmeta.scenario.loading import scenario_to_toml
 from fedmeta.server.app import Coordinator, RoundReport, build_server_app
 from fedmeta.server.checkpoint import Checkpoint
-from fedmeta.server.cohorts import CohortChooser
 from fedmeta.simulation.attendance import Attendance
 from fedmeta.simulation.grid import SimulationGrid
 from fedmeta.simulation.pool import Pool
@@ -54,11 +53,8 @@ class RunResult:
 class OpenRun:
     """A run whose folder is locked and whose ledger is open. `finish` simulates it; a deployment has its own grid."""
 
-    def __init__(
-        self, preparation: Preparation, folder: RunFolder, coordinator: Coordinator, attendance: Attendance, log: Log
-    ) -> None:
-        self._preparation, self._folder, self.coordinator = preparation, folder, coordinator
-        self._attendance, self._log = attendance, log
+    def __init__(self, preparation: Preparation, folder: RunFolder, coordinator: Coordinator, log: Log) -> None:
+        self._preparation, self._folder, self.coordinator, self._log = preparation, folder, coordinator, log
         self._latest_scores: Scores = {}
         self.restart_clock()
 
@@ -91,7 +87,7 @@ class OpenRun:
         preparation, folder, model = self._preparation, self._folder, self.coordinator.meta.model
         scores = (self._latest_scores or evaluator.score(model.weights)) | evaluator.baselines()
         history = folder.read_metrics()
-        summary = summarise(preparation, history, scores, self.coordinator.all_spent)
+        summary = summarise(preparation, history, scores, self.coordinator.chooser.all_spent)
         write_atomically(folder.summary, json.dumps(summary, indent=2) + "\n")
         if with_report:
             write_report(folder.path)
@@ -102,16 +98,18 @@ class OpenRun:
         keys = key_source(preparation.scenario.seed)
         simulation, roster = preparation.scenario.simulation, preparation.federation.training
         pool.host(Hosting(preparation.plan, keys, simulation.gradients, preparation.plugins, simulation.device))
-        grid = SimulationGrid(pool, roster, self._tenant, self._attendance, stacking=simulation.device != "cpu")
+        attendance = Attendance(
+            coordinator.ledger, coordinator.chooser, keys, preparation.scenario.availability.dropout
+        )
+        grid = SimulationGrid(pool, roster, self._tenant, attendance, stacking=simulation.device != "cpu")
 
         def record(report: RoundReport) -> None:
             observer.finished_round(report)
-            self.record_round(report, evaluator, **self._attendance.take_counts())
+            self.record_round(report, evaluator, **attendance.take_counts())
             if interrupt.is_set():
                 coordinator.save()
                 raise KeyboardInterrupt
 
-        coordinator.warns_of_absence = False  # A simulation expects them, and counts them.
         self.restart_clock()
         with deferred_interrupt() as interrupt:
             build_server_app(coordinator, grid.nodes, record)(grid, simulated_context())
@@ -128,21 +126,27 @@ def open_run(preparation: Preparation, folder: RunFolder, *, resume: bool = Fals
         require_device(scenario.simulation.device)
     require_tensorboard(scenario)
     with folder.locked(), ExitStack() as stack:
-        checkpoint, keys = Checkpoint(folder.checkpoint, origin), key_source(scenario.seed)
+        checkpoint = Checkpoint(folder.checkpoint, origin)
 
-        def serve(ledger: Ledger) -> tuple[Coordinator, Attendance]:
+        def coordinator_on(ledger: Ledger) -> Coordinator:
             stack.callback(ledger.close)
-            chooser = CohortChooser(ledger, scenario.server.cohort, scenario.availability.online)
-            coordinator = Coordinator(preparation.plan, scenario.server, ledger, keys, checkpoint, chooser)
-            return coordinator, Attendance(ledger, chooser, keys, scenario.availability.dropout)
+            return Coordinator(
+                preparation.plan,
+                scenario.server,
+                ledger,
+                key_source(scenario.seed),
+                checkpoint,
+                online=scenario.availability.online,
+                warns_of_absence=preparation.is_deployed,  # A simulation expects absences, and counts them.
+            )
 
         if resume and not is_unbegun(folder.path):
             saved = checkpoint.load()
             require_same_run(saved.progress.origin, origin)
-            coordinator, attendance = serve(ledger := Ledger.reopen(folder.ledger, preparation.budgets))
+            coordinator = coordinator_on(Ledger.reopen(folder.ledger, preparation.budgets))
             coordinator.restore(saved)
             history = folder.read_metrics()
-            ledger.require_rounds(history[-1]["round"] if history else 0)
+            coordinator.ledger.require_rounds(history[-1]["round"] if history else 0)
             folder.write_metrics([entry for entry in history if entry["round"] <= coordinator.round])
             write_atomically(folder.scenario, scenario_to_toml(scenario))
         else:
@@ -150,12 +154,12 @@ def open_run(preparation: Preparation, folder: RunFolder, *, resume: bool = Fals
             start = preparation.start()
             with beginning(folder.path):
                 _write_first_files(preparation, folder)
-                coordinator, attendance = serve(Ledger.create(folder.ledger, preparation.budgets))
+                coordinator = coordinator_on(Ledger.create(folder.ledger, preparation.budgets))
                 if start is not None:
                     coordinator.meta.model.weights.copy_(start)
                 coordinator.save()
         log = stack.enter_context(tensorboard_log(scenario, folder))
-        yield OpenRun(preparation, folder, coordinator, attendance, log)
+        yield OpenRun(preparation, folder, coordinator, log)
 
 
 def _write_first_files(preparation: Preparation, folder: RunFolder) -> None:

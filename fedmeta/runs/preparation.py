@@ -44,6 +44,10 @@ class Preparation:
     def federation(self) -> Federation:
         return self.holdout.federation
 
+    @property
+    def is_deployed(self) -> bool:
+        return self.plan.study is not None
+
     def start(self) -> Tensor | None:
         """The first weights, unless they are drawn. A warm start is trained here."""
         if not self.scenario.model.warm_start:

@@ -43,7 +43,7 @@ def summarise(
         "task": preparation.plan.task.kind,
         "data": federation.name,
         "generated": federation.generated,
-        "deployed": bool(preparation.plan.study),
+        "deployed": preparation.is_deployed,
         "record": federation.record_unit,
         "clients": sum(groups.values()),
         "groups": groups,

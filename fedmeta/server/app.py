@@ -52,22 +52,19 @@ class Coordinator:
         ledger: Ledger,
         keys: KeySource,
         checkpoint: Checkpoint | None,
-        chooser: CohortChooser | None = None,
+        *,
+        online: float = 1.0,
+        warns_of_absence: bool = True,
     ) -> None:
-        self._plan, self._ledger, self._keys, self._checkpoint = plan, ledger, keys, checkpoint
-        self._budgets, self._quorum = ledger.budgets, settings.quorum or 0
+        self._plan, self.ledger, self._keys, self._checkpoint = plan, ledger, keys, checkpoint
+        self._budgets, self._quorum, self._warns_of_absence = ledger.budgets, settings.quorum or 0, warns_of_absence
         self._mechanism = self._budgets.cohorts
-        self._chooser = chooser or CohortChooser(ledger, settings.cohort)
+        self.chooser = CohortChooser(ledger, settings.cohort, online)
         module = seeded_model(plan.task, keys.stream("initial weights").integer())
         self.meta = MetaModel(module, settings, self._budgets.rounds)
         self._mean_update = torch.empty_like(self.meta.model.weights)
         self._weighting = SignalWeighting.where_possible(plan, self._budgets) if settings.weighting == "auto" else None
         self.round = 0
-        self.warns_of_absence = True
-
-    @property
-    def all_spent(self) -> bool:
-        return self._chooser.all_spent
 
     @property
     def clip(self) -> float | None:
@@ -79,7 +76,7 @@ class Coordinator:
 
     def restore(self, saved: Saved) -> None:
         progress = saved.progress
-        self._ledger.require_rounds(progress.round)
+        self.ledger.require_rounds(progress.round)
         saved.require_shapes_of(self._state())
         for name, own in self.meta.state.items():
             own.copy_(saved.state[name])
@@ -96,7 +93,7 @@ class Coordinator:
         """Run every planned round that is left, an empty one too."""
         if not self._budgets.seeded:
             # Rounds that were charged and then lost stay spent. Only a seeded replay sends nothing new.
-            self.round = self._ledger.rounds_charged()
+            self.round = self.ledger.rounds_charged()
         while self.round < self._budgets.rounds:
             yield self._run_round(self.round + 1, grid, nodes)
             if self._checkpoint and self._checkpoint.is_due:
@@ -115,7 +112,7 @@ class Coordinator:
             else:
                 # A second reply from one client would double its weight.
                 logger.warning("a reply from node %d counts as zero: none was awaited", reply.metadata.src_node_id)
-        if awaited and self.warns_of_absence:
+        if awaited and self._warns_of_absence:
             first, others = next(iter(awaited.values())), len(awaited) - 1
             more = f", nor did those of {others:,} more" if others else ""
             logger.warning("round %d: the update of client %r counts as zero: it never came%s", round_, first, more)
@@ -128,7 +125,7 @@ class Coordinator:
         else:
             logger.warning("round %d changes nothing: %d is below the quorum of %d", round_, present, self._quorum)
         self.round = round_
-        spend = self._ledger.highest_spend(round_)
+        spend = self.ledger.highest_spend(round_)
         return RoundReport(round_, cohort, total.updates, spend, clip, total.bytes_sent, total.rows_sent)
 
     def _step(self, round_: int, total_weight: float, votes: float) -> None:
@@ -139,10 +136,10 @@ class Coordinator:
             self._mechanism = self._mechanism.adapted(votes, self._keys.stream(round_, "vote noise"))
 
     def _charged_cohort(self, round_: int) -> list[str]:
-        if round_ <= self._ledger.rounds_charged():
-            return self._ledger.cohort_of(round_)
-        cohort = self._chooser.choose(self._keys.stream(round_, "cohort"))
-        self._ledger.charge(round_, cohort)
+        if round_ <= self.ledger.rounds_charged():
+            return self.ledger.cohort_of(round_)
+        cohort = self.chooser.choose(self._keys.stream(round_, "cohort"))
+        self.ledger.charge(round_, cohort)
         return cohort
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import replace
 from typing import NoReturn
 
@@ -15,7 +15,6 @@ from fedmeta.privacy.randomness import key_source
 from fedmeta.protocol.messages import WHOLE, Update, read_request, write_update
 from fedmeta.runs.preparation import Preparation
 from fedmeta.scenario.server import ServerSettings
-from fedmeta.server.aggregation import logger
 from fedmeta.server.app import Coordinator
 from fedmeta.simulation.grid import SimulationGrid
 from fedmeta.simulation.pool import InProcessPool
@@ -42,15 +41,6 @@ class _CanaryGrid(SimulationGrid):
         raise LookupError(f"{client} holds no data")
 
 
-@contextmanager
-def _missing_replies_unlogged() -> Iterator[None]:
-    was_disabled, logger.disabled = logger.disabled, True
-    try:
-        yield
-    finally:
-        logger.disabled = was_disabled
-
-
 class GlobalGame:
     """A client that sends a huge update whenever it is sampled, and one that contributes nothing.
 
@@ -73,8 +63,8 @@ class GlobalGame:
         view = View([], [])
         self._grid.updates = self._updates if present else []
         keys = key_source(None if self._seed is None else self._seed << 32 | trial)
-        with closing(Ledger.create(None, self._budgets)) as ledger, _missing_replies_unlogged():
-            server = Coordinator(self._plan, _TRANSPARENT_STEP, ledger, keys, checkpoint=None)
+        with closing(Ledger.create(None, self._budgets)) as ledger:
+            server = Coordinator(self._plan, _TRANSPARENT_STEP, ledger, keys, checkpoint=None, warns_of_absence=False)
             weights = server.meta.model.weights.zero_()
             for report in server.rounds(self._grid, self._grid.nodes):
                 assert report.clip is not None
