@@ -29,6 +29,7 @@ from fedmeta.runs.resumption import origin_of, require_same_run
 from fedmeta.runs.summary import round_entry, summarise
 from fedmeta.runs.tensorboard_log import Log, require_tensorboard, tensorboard_log
 from fedmeta.scenario.loading import scenario_to_toml
+from fedmeta.scenario.schema import Scenario
 from fedmeta.server.app import Coordinator, RoundReport, build_server_app
 from fedmeta.server.checkpoint import Checkpoint
 from fedmeta.simulation.attendance import Attendance
@@ -119,12 +120,17 @@ class OpenRun:
         return Tenant(ClientData(client, records), self._preparation.budgets.allowances[client])
 
 
-@contextmanager
-def open_run(preparation: Preparation, folder: RunFolder, *, resume: bool = False) -> Iterator[OpenRun]:
-    scenario, origin = preparation.scenario, origin_of(preparation)
+def require_machine(scenario: Scenario) -> None:
+    """Raises `InputError` if this machine lacks what `[simulation]` asks for. Planning needs none of it."""
     if scenario.simulation.address is None:  # A cluster's GPUs need not be on this machine.
         require_device(scenario.simulation.device)
     require_tensorboard(scenario)
+
+
+@contextmanager
+def open_run(preparation: Preparation, folder: RunFolder, *, resume: bool = False) -> Iterator[OpenRun]:
+    scenario, origin = preparation.scenario, origin_of(preparation)
+    require_machine(scenario)
     with folder.locked(), ExitStack() as stack:
         checkpoint = Checkpoint(folder.checkpoint, origin)
 

@@ -14,13 +14,12 @@ from fedmeta.files import write_atomically
 from fedmeta.privacy.composition import study_cost
 from fedmeta.privacy.guarantees import StudyCost
 from fedmeta.runs.api import label_of
-from fedmeta.runs.execution import RunResult, open_run
+from fedmeta.runs.execution import RunResult, open_run, require_machine
 from fedmeta.runs.folder import COMPARISON_RESULTS, RunFolder, fresh_path, require_empty
 from fedmeta.runs.observer import Observer, WarningObserver
 from fedmeta.runs.preparation import Preparation, federation_of, prepare
 from fedmeta.runs.reporting import write_report
 from fedmeta.runs.summary import client_entries, figures
-from fedmeta.runs.tensorboard_log import require_tensorboard
 from fedmeta.scenario.loading import ScenarioSource, load_scenario, scenario_for_arm
 from fedmeta.scenario.schema import ARMS, Arm, Scenario
 from fedmeta.simulation.launch import launching
@@ -52,6 +51,7 @@ def compare(
     settings = load_scenario(scenario, overrides)
     folder = Path(out or fresh_path(f"{label_of(settings)}-compare"))
     require_empty(folder)
+    require_machine(settings)
     observer.working("Loading the data and calibrating the noise")
     with launching(settings.simulation.workers, settings.simulation.address) as await_pool:
         prepared = _prepare_arms(settings, arms or ARMS)
@@ -83,8 +83,6 @@ def _prepare_arms(scenario: Scenario, names: Sequence[str]) -> dict[Arm, Prepara
     if unknown := sorted(set(names) - set(ARMS)):
         raise InputError(f"{unknown[0]!r} is not an arm; choose among {', '.join(ARMS)}")
     scenarios = {arm: scenario_for_arm(scenario, arm) for arm in ARMS if arm in names}
-    for each in scenarios.values():
-        require_tensorboard(each)
     # The last arm is a protected one if any is, and then the vocabulary is public for all.
     federation = federation_of(list(scenarios.values())[-1])
     return {arm: prepare(each, federation) for arm, each in scenarios.items()}

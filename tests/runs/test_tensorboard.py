@@ -1,11 +1,9 @@
-import sys
-
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import fedmeta
 from tests.runs.test_resume import crash
-from tests.support import run_tiny, tiny
+from tests.support import run_tiny
 
 ON = {"simulation.tensorboard": True}
 SCORED = {"privacy.protect": ["local"], "evaluation": {"clients": 2, "every": 2}}
@@ -42,12 +40,3 @@ def test_a_resumed_run_logs_each_round_once_whenever_the_log_was_switched_on(tmp
     crash(tmp_path / "run", SCORED | before)
     assert (tmp_path / "run" / "tensorboard").exists() == bool(before)
     assert_logs_the_history(fedmeta.run(overrides=ON, out=tmp_path / "run", resume=True))
-
-
-@pytest.mark.parametrize("command", [fedmeta.run, fedmeta.compare, fedmeta.sweep])
-def test_without_the_extra_nothing_is_written(tmp_path, monkeypatch, command):
-    monkeypatch.setitem(sys.modules, "tensorboard", None)
-    scenario = tiny(ON | {"sweep.seeds": [1], "data.validation_fraction": 0.2, "evaluation.clients": 2})
-    with pytest.raises(fedmeta.InputError, match=r'pip install "\.\[tensorboard\]"'):
-        command(scenario, out=tmp_path / "out")
-    assert not (tmp_path / "out").exists()

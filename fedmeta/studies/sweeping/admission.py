@@ -7,6 +7,7 @@ from fedmeta.data.federation import Federation
 from fedmeta.errors import InputError
 from fedmeta.privacy.composition import study_cost
 from fedmeta.privacy.guarantees import Guarantees, StudyCost, Total
+from fedmeta.runs.execution import require_machine
 from fedmeta.runs.preparation import Preparation, federation_of, prepare
 from fedmeta.scenario.schema import Scenario
 from fedmeta.studies.sweeping.design import Design, Trial, describe
@@ -49,6 +50,7 @@ class Admission:
     def _prepare(self, trial: Trial) -> Preparation:
         scenario = self._design.scenario_of(trial)
         try:
+            require_machine(scenario)
             preparation = prepare(scenario, self._federation(scenario))
             _require_a_score(preparation)
         except InputError as error:

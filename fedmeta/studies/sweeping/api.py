@@ -13,7 +13,6 @@ from fedmeta.models.language import LanguageTask
 from fedmeta.runs.api import label_of
 from fedmeta.runs.folder import RunFolder, fresh_path, is_unbegun
 from fedmeta.runs.observer import Observer
-from fedmeta.runs.tensorboard_log import require_tensorboard
 from fedmeta.scenario.loading import ScenarioSource
 from fedmeta.scenario.sweep import Metric
 from fedmeta.simulation.launch import default_workers, launching
@@ -50,7 +49,6 @@ def sweep(
     elif out is not None:
         SweepFolder(out).require_unused()
     design = Design(load_sweep_scenario(scenario, overrides))
-    require_tensorboard(design.scenario)
     folder = SweepFolder(out or fresh_path(f"{label_of(design.scenario)}-sweep"))
     result = _Runner(design, folder, observer or Observer()).finish(resume=resume)
     for warning in () if observer else result.warnings:
