@@ -3,7 +3,6 @@
 import gc
 import logging
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -17,7 +16,7 @@ from fedmeta.errors import FedmetaError
 from fedmeta.simulation.ray_cluster import worker_runtime_environment
 from fedmeta.simulation.shipping import Shipment
 from fedmeta.simulation.slabs import opened, stow
-from fedmeta.simulation.worker import Hosting, Worker
+from fedmeta.simulation.worker import Worker
 
 logger = logging.getLogger("fedmeta.simulation")
 
@@ -36,7 +35,6 @@ class _Actor(Worker):
         # A step makes hundreds of objects and hardly a cycle, and each collection walks through torch's modules.
         gc.set_threshold(50_000)
         self._spare: TemporaryDirectory[str] | None = None
-        self._plugin_folders: tuple[str, ...] = ()
 
     def into_slab(self, path: str, method: str, *arguments: object) -> object:
         return stow(getattr(self, method)(*arguments), opened(path))
@@ -44,16 +42,11 @@ class _Actor(Worker):
     def install(self, shipment: Shipment) -> None:
         """A call of its own, since `host` may be given objects of these modules."""
         self._spare = self._spare or TemporaryDirectory(prefix="fedmeta-")
-        self._plugin_folders = shipment.unload(Path(self._spare.name))
+        shipment.unload(Path(self._spare.name))
 
     def uninstall(self) -> None:
         if self._spare is not None:
             self._spare.cleanup()
-
-    def host(self, hosting: Hosting) -> None:
-        if self._plugin_folders:
-            hosting = replace(hosting, plugins=replace(hosting.plugins, folders=self._plugin_folders))
-        super().host(hosting)
 
 
 class Seat:

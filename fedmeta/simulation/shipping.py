@@ -31,25 +31,22 @@ class Shipment:
         modules = frozenset(name.partition(":")[0].partition(".")[0] for name in plugins.allowed if ":" in name)
         return cls(modules, plugins.folders, _gather(modules, plugins.folders))
 
-    def unload(self, spare: Path) -> tuple[str, ...]:
-        """Make the modules importable, from the folders that are returned: their own if those are here, unchanged."""
-        folders = self.folders
-        if _gather(self.modules, folders) != self.sources:
-            folders = (str(spare),)
+    def unload(self, spare: Path) -> None:
+        """Make the modules importable by the driver's folders. `spare` overlays those, unless they are here as sent."""
+        if _gather(self.modules, self.folders) != self.sources:
             for name, source in self.sources.items():
                 (spare / name).parent.mkdir(parents=True, exist_ok=True)
                 (spare / name).write_bytes(source)
             for folder in self.folders:
                 sys.path_importer_cache[folder] = _Overlay(str(spare), folder)
-        sys.path.extend(folder for folder in folders if folder not in sys.path)
+        sys.path.extend(folder for folder in self.folders if folder not in sys.path)
         importlib.invalidate_caches()
-        return folders
 
 
 class _Overlay:
     """Finds modules for one of the driver's folders, the shipped ones first.
 
-    This node may hold older copies at that path, and both Ray and the driver's scoring jobs look there.
+    This node may hold older copies at that path, and Ray, the plug-ins and the scoring jobs all look there.
     """
 
     def __init__(self, *folders: str) -> None:
