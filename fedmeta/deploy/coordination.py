@@ -18,6 +18,7 @@ from fedmeta.runs.folder import RunFolder
 from fedmeta.runs.tensorboard_log import require_tensorboard
 from fedmeta.scenario.loading import load_scenario
 from fedmeta.server.app import RoundReport, build_server_app
+from fedmeta.simulation.pool import InProcessPool
 
 logger = logging.getLogger("fedmeta.server")
 
@@ -40,7 +41,7 @@ def coordinate(superlink: Grid, context: Context) -> None:
 
     with open_run(preparation, folder, resume=launch.resume) as opened:
         coordinator, last_round = opened.coordinator, preparation.budgets.rounds
-        evaluator = Evaluator(preparation.plan.task, preparation.holdout, lambda jobs: (job() for job in jobs))
+        evaluator = Evaluator(preparation.plan.task, preparation.holdout, InProcessPool().run_all)
         roster.gather(sizes)
         if coordinator.round < last_round:
             roster.await_quorum()

@@ -1,8 +1,9 @@
 """All that is settled before training: the federation, the plan and the calibrated budgets."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
+from typing import Self
 
 from torch import Tensor
 
@@ -14,7 +15,7 @@ from fedmeta.evaluation.public_model import public_weights
 from fedmeta.models.language import LanguageTask
 from fedmeta.privacy.budgets import Budgets
 from fedmeta.privacy.calibration import Workload, calibrate_client, calibrate_server
-from fedmeta.privacy.guarantees import Guarantees
+from fedmeta.privacy.guarantees import Guarantees, StudyCost
 from fedmeta.protocol.plan import Plan
 from fedmeta.runs.cautions import cautions
 from fedmeta.runs.examination import Examination, examine_model
@@ -47,6 +48,10 @@ class Preparation:
     @property
     def is_deployed(self) -> bool:
         return self.plan.study is not None
+
+    def in_study(self, cost: StudyCost) -> Self:
+        """As one of several runs, whose `privacy.json` repeats what they all cost."""
+        return replace(self, guarantees=self.guarantees.model_copy(update={"study": cost}))
 
     def start(self) -> Tensor | None:
         """The first weights, unless they are drawn. A warm start is trained here."""

@@ -1,7 +1,6 @@
 """What may change between a run and its resumption."""
 
 import tomllib
-from collections.abc import Iterator
 from typing import Any
 
 from fedmeta.errors import InputError
@@ -9,6 +8,8 @@ from fedmeta.evaluation.settings import PersonalisationSettings
 from fedmeta.runs.preparation import Preparation
 from fedmeta.scenario.loading import load_scenario, scenario_to_toml
 from fedmeta.scenario.schema import Scenario
+from fedmeta.scenario.simulation import SimulationSettings
+from fedmeta.scenario.sweep import dotted
 from fedmeta.server.checkpoint import Origin
 
 
@@ -31,17 +32,14 @@ def require_same_run(stored: Origin, given: Origin) -> None:
 
 def _fixed_settings(scenario: Scenario) -> dict[str, Any]:
     """Workers, scoring and the places of files may change. The data's content is checked by its fingerprint."""
-    free = {"simulation", "compare", "sweep", "data.source", "data.tokenizer", "data.public", "model.weights"}
-    free |= {f"evaluation.{key}" for key in ("clients", "every", "baselines", *PersonalisationSettings.model_fields)}
-
-    def flattened(table: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-        for name, value in table.items():
-            if (key := prefix + name) not in free:
-                yield from flattened(value, f"{key}.") if isinstance(value, dict) else [(key, value)]
-
-    fixed = dict(flattened(scenario.model_dump(), ""))
     # A seeded replay is free only if it repeats the lost rounds bit for bit.
-    if scenario.seed is not None:
-        fixed["simulation.gradients"] = scenario.simulation.gradients
-        fixed["simulation.device"] = scenario.simulation.device
-    return fixed
+    arithmetic = set() if scenario.seed is None else {"gradients", "device"}
+    free: dict[str, Any] = {
+        "simulation": SimulationSettings.model_fields.keys() - arithmetic,
+        "compare": True,
+        "sweep": True,
+        "data": {"source", "tokenizer", "public"},
+        "model": {"weights"},
+        "evaluation": {"clients", "every", "baselines", *PersonalisationSettings.model_fields},
+    }
+    return {key: value for key, value in dotted(scenario.model_dump(exclude=free)) if value != {}}

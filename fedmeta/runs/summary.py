@@ -12,8 +12,8 @@ from fedmeta.server.app import RoundReport
 from fedmeta.simulation.attendance import COUNTS
 
 FORMAT_VERSION = 1
-_MEASURES = ("loss", "accuracy", "top3_accuracy", "perplexity")
-_MODEL_SCORES = ("meta", "personalized")
+MEASURES = ("loss", "accuracy", "top3_accuracy", "perplexity")
+MODEL_SCORES = ("meta", "personalized")
 
 
 def round_entry(report: RoundReport, seconds: float, scores: Scores) -> dict[str, Any]:
@@ -27,7 +27,7 @@ def round_entry(report: RoundReport, seconds: float, scores: Scores) -> dict[str
         "rows_sent": report.rows_sent,
         "epsilon": dict(zip(GUARANTEE_NAMES, report.spend, strict=True)),
         "clip": report.clip,
-        **(figures(scores, _MODEL_SCORES) if scores else {}),
+        **(figures(scores, MODEL_SCORES) if scores else {}),
     }
 
 
@@ -58,14 +58,14 @@ def summarise(
         "rows_sent": _total(history, "rows_sent"),
         "scored": f"{evaluation.group} {evaluation.holdout}",
         "scored_words": scores["meta"].words if scores else 0,
-        **figures(scores, (*_MODEL_SCORES, *BASELINES)),
+        **figures(scores, (*MODEL_SCORES, *BASELINES)),
         "warnings": list(preparation.warnings),
         "scored_clients": client_entries(scores),
     }
 
 
 def figures(
-    scores: Mapping[str, Score], names: tuple[str, ...], measures: tuple[str, ...] = _MEASURES
+    scores: Mapping[str, Score], names: tuple[str, ...], measures: tuple[str, ...] = MEASURES
 ) -> dict[str, dict[str, float | None]]:
     return {
         measure: {name: getattr(scores[name], measure) if name in scores else None for name in names}
@@ -75,7 +75,7 @@ def figures(
 
 def client_entries(scores: Scores) -> list[dict[str, Any]]:
     """Each scored client's own figures, for the models and baselines that were scored."""
-    names = tuple(name for name in (*_MODEL_SCORES, *BASELINES) if name in scores)
+    names = tuple(name for name in (*MODEL_SCORES, *BASELINES) if name in scores)
     return [
         {
             "id": client,

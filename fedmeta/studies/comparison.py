@@ -66,7 +66,7 @@ def _run_arms(
     results: dict[Arm, RunResult] = {}
     with RunFolder(folder).locked():
         for arm, alone in prepared.items():
-            preparation = replace(alone, guarantees=alone.guarantees.model_copy(update={"study": cost}))
+            preparation = alone.in_study(cost)
             with open_run(preparation, RunFolder(folder / arm)) as opened:
                 observer.prepared(preparation, folder / arm)
                 results[arm] = opened.finish(pool, observer)

@@ -106,9 +106,7 @@ class TaskGlobalGame:
             assert event is not None
             return event
 
-        weakest = max(
-            dict.fromkeys(budgets.allowances.values()), key=lambda each: account(event_of(each), delta).epsilon
-        )
+        weakest = max(budgets.census, key=lambda each: account(event_of(each), delta).epsilon)
         assert isinstance(weakest.batches, SampledGaussian)
         self._mechanism = weakest.batches
         if isinstance(self._mechanism, SparseGaussian):

@@ -1,7 +1,5 @@
 """Checks and calibrates every trial before any trains, and adds up what they cost."""
 
-from dataclasses import replace
-
 from fedmeta.data.digest import digest
 from fedmeta.data.federation import Federation
 from fedmeta.errors import InputError
@@ -44,8 +42,7 @@ class Admission:
 
     def preparation_of(self, trial: Trial) -> Preparation:
         """With the whole sweep's cost. Calibration is cached, so this costs less than keeping every trial's."""
-        alone = self._prepare(trial)
-        return replace(alone, guarantees=alone.guarantees.model_copy(update={"study": self.cost}))
+        return self._prepare(trial).in_study(self.cost)
 
     def _prepare(self, trial: Trial) -> Preparation:
         scenario = self._design.scenario_of(trial)
@@ -88,7 +85,7 @@ def _require_a_score(preparation: Preparation) -> None:
     evaluation = preparation.scenario.evaluation
     if not evaluation.clients:
         raise InputError("evaluation.clients is 0, and a sweep needs scores to select by")
-    if evaluation.holdout == "clients" and not preparation.federation.validation:
+    if not preparation.holdout.scored_group:
         raise InputError(
             "a sweep is scored on validation clients, and there are none; raise data.validation_fraction, "
             'or set evaluation.holdout = "records"'

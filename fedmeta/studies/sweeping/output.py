@@ -12,13 +12,13 @@ from fedmeta.report.rendering import render
 from fedmeta.report.sweep_page import sweep_charts
 from fedmeta.runs.folder import SWEEP_RESULTS
 from fedmeta.runs.reporting import write_report
+from fedmeta.runs.summary import MEASURES, MODEL_SCORES
 from fedmeta.studies.sweeping.analysis import Mean
 from fedmeta.studies.sweeping.design import Setting, name_of
 from fedmeta.studies.sweeping.result import Sweep, is_seeded
 from fedmeta.studies.sweeping.trials import Outcome
 
 FORMAT_VERSION = 1
-_MEASURES = ("loss", "accuracy", "top3_accuracy", "perplexity")
 _STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 Row = dict[str, Any]
@@ -59,11 +59,7 @@ def _setting_cells(sweep: Sweep, setting: Setting) -> Row:
 
 def _trial_row(sweep: Sweep, outcome: Outcome) -> Row:
     summary = outcome.summary
-    figures = {
-        f"{measure}.{model}": summary.get(measure, {}).get(model)
-        for measure in _MEASURES
-        for model in ("meta", "personalized")
-    }
+    figures = {f"{measure}.{model}": summary[measure][model] for measure in MEASURES for model in MODEL_SCORES}
     return {
         "trial": outcome.trial.number,
         **_setting_cells(sweep, outcome.trial.setting),
