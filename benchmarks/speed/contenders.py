@@ -14,19 +14,14 @@ from pathlib import Path
 import psutil
 
 from benchmarks.speed.workloads import WINDOWS, WORKERS, Workload
+from fedmeta.simulation.ray_cluster import WORKER_ENVIRONMENT
 
 FEDMETA, ONE_WORKER, PFL = "fedmeta", "fedmeta, one worker", "pfl, no privacy"
 OPACUS_MODES = {"Flower + Opacus, default": "hooks", "Flower + Opacus, ghost": "ghost"}
 
 _ROOT = Path(__file__).parents[2]
 # Flower reads the first two on import. All contenders get the allocator settings of fedmeta's workers.
-_ENVIRONMENT = {
-    "FLWR_TELEMETRY_ENABLED": "0",
-    "FLWR_DISABLE_UPDATE_CHECK": "1",
-    "OMP_NUM_THREADS": "1",
-    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(512 << 20),
-}
+_ENVIRONMENT = {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1", **WORKER_ENVIRONMENT}
 
 
 class ContenderError(Exception):

@@ -1,6 +1,5 @@
 """The figures as Markdown, and their targets."""
 
-import os
 import platform
 import re
 from collections.abc import Callable, Mapping
@@ -11,6 +10,7 @@ from typing import NamedTuple
 
 from benchmarks.speed.contenders import FEDMETA, ONE_WORKER, OPACUS_MODES, PFL
 from benchmarks.speed.workloads import WORKERS
+from fedmeta.simulation.launch import usable_cores
 
 Figures = Mapping[str, float]
 
@@ -91,7 +91,7 @@ def table(results: Mapping[str, Figures], repeats: int) -> str:
             *(f"| {' | '.join(row)} |" for row in rows),
             "",
             f"{runs}, first round left out, {WORKERS} workers of one thread each.",
-            f"{_processor()}, {_cores()} cores. Python {platform.python_version()}, {versions}.",
+            f"{_processor()}, {usable_cores()} cores. Python {platform.python_version()}, {versions}.",
         ]
     )
 
@@ -100,7 +100,3 @@ def _processor() -> str:
     info = Path("/proc/cpuinfo")
     found = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
     return found[1] if found else platform.processor() or platform.machine()
-
-
-def _cores() -> int | None:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()

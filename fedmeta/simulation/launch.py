@@ -56,5 +56,8 @@ def open_pool(workers: int | None, address: str | None = None) -> Iterator["Pool
 
 
 def default_workers() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, _MOST_DEFAULT_WORKERS)
+    return min(usable_cores(), _MOST_DEFAULT_WORKERS)
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
