@@ -57,10 +57,11 @@ def scenario(workload: Workload, folder: Path, workers: int) -> dict[str, Any]:
             "max_participations": 1,
             "release": "last",
         },
-        # This server step is FedAvg.
+        # FedAvg's step, with the work of weighing the updates on top.
         "server": {
             "rounds": workload.rounds,
             "cohort": workload.cohort,
+            "weighting": "auto",
             "optimizer": "sgd",
             "learning_rate": 1.0,
             "momentum": 0.0,
