@@ -95,13 +95,10 @@ class OpenRun:
         return RunResult(model.module, summary, history, preparation.guarantees, folder.path)
 
     def _train(self, pool: Pool, evaluator: Evaluator, observer: Observer) -> None:
-        preparation, coordinator = self._preparation, self.coordinator
-        keys = key_source(preparation.scenario.seed)
-        simulation, roster = preparation.scenario.simulation, preparation.federation.training
+        preparation, coordinator, scenario = self._preparation, self.coordinator, self._preparation.scenario
+        keys, simulation, roster = key_source(scenario.seed), scenario.simulation, preparation.federation.training
         pool.host(Hosting(preparation.plan, keys, simulation.gradients, preparation.plugins, simulation.device))
-        attendance = Attendance(
-            coordinator.ledger, coordinator.chooser, keys, preparation.scenario.availability.dropout
-        )
+        attendance = Attendance(coordinator.ledger, coordinator.chooser, keys, scenario.availability.dropout)
         grid = SimulationGrid(pool, roster, self._tenant, attendance, stacking=simulation.device != "cpu")
 
         def record(report: RoundReport) -> None:

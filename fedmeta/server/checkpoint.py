@@ -38,11 +38,11 @@ class Saved(NamedTuple):
     state: dict[str, Tensor]
 
     def require_shapes_of(self, needed: dict[str, Tensor]) -> None:
+        def described(state: dict[str, Tensor], name: str) -> str:
+            return f"of shape {list(state[name].shape)}" if name in state else "absent"
+
         for name in needed | self.state:
-            stored, own = (
-                f"of shape {list(each[name].shape)}" if name in each else "absent" for each in (self.state, needed)
-            )
-            if stored != own:
+            if (stored := described(self.state, name)) != (own := described(needed, name)):
                 raise _unusable(self.path, f"its {name!r} is {stored}, and this run's is {own}")
 
 
