@@ -107,7 +107,9 @@ class Participation:
     def _make_optimizer(self, factory: Plugin) -> ClientOptimizer | None:
         """None for plain SGD, whose step shares the noise's pass over memory."""
         batches = self._batches
-        if self._settings.is_plain_sgd and (self._tables is None or isinstance(batches, SampledGaussian)):
+        # By the factory and not by its name: the audit wraps it, and must see each step.
+        is_plain = factory is torch.optim.SGD and not self._settings.optimizer_options
+        if is_plain and (self._tables is None or isinstance(batches, SampledGaussian)):
             return None
         deviation = batches.deviation / batches.divisor if isinstance(batches, SampledGaussian) else 0.0
         return ClientOptimizer(factory, self._settings, self._model, deviation)

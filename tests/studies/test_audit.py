@@ -6,6 +6,7 @@ import torch
 
 import fedmeta
 from clients.example_plugins.fedmeta_example_plugins import automatic_clipping
+from fedmeta.errors import FedmetaError
 from fedmeta.privacy import mechanisms
 from fedmeta.privacy.accounting import account
 from fedmeta.privacy.event import Event
@@ -14,6 +15,7 @@ from fedmeta.privacy.selection import SparseGaussian
 from fedmeta.server import aggregation
 from fedmeta.studies.auditing.bounds import Worlds, choose_attack, score_attack
 from fedmeta.studies.auditing.game import View
+from fedmeta.training.participation import Participation
 from fedmeta.training.plugins import clipping
 from tests.convex.problems import convex
 from tests.support import budget, tiny
@@ -120,6 +122,13 @@ def test_noise_reused_across_steps_is_caught(monkeypatch):
 def test_local_noise_scaled_to_one_clip_is_caught(monkeypatch):
     monkeypatch.setattr(mechanisms.LocalGaussian, "deviation", property(lambda self: self.noise_multiplier * self.clip))
     assert not audit("local", trials=80).passed
+
+
+@pytest.mark.parametrize("name", ["task_global", "local"])
+def test_an_audit_that_cannot_see_the_steps_does_not_pass(monkeypatch, name):
+    monkeypatch.setattr(Participation, "_make_optimizer", lambda *_: None)
+    with pytest.raises(FedmetaError, match="saw 0 of a client's 1 steps"):
+        audit(name, trials=50)
 
 
 def test_the_bound_is_above_the_truth_no_more_often_than_its_confidence_allows():

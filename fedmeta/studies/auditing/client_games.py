@@ -13,6 +13,7 @@ from torch.nn.utils import parameters_to_vector
 
 from fedmeta.client.host import ClientData
 from fedmeta.data.records import Records
+from fedmeta.errors import FedmetaError
 from fedmeta.models.task import Batch, seeded_model
 from fedmeta.privacy.accounting import account
 from fedmeta.privacy.event import Event
@@ -77,21 +78,28 @@ class _Client:
         # Equal windows add up in a line if they are not clipped together.
         copies = 2 * self.plan.training.windows
         self.canary = Records.from_counts(np.tile(words, (copies, 1)), [copies])
-        self._records = self.canary
+        self._records, self._steps, self._steps_seen = self.canary, allowance.steps, 0
         pool, found = InProcessPool(), preparation.plugins
-        plugins = _SteeredPlugins(found.allowed, found.folders, steer=lambda gradient: self._steer(gradient))
+        plugins = _SteeredPlugins(found.allowed, found.folders, steer=self._watch)
         pool.host(Hosting(self.plan, key_source(scenario.seed), scenario.simulation.gradients, plugins))
         self._grid = SimulationGrid(pool, [CANARY], lambda name: Tenant(ClientData(name, self._records), allowance))
 
     def train(self, round_: int, weights: Tensor, *, with_canary: bool, steer: Steer) -> Tensor:
         """The reply to one request."""
-        self._steer = steer
+        self._steer, self._steps_seen = steer, 0
         self._records = self.canary if with_canary else self.canary[:0]
         request = Message(write_request(self.plan, round_, weights), self._grid.nodes[CANARY], MessageType.TRAIN)
         (reply,) = self._grid.send_and_receive([request])
+        # An attacker who sees nothing finds nothing, which would pass any mechanism.
+        if self._steps_seen != self._steps:
+            raise FedmetaError(f"the audit saw {self._steps_seen} of a client's {self._steps} steps, so it is void")
         update = torch.empty_like(weights)
         RunningSum(update, self.model.layout, clip=None).add(CANARY, reply)
         return update
+
+    def _watch(self, gradient: Tensor) -> Tensor | None:
+        self._steps_seen += 1
+        return self._steer(gradient)
 
 
 class TaskGlobalGame:
