@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from fedmeta.cli.console import console, warn
 from fedmeta.cli.tables import show_guarantees, show_table
 from fedmeta.report import wording
+from fedmeta.report.scoreboard import scoreboard
 from fedmeta.report.wording import TITLES, format_epsilon, format_percent
 
 if TYPE_CHECKING:
@@ -61,7 +62,7 @@ def _show_noise(forecast: "Forecast") -> None:
 
 
 def show_comparison(comparison: "Comparison") -> None:
-    board = wording.scoreboard(next(iter(comparison.arms.values())).metrics)
+    board = scoreboard(next(iter(comparison.arms.values())).metrics)
     rows = []
     for arm, result in comparison.arms.items():
         epsilon = None if arm == "none" else result.guarantees[arm].epsilon

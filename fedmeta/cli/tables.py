@@ -9,6 +9,7 @@ from rich.table import Table
 from fedmeta.cli.console import console
 from fedmeta.privacy.guarantees import Guarantees
 from fedmeta.report import wording
+from fedmeta.report.scoreboard import SCORE_TITLES, scoreboard
 from fedmeta.report.verdict import judge
 
 if TYPE_CHECKING:
@@ -39,8 +40,8 @@ def show_run(result: "RunResult") -> None:
     console.print(wording.describe_progress(summary), soft_wrap=True)
     if missed := [f"{summary[key]:,} {words}" for key, words in _MISHAPS.items() if summary[key]]:
         console.print(f"Updates: {', '.join(missed)}.", soft_wrap=True)
-    if rows := wording.score_rows(summary):
-        board = wording.scoreboard(summary)
+    board = scoreboard(summary)
+    if rows := [(SCORE_TITLES[name], *board.cells(summary, name)) for name in board.scored(summary)]:
         words = f", {summary['scored_words']:,} words" if summary["scored_words"] else ""
         title = f"{board.title} on {summary['data']} ({summary['scored']}{words})"
         show_table(title, ("model", *board.headings), rows)

@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 
 from fedmeta.evaluation.settings import BASELINES
-from fedmeta.report import run_page, verdict, wording
+from fedmeta.report import parts, verdict, wording
 from fedmeta.report.charts import Chart, Point
 from fedmeta.report.gains import client_gains
+from fedmeta.report.parts import Bar
 from fedmeta.report.rendering import render
-from fedmeta.report.run_page import Bar
+from fedmeta.report.scoreboard import scoreboard
 from fedmeta.report.stored import Entry, StoredRun
 from fedmeta.scenario.schema import Arm
 
@@ -16,12 +17,12 @@ def render_comparison(comparison: Entry, arms: Mapping[Arm, StoredRun]) -> str:
     arms = _against_the_best_baselines(comparison, arms)
     runs = {wording.TITLES[arm]: run for arm, run in arms.items()}
     last = list(runs.values())[-1]  # A private one, if any is.
-    summary, board = last.summary, wording.scoreboard(last.summary)
+    summary, board = last.summary, scoreboard(last.summary)
     rival, verdicts = verdict.yardstick(summary), _verdicts(arms)
-    baselines = [run_page.score_bar(summary, name, "", "") for name in board.scored(summary) if name in BASELINES]
+    baselines = [parts.score_bar(summary, name, "", "") for name in board.scored(summary) if name in BASELINES]
     # With no privacy last, an arm has one colour in both charts.
     curves = {
-        wording.TITLES[arm]: run_page.scored_rounds(arms[arm], "personalized")
+        wording.TITLES[arm]: parts.scored_rounds(arms[arm], "personalized")
         for arm in sorted(arms, key=lambda arm: arm == "none")
     }
     return render(
@@ -35,8 +36,8 @@ def render_comparison(comparison: Entry, arms: Mapping[Arm, StoredRun]) -> str:
         warnings=[f"{title}: {warning}" for title, run in runs.items() for warning in run.summary["warnings"]],
         scores=[_arm_bar(arm, run, rival) for arm, run in arms.items()] + baselines,
         by_epsilon=_score_by_epsilon(arms, summary),
-        learning=run_page.learning_chart(summary, curves),
-        rankings=run_page.rankings(summary, {title: client_gains(run.summary, "meta") for title, run in runs.items()}),
+        learning=parts.learning_chart(summary, curves),
+        rankings=parts.rankings(summary, {title: client_gains(run.summary, "meta") for title, run in runs.items()}),
         guarantees=[
             row
             for arm, run in arms.items()
@@ -44,15 +45,15 @@ def render_comparison(comparison: Entry, arms: Mapping[Arm, StoredRun]) -> str:
             if row.name == wording.TITLES[arm]
         ],
         limits=wording.limits(last.guarantees),
-        budgets={title: chart for title, run in runs.items() if (chart := run_page.budget_charts(run).get(title))},
-        spending={wording.TITLES[arm]: run_page.spending_table(run) for arm, run in arms.items() if arm != "none"},
+        budgets={title: chart for title, run in runs.items() if (chart := parts.budget_charts(run).get(title))},
+        spending={wording.TITLES[arm]: parts.spending_table(run) for arm, run in arms.items() if arm != "none"},
     )
 
 
 def _verdicts(arms: Mapping[Arm, StoredRun]) -> list[verdict.Verdict]:
     """Those of the private arms, the best first."""
     runs = [run for arm, run in arms.items() if arm != "none"] or list(arms.values())
-    board = wording.scoreboard(runs[0].summary)
+    board = scoreboard(runs[0].summary)
     runs.sort(key=lambda run: -board.merit(run.summary, "personalized"))
     verdicts = dict.fromkeys(verdict.judge(run.summary, run.guarantees) for run in runs)
     return sorted(verdicts, key=lambda each: list(verdict.OPENINGS).index(each.outcome))
@@ -62,7 +63,7 @@ def _against_the_best_baselines(comparison: Entry, arms: Mapping[Arm, StoredRun]
     """An arm may personalise in its own way, and its baselines with it. No arm gets a weaker rival for that."""
     common = {**comparison["baselines"], "scored_clients": comparison["scored_clients"]}
     sources = [common, *(run.summary for run in arms.values())]
-    board = wording.scoreboard(sources[-1])
+    board = scoreboard(sources[-1])
     best: dict[str, Entry] = {name: max(sources, key=lambda source: board.merit(source, name)) for name in BASELINES}
     clients = {name: {each["id"]: each for each in source["scored_clients"]} for name, source in best.items()}
 
@@ -84,14 +85,14 @@ def _against_the_best_baselines(comparison: Entry, arms: Mapping[Arm, StoredRun]
 
 
 def _arm_bar(arm: Arm, run: StoredRun, rival: str) -> Bar:
-    summary, board = run.summary, wording.scoreboard(run.summary)
-    more = board.columns[0].cell(summary, "meta"), run_page.gain_cell(summary, rival)
+    summary, board = run.summary, scoreboard(run.summary)
+    more = board.columns[0].cell(summary, "meta"), parts.gain_cell(summary, rival)
     note = "for reference" if arm == "none" else f"epsilon {wording.format_epsilon(run.guarantees[arm].epsilon)}"
-    return run_page.score_bar(summary, "personalized", *more)._replace(name=wording.TITLES[arm], note=note)
+    return parts.score_bar(summary, "personalized", *more)._replace(name=wording.TITLES[arm], note=note)
 
 
 def _score_by_epsilon(arms: Mapping[Arm, StoredRun], summary: Entry) -> Chart | None:
-    board, series, levels = wording.scoreboard(summary), {}, run_page.baseline_levels(summary)
+    board, series, levels = scoreboard(summary), {}, parts.baseline_levels(summary)
     for arm, run in arms.items():
         if (score := run.summary[board.measure]["personalized"]) is None:
             continue

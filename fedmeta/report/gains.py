@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from scipy.special import stdtrit
 
-from fedmeta.report.wording import scoreboard
+from fedmeta.report.scoreboard import scoreboard
 
 CONFIDENCE = 0.95
 

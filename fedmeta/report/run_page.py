@@ -1,37 +1,18 @@
-"""A run's page, and the parts of it that a comparison shows for each arm."""
+"""A run's page."""
 
-import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import groupby
-from typing import NamedTuple
-
-from fedmeta.evaluation.settings import BASELINES
-from fedmeta.privacy.ledger import ClientSpending
-from fedmeta.privacy.settings import GUARANTEE_NAMES
-from fedmeta.report import verdict, wording
-from fedmeta.report.charts import Chart, Point, Ranking, linear_axis, thinned
-from fedmeta.report.gains import client_gains, pooled_gain
+from fedmeta.report import parts, verdict, wording
+from fedmeta.report.gains import client_gains
 from fedmeta.report.rendering import render
+from fedmeta.report.scoreboard import SCORE_TITLES, scoreboard
 from fedmeta.report.stored import Entry, StoredRun
 
 _MOST_CLIENT_ROWS = 500
-_MOST_SPENDING_ROWS = 12
 _RIVALS = {"meta": "From personalising", "public_only": "Over public_only", "alone": "Over training alone"}
 
 
-class Bar(NamedTuple):
-    """A table's row, with a bar as long as its size."""
-
-    name: str
-    size: float | None
-    cells: Sequence[str]
-    note: str = ""
-    is_muted: bool = False
-
-
 def render_run(run: StoredRun) -> str:
-    summary, board = run.summary, wording.scoreboard(run.summary)
-    curves = {wording.SCORE_TITLES[name]: scored_rounds(run, name) for name in ("personalized", "meta")}
+    summary, board = run.summary, scoreboard(run.summary)
+    curves = {SCORE_TITLES[name]: parts.scored_rounds(run, name) for name in ("personalized", "meta")}
     return render(
         "run.html",
         run=run,
@@ -40,101 +21,20 @@ def render_run(run: StoredRun) -> str:
         verdict=verdict.judge(summary, run.guarantees),
         qualifications=list(verdict.qualifications(summary)),
         progress=wording.describe_progress(summary),
-        scores=[score_bar(summary, name, gain_cell(summary, name)) for name in board.scored(summary)],
-        learning=learning_chart(summary, curves),
-        rankings=rankings(summary, {title: client_gains(summary, rival) for rival, title in _RIVALS.items()}),
+        scores=[parts.score_bar(summary, name, parts.gain_cell(summary, name)) for name in board.scored(summary)],
+        learning=parts.learning_chart(summary, curves),
+        rankings=parts.rankings(summary, {title: client_gains(summary, rival) for rival, title in _RIVALS.items()}),
         client_rows=_client_rows(summary),
         guarantees=wording.guarantee_rows(run.guarantees, summary["record"]),
         limits=wording.limits(run.guarantees),
-        budgets=budget_charts(run),
-        spending=spending_table(run),
+        budgets=parts.budget_charts(run),
+        spending=parts.spending_table(run),
     )
-
-
-def score_bar(summary: Entry, name: str, *more_cells: str) -> Bar:
-    board = wording.scoreboard(summary)
-    cells = [*board.cells(summary, name), *more_cells]
-    return Bar(wording.SCORE_TITLES[name], summary[board.measure][name], cells, verdict.MODELS[name], name in BASELINES)
-
-
-def gain_cell(summary: Entry, rival: str) -> str:
-    gain = None if rival == "personalized" else pooled_gain(summary, rival)
-    return "" if gain is None else wording.scoreboard(summary).format_gain(*gain)
-
-
-def scored_rounds(run: StoredRun, model: str) -> list[Point]:
-    board = wording.scoreboard(run.summary)
-    scores = ((entry["round"], entry[board.measure].get(model)) for entry in run.history)
-    return thinned([Point(round_, board.axis_factor * score) for round_, score in scores if score is not None])
-
-
-def baseline_levels(summary: Entry) -> dict[str, float]:
-    board = wording.scoreboard(summary)
-    names = [name for name in board.scored(summary) if name in BASELINES]
-    return {name: board.axis_factor * summary[board.measure][name] for name in names}
-
-
-def learning_chart(summary: Entry, curves: Mapping[str, Sequence[Point]]) -> Chart | None:
-    """None unless there is a line to draw."""
-    if all(len(points) < 2 for points in curves.values()):
-        return None
-    board = wording.scoreboard(summary)
-    return Chart("round", board.axis, curves, baseline_levels(summary), log_y=board.measure == "loss")
-
-
-def rankings(summary: Entry, gains: Mapping[str, Mapping[str, float]]) -> dict[str, Ranking]:
-    """A panel for each title that has several clients' gains, all on one scale."""
-    board = wording.scoreboard(summary)
-    panels = {
-        title: {client: board.axis_factor * gain for client, gain in by_client.items()}
-        for title, by_client in gains.items()
-        if len(by_client) > 1
-    }
-    axis = linear_axis([0, *(gain for values in panels.values() for gain in values.values())])
-    return {title: Ranking(f"gain in {board.gain_unit}", values, axis) for title, values in panels.items()}
-
-
-def budget_charts(run: StoredRun) -> dict[str, Chart | None]:
-    """None for a guarantee that the run does not give."""
-    charts: dict[str, Chart | None] = {}
-    for name, guarantee in run.guarantees.items():
-        spent = [Point(each["round"], each["epsilon"][name]) for each in run.history if each["epsilon"][name]]
-        levels = {} if guarantee.budget is None else {"budget": guarantee.budget}
-        chart = Chart("round", "epsilon", {"most spent": thinned([Point(0, 0), *spent])}, levels)
-        charts[wording.TITLES[name]] = None if guarantee.epsilon is None else chart
-    return charts
-
-
-def spending_table(run: StoredRun) -> tuple[list[str], list[Bar]]:
-    """The headings, and the clients by how often they took part. A guarantee that is not given has no column."""
-    given = [name for name, each in run.guarantees.items() if each.epsilon is not None]
-
-    def bar(label: str, clients: int, most: Iterable[float | None]) -> Bar:
-        return Bar(label, clients, [f"{clients:,}", *map(wording.format_epsilon, most)], is_muted=label == "0")
-
-    bars = []
-    for label, clients in _by_participations(run.spending):
-        spends = [dict(zip(GUARANTEE_NAMES, each.spend, strict=True)) for each in clients]
-        bars.append(bar(label, len(clients), (max(spend[name] or 0 for spend in spends) for name in given)))
-    if unchosen := run.summary["groups"]["training"] - len(run.spending):
-        # The epsilon of sampled cohorts holds for every client, chosen or not.
-        sampled = run.guarantees.global_.epsilon if run.guarantees.global_.basis == "mechanism" else 0
-        bars.append(bar("0", unchosen, (sampled if name == "global" else 0 for name in given)))
-    return ["participations", "clients", *(f"{wording.TITLES[name]} epsilon" for name in given)], bars
-
-
-def _by_participations(spending: Sequence[ClientSpending]) -> Iterator[tuple[str, list[ClientSpending]]]:
-    """`spending` comes with the most participations first."""
-    width = math.ceil(spending[0].participations / _MOST_SPENDING_ROWS) if spending else 1
-    for _, group in groupby(spending, lambda each: (each.participations - 1) // width):
-        clients = list(group)
-        least, most = clients[-1].participations, clients[0].participations
-        yield f"{most:,}" if least == most else f"{least:,} to {most:,}", clients
 
 
 def _client_rows(summary: Entry) -> list[list[str]]:
     """The headings, and then a row a client."""
-    board, names = wording.scoreboard(summary), ("personalized", *_RIVALS)
+    board, names = scoreboard(summary), ("personalized", *_RIVALS)
     shown = [name for name in names if name in board.scored(summary)]
     words = ["words"] if summary["scored_words"] else []
     return [["client", *words, *shown]] + [

@@ -9,8 +9,8 @@ from fedmeta.privacy.guarantees import StudyCost
 from fedmeta.report import wording
 from fedmeta.report.charts import Chart, Point
 from fedmeta.report.gains import CONFIDENCE, Gain, margin_of
+from fedmeta.report.parts import Bar
 from fedmeta.report.rendering import render
-from fedmeta.report.run_page import Bar
 from fedmeta.report.stored import Entry
 
 

@@ -6,7 +6,8 @@ from typing import Any, Literal, NamedTuple
 from fedmeta.evaluation.settings import BASELINES
 from fedmeta.privacy.guarantees import Guarantees
 from fedmeta.report.gains import CONFIDENCE, Gain, pooled_gain
-from fedmeta.report.wording import GENERATED, TITLES, format_epsilon, scoreboard
+from fedmeta.report.scoreboard import scoreboard
+from fedmeta.report.wording import GENERATED, TITLES, format_epsilon
 
 Summary = Mapping[str, Any]
 Outcome = Literal["worth", "unproven", "not_worth", "unknown"]

@@ -1,0 +1,93 @@
+"""How each kind of task's scores are named, ranked and shown."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from fedmeta.report.wording import format_percent
+
+SCORE_TITLES = {
+    "personalized": "meta-model, personalised",
+    "meta": "meta-model",
+    "public_only": "baseline: public_only",
+    "bigram": "baseline: bigram",
+    "unigram": "baseline: unigram",
+    "alone": "baseline: alone",
+}
+
+
+class Column(NamedTuple):
+    measure: str
+    heading: str
+    show: Callable[[float], str]
+
+    def cell(self, figures: Mapping[str, Any], name: str) -> str:
+        value = figures[self.measure][name]
+        return "-" if value is None else self.show(value)
+
+
+class Scoreboard(NamedTuple):
+    """How one kind of task's scores are shown. The first column is the one that is plotted."""
+
+    title: str
+    columns: tuple[Column, ...]
+    axis: str
+    axis_factor: float
+    direction: int
+    """1 where a higher score is better, and -1 where a lower one is."""
+    gain_unit: str
+    reading: str
+
+    @property
+    def measure(self) -> str:
+        return self.columns[0].measure
+
+    def merit(self, figures: Mapping[str, Any], name: str) -> float:
+        """Higher is better, and no score is worst."""
+        score: float | None = figures[self.measure][name]
+        return -math.inf if score is None else self.direction * score
+
+    def format_gain(self, gain: float, margin: float | None) -> str:
+        style, margin_style = (".2f", ".2f") if self.measure == "accuracy" else (".3g", ".2g")
+        error = "" if margin is None else f" ± {self.axis_factor * margin:{margin_style}}"
+        return f"{self.axis_factor * gain:+{style}}{error}"
+
+    @property
+    def headings(self) -> list[str]:
+        return [column.heading for column in self.columns]
+
+    def cells(self, figures: Mapping[str, Any], name: str) -> list[str]:
+        return [column.cell(figures, name) for column in self.columns]
+
+    def scored(self, figures: Mapping[str, Any]) -> list[str]:
+        """The models and baselines that have a score."""
+        return [name for name in SCORE_TITLES if figures[self.measure].get(name) is not None]
+
+
+_NEXT_WORDS = Scoreboard(
+    "Next-word accuracy",
+    (
+        Column("accuracy", "top-1", format_percent),
+        Column("top3_accuracy", "top-3", format_percent),
+        Column("perplexity", "perplexity", "{:,.0f}".format),
+    ),
+    "top-1 accuracy (%)",
+    100,
+    1,
+    "percentage points",
+    "Top-1 is the share of words that are the model's first guess, and top-3 among its first three. "
+    "A lower perplexity is better.",
+)
+_EXCESS_RISK = Scoreboard(
+    "Excess risk",
+    (Column("loss", "excess risk", "{:.4g}".format),),
+    "excess risk",
+    1,
+    -1,
+    "units of risk",
+    "Excess risk is how far a client's loss is above its best possible one. Lower is better.",
+)
+
+
+def scoreboard(summary: Mapping[str, Any]) -> Scoreboard:
+    return _NEXT_WORDS if summary["task"] == "language" else _EXCESS_RISK
