@@ -1,7 +1,6 @@
 """What `fedmeta data` prints."""
 
-from fedmeta.cli.console import console, warn
-from fedmeta.cli.tables import show_table
+from fedmeta.cli.console import console, show_table, warn
 from fedmeta.studies.description import GENERATED_SAMPLE, DataDescription
 
 

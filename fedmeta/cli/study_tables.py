@@ -1,12 +1,16 @@
 """What `plan`, `compare` and `audit` print."""
 
+import json
 from typing import TYPE_CHECKING
 
-from fedmeta.cli.console import console, warn
-from fedmeta.cli.tables import show_guarantees, show_table
+from fedmeta.cli.console import console, show_table, show_verdict, warn
+from fedmeta.cli.tables import advice_on, show_guarantees
+from fedmeta.evaluation.settings import BASELINES
+from fedmeta.report import comparison_findings as findings
 from fedmeta.report import wording
-from fedmeta.report.scoreboard import scoreboard
+from fedmeta.report.scoreboard import SCORE_TITLES, scoreboard
 from fedmeta.report.wording import TITLES, format_epsilon, format_percent
+from fedmeta.runs.folder import COMPARISON_RESULTS
 
 if TYPE_CHECKING:
     from fedmeta.studies.auditing.audit import Audit
@@ -62,19 +66,22 @@ def _show_noise(forecast: "Forecast") -> None:
 
 
 def show_comparison(comparison: "Comparison") -> None:
-    board = scoreboard(next(iter(comparison.arms.values())).metrics)
-    rows = []
-    for arm, result in comparison.arms.items():
-        epsilon = None if arm == "none" else result.guarantees[arm].epsilon
-        before = board.columns[0].cell(result.metrics, "meta")
-        rows.append((TITLES[arm], format_epsilon(epsilon), before, *board.cells(result.metrics, "personalized")))
+    arms, stored = comparison.arms, json.loads((comparison.folder / COMPARISON_RESULTS).read_bytes())
+    summaries = findings.against_the_best_baselines(stored, {arm: each.metrics for arm, each in arms.items()})
+    last = list(arms)[-1]  # A private one, if any is.
+    board, rows = scoreboard(summaries[last]), []
+    for arm, summary in summaries.items():
+        epsilon = None if arm == "none" else arms[arm].guarantees[arm].epsilon
+        before = board.columns[0].cell(summary, "meta")
+        rows.append((TITLES[arm], format_epsilon(epsilon), before, *board.cells(summary, "personalized")))
     rows += [
-        (f"baseline: {name}", "", "", *board.cells(comparison.baselines, name))
-        for name in board.scored(comparison.baselines)
+        (SCORE_TITLES[name], "", "", *board.cells(summary, name)) for name in board.scored(summary) if name in BASELINES
     ]
-    title = f"{board.title} on {result.metrics['data']} ({result.metrics['scored']})"
+    title = f"{board.title} on {summary['data']} ({summary['scored']})"
     show_table(title, ("", "epsilon", "meta", "personalised", *board.headings[1:]), rows)
-    console.print("", *wording.limits(result.guarantees), sep="\n")
+    best, *others = findings.verdicts(summaries, {arm: each.guarantees for arm, each in arms.items()})
+    show_verdict(str(best), [*map(str, others), *advice_on(best, arms[last])])
+    console.print("", *wording.limits(arms[last].guarantees), sep="\n")
     console.print(f"\nThe report, and each arm's model and guarantees, are in {comparison.folder}", soft_wrap=True)
 
 

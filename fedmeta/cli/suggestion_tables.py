@@ -1,7 +1,6 @@
 """What `fedmeta suggest` prints."""
 
-from fedmeta.cli.console import console, printable, warn
-from fedmeta.cli.tables import show_table
+from fedmeta.cli.console import console, printable, show_table, warn
 from fedmeta.runs.suggestion import Coverage, Suggestion, Suggestions
 
 _MOST_UNKNOWN_WORDS_SHOWN = 10

@@ -1,10 +1,10 @@
 """What `sweep` prints."""
 
-from dataclasses import asdict
+import json
 
-from fedmeta.cli.console import console, warn
-from fedmeta.cli.tables import show_table
-from fedmeta.report import wording
+from fedmeta.cli.console import console, plain, show_table, show_verdict, warn
+from fedmeta.report import sweep_findings as findings
+from fedmeta.runs.folder import SWEEP_RESULTS
 from fedmeta.runs.observer import Observer
 from fedmeta.studies.sweeping.result import Sweep, describe_cost
 
@@ -17,28 +17,19 @@ class TrialLines(Observer):
 
 
 def show_sweep(sweep: Sweep) -> None:
-    analysis = sweep.analysis
-    rows = [
-        (
-            best.setting.contender,
-            "-" if best.setting.epsilon is None else wording.format_epsilon(best.setting.epsilon),
-            wording.format_number(best.setting.rate) + (" (edge)" if analysis.edge_of(best) else ""),
-            wording.format_estimate(asdict(best.score), ".4g", "+-") if best.score else "diverged",
-            "wins" if best in analysis.winners and len(analysis.curves) > 1 else "",
-        )
-        for best in analysis.best
-    ]
-    title = f"{sweep.metric} on validation data, at the best rate (mean +- standard error)"
-    show_table(title, ("", "epsilon", "rate", "score", ""), rows)
-    if slopes := wording.slope_rows({name: asdict(each) for name, each in analysis.slopes.items()}, "+-"):
-        show_table("Log-log slopes against epsilon", ("", "loss", "best rate"), slopes)
+    stored = json.loads((sweep.folder / SWEEP_RESULTS).read_bytes())
+    rate = ", at the best rate" if findings.has_rates(stored) else ""
+    show_table(
+        f"{sweep.metric} on validation data{rate} (mean +- standard error)",
+        findings.headings(stored),
+        ([best["contender"], *map(plain, findings.cells(stored, best))] for best in stored["best"]),
+    )
+    if slopes := [[name, *map(plain, cells)] for name, *cells in findings.slope_rows(stored)]:
+        show_table("Log-log slopes against epsilon", findings.SLOPE_HEADINGS, slopes)
+    show_verdict(": ".join(findings.headline(stored)), findings.crossings(stored))
     console.print()
-    for each in analysis.crossings:
-        console.print(wording.describe_crossing(asdict(each)))
-    if len(analysis.winners) > 1 and len(analysis.curves) > 1 and not analysis.crossings:
-        console.print(f"{analysis.winners[0].setting.contender} wins at every epsilon.")
     for warning in sweep.warnings:
         warn(warning)
     console.print(describe_cost(sweep.design, sweep.cost))
-    console.print("Outside every guarantee: the public clients, and the validation data behind these scores.")
+    console.print(findings.UNPROTECTED)
     console.print(f"\nThe report, the tables, the plots and each trial's run are in {sweep.folder}", soft_wrap=True)

@@ -1,16 +1,13 @@
-"""The tables that close a run."""
+"""What `run` prints, and the parts of it that `plan` and `compare` repeat."""
 
-from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from rich import box
-from rich.table import Table
-
-from fedmeta.cli.console import console
+from fedmeta.cli.console import console, show_table, show_verdict
 from fedmeta.privacy.guarantees import Guarantees
 from fedmeta.report import wording
 from fedmeta.report.scoreboard import SCORE_TITLES, scoreboard
-from fedmeta.report.verdict import judge
+from fedmeta.report.verdict import Verdict, advice, judge
+from fedmeta.runs.folder import RunFolder
 
 if TYPE_CHECKING:
     from fedmeta.runs.execution import RunResult
@@ -20,14 +17,6 @@ _MISHAPS = {
     "redone": "redone after a worker died",
     "lost": "lost with a worker and left without budget for a redo",
 }
-
-
-def show_table(title: str, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    table = Table(*headings, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for row in rows:
-        table.add_row(*row)
-    console.print(f"\n{title}", style="bold")
-    console.print(table)
 
 
 def show_guarantees(guarantees: Guarantees, record: str) -> None:
@@ -45,6 +34,11 @@ def show_run(result: "RunResult") -> None:
         words = f", {summary['scored_words']:,} words" if summary["scored_words"] else ""
         title = f"{board.title} on {summary['data']} ({summary['scored']}{words})"
         show_table(title, ("model", *board.headings), rows)
-        console.print(f"\n{judge(summary, result.guarantees)}".replace("±", "+-"), style="bold")
+        verdict = judge(summary, result.guarantees)
+        show_verdict(str(verdict), advice_on(verdict, result))
     show_guarantees(result.guarantees, summary["record"])
     console.print(f"\nThe model and its report are in {result.folder}", soft_wrap=True)
+
+
+def advice_on(verdict: Verdict, result: "RunResult") -> list[str]:
+    return advice(verdict, result.metrics, RunFolder(result.folder).scenario.read_text(encoding="utf-8"))

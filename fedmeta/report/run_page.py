@@ -13,13 +13,14 @@ _RIVALS = {"meta": "From personalising", "public_only": "Over public_only", "alo
 def render_run(run: StoredRun) -> str:
     summary, board = run.summary, scoreboard(run.summary)
     curves = {SCORE_TITLES[name]: parts.scored_rounds(run, name) for name in ("personalized", "meta")}
+    judged = verdict.judge(summary, run.guarantees)
     return render(
         "run.html",
         run=run,
         summary=summary,
         board=board,
-        verdict=verdict.judge(summary, run.guarantees),
-        qualifications=list(verdict.qualifications(summary)),
+        verdict=judged,
+        qualifications=[*verdict.advice(judged, summary, run.scenario), *verdict.qualifications(summary)],
         progress=wording.describe_progress(summary),
         scores=[parts.score_bar(summary, name, parts.gain_cell(summary, name)) for name in board.scored(summary)],
         learning=parts.learning_chart(summary, curves),

@@ -50,7 +50,7 @@ class Scoreboard(NamedTuple):
     def format_gain(self, gain: float, margin: float | None) -> str:
         style, margin_style = (".2f", ".2f") if self.measure == "accuracy" else (".3g", ".2g")
         error = "" if margin is None else f" ± {self.axis_factor * margin:{margin_style}}"
-        return f"{self.axis_factor * gain:+{style}}{error}"
+        return f"{self.axis_factor * gain:+z{style}}{error}"
 
     @property
     def headings(self) -> list[str]:
@@ -69,7 +69,7 @@ _NEXT_WORDS = Scoreboard(
     (
         Column("accuracy", "top-1", format_percent),
         Column("top3_accuracy", "top-3", format_percent),
-        Column("perplexity", "perplexity", "{:,.0f}".format),
+        Column("perplexity", "perplexity", lambda value: f"{value:,.{0 if value >= 100 else 1}f}"),
     ),
     "top-1 accuracy (%)",
     100,

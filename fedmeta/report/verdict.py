@@ -1,5 +1,6 @@
 """Whether private training was worth doing, in a line."""
 
+import tomllib
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
@@ -68,6 +69,19 @@ def judge(summary: Summary, guarantees: Guarantees) -> Verdict:
         best = min(losses, key=lambda name: losses[name].value)
         return Verdict("not_worth", f"{reason}. It {_standing(summary, best, losses[best])}.")
     return Verdict("worth" if gain.is_clear else "unproven", f"{reason}.")
+
+
+def advice(verdict: Verdict, summary: Summary, scenario: str) -> list[str]:
+    """What to try next. `scenario` is the text of the run's `scenario.toml`."""
+    if verdict.outcome not in ("unproven", "not_worth") or yardstick(summary) != "public_only":
+        return []
+    try:
+        model = tomllib.loads(scenario).get("model", {})
+    except tomllib.TOMLDecodeError:  # It has been edited, and a page only quotes it.
+        return []
+    if model.get("warm_start") or model.get("weights"):
+        return []
+    return ["This model began from scratch. With model.warm_start = true it begins as public_only, for no budget."]
 
 
 def qualifications(summary: Summary) -> Iterator[str]:

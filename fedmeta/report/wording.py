@@ -41,16 +41,6 @@ def format_percent(share: float | None) -> str:
     return "-" if share is None else f"{share:.1%}"
 
 
-def format_number(value: float | None) -> str:
-    return "-" if value is None else f"{value:.4g}"
-
-
-def format_estimate(estimate: Mapping[str, Any] | None, style: str, sign: str = "±") -> str:
-    if estimate is None:
-        return "-"
-    return f"{estimate['value']:{style}}" + ("" if estimate["error"] is None else f" {sign} {estimate['error']:.2g}")
-
-
 def guarantee_rows(guarantees: Guarantees, record: str) -> list[GuaranteeRow]:
     return [
         GuaranteeRow(
@@ -77,10 +67,10 @@ def _meaning(name: GuaranteeName, guarantee: Guarantee, record: str) -> str:
         return f"No guarantee. {_UNPROTECTED[name]}"
     hidden = _NEIGHBOURS[guarantee.neighbours].format(record=record)
     if guarantee.basis == "implied":
-        return f"Implied by local privacy: hides {hidden} from everyone, the server too."
+        return f"Implied by local privacy: hides from everyone, the server too, {hidden}."
     if name == "global":
         return f"Hides {hidden} from whoever sees the models. The server is trusted, and cohorts stay secret."
-    return f"Hides {hidden} from everyone, the server too."
+    return f"Hides from everyone, the server too, {hidden}."
 
 
 def limits(guarantees: Guarantees) -> list[str]:
@@ -102,13 +92,14 @@ def limits(guarantees: Guarantees) -> list[str]:
 def describe_study(cost: StudyCost) -> str:
     if all(total.epsilon == total.delta == 0 for _, total in cost.items()):
         return f"All {cost.trials} trials train and score on public clients alone. No privacy budget is spent."
-    totals = "; ".join(
-        f"{TITLES[name]}: no guarantee"
-        if total.epsilon is None
-        else f"{TITLES[name]}: epsilon {format_epsilon(total.epsilon)}, delta {total.delta:g}"
+    totals = [
+        f"{TITLES[name]}: epsilon {format_epsilon(total.epsilon)}, delta {total.delta:g}"
         for name, total in cost.items()
-    )
-    return f"All {cost.trials} trials read the same clients. Together they give {totals}."
+        if total.epsilon is not None
+    ]
+    if missing := [TITLES[name] for name, total in cost.items() if total.epsilon is None]:
+        totals.append(f"no {' or '.join(missing)} guarantee" if totals else "no guarantee")
+    return f"All {cost.trials} trials read the same clients. Together they give {'; '.join(totals)}."
 
 
 def describe_sweep_cost(cost: StudyCost, *, seeded: bool) -> str:
@@ -117,20 +108,10 @@ def describe_sweep_cost(cost: StudyCost, *, seeded: bool) -> str:
     return describe_study(cost) + caveat
 
 
-def describe_crossing(crossing: Mapping[str, Any]) -> str:
-    low, high = crossing["between"]
-    return (
-        f"The winner changes near epsilon {crossing['epsilon']:.3g} (between {low:g} and {high:g}): "
-        f"{crossing['below']} below, {crossing['above']} above."
-    )
-
-
-def slope_rows(slopes: Mapping[str, Any], sign: str = "±") -> list[tuple[str, ...]]:
-    return [
-        (name, *(format_estimate(each[key], ".2f", sign) for key in ("loss", "rate")))
-        for name, each in slopes.items()
-        if each["loss"] or each["rate"]
-    ]
+def describe_spent(epsilons: Mapping[GuaranteeName, float | None]) -> str:
+    """For a round's line. It is given the guarantees to name."""
+    spent = ", ".join(f"{TITLES[name]} {format_epsilon(epsilon)}" for name, epsilon in epsilons.items())
+    return f"epsilon spent: {spent}" if spent else TITLES["none"]
 
 
 def describe_progress(summary: Mapping[str, Any]) -> str:

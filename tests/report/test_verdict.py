@@ -4,7 +4,7 @@ from scipy.stats import ttest_rel
 
 from fedmeta.privacy.guarantees import Guarantee, Guarantees
 from fedmeta.report.gains import pooled_gain
-from fedmeta.report.verdict import judge
+from fedmeta.report.verdict import advice, judge
 
 NONE = Guarantees(noise="secret", task_global=Guarantee(), local=Guarantee(), global_=Guarantee())
 PRIVATE = NONE.model_copy(update={"task_global": Guarantee(epsilon=3.0, delta=1e-5, basis="mechanism")})
@@ -67,3 +67,20 @@ def test_the_verdict(scores, outcome, words):
 def test_no_verdict_comes_from_a_run_without_privacy_or_from_a_coordinators_public_text():
     ahead = summary_of(personalized=HIGH, public_only=LOW)
     assert judge(ahead, NONE).outcome == judge(ahead | {"deployed": True}, PRIVATE).outcome == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("scores", "model", "is_advised"),
+    [
+        ({"personalized": LOW, "public_only": HIGH}, "warm_start = false", True),
+        ({"personalized": MIXED, "public_only": LOW}, "warm_start = false", True),
+        ({"personalized": HIGH, "public_only": LOW}, "warm_start = false", False),
+        ({"personalized": LOW, "public_only": HIGH}, "warm_start = true", False),
+        ({"personalized": LOW, "public_only": HIGH}, "weights = 'earlier'", False),
+        ({"personalized": LOW, "public_only": HIGH}, "not TOML", False),
+        ({"task": "quadratic", "personalized": HIGH, "alone": LOW}, "warm_start = false", False),
+    ],
+)
+def test_the_warm_start_is_advised_only_for_a_text_model_from_scratch_that_is_not_ahead(scores, model, is_advised):
+    summary = summary_of(**scores)
+    assert bool(advice(judge(summary, PRIVATE), summary, f"[model]\n{model}")) == is_advised

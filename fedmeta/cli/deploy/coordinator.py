@@ -140,11 +140,10 @@ def connected(folder: Path, superlink: str) -> AbstractContextManager["SuperLink
 
 def show_rounds(link: "SuperLink", study: StudyFolder, out: Path) -> None:
     from fedmeta.deploy import operation
-    from fedmeta.report.wording import TITLES, format_epsilon
+    from fedmeta.report.wording import describe_spent
 
     for entry in operation.watch(link, study, out, lambda warning: print(f"Warning: {warning}", flush=True)):
-        spent = [f"{TITLES[name]} {format_epsilon(each)}" for name, each in entry["epsilon"].items() if each]
-        privacy = f"epsilon spent: {', '.join(spent)}" if spent else TITLES["none"]
+        privacy = describe_spent({name: each for name, each in entry["epsilon"].items() if each})
         print(f"round {entry['round']}: {entry['updates']} of {len(entry['cohort'])} updates, {privacy}", flush=True)
     print(f"The study {study.name} has finished. The model and its report are in {out}")
 
