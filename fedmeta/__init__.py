@@ -35,9 +35,9 @@ _HOMES = {
     "check_optimizer": "training.plugins.conformance",
     "compare": "studies.comparison",
     "describe_data": "studies.description",
-    "plan": "studies.planning",
     "load_model": "runs.model_file",
     "load_scenario": "scenario.loading",
+    "plan": "studies.planning",
     "run": "runs.api",
     "suggest": "runs.suggestion",
     "sweep": "studies.sweeping.api",
@@ -67,6 +67,13 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version(__name__)
     if name not in _HOMES:
         raise AttributeError(f"module 'fedmeta' has no attribute {name!r}")
     return getattr(import_module(f"fedmeta.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    """For `help` and a shell's completion, which would miss the names that are not loaded."""
+    return [*__all__, "__version__"]

@@ -3,6 +3,7 @@
 import gc
 import io
 import json
+import shlex
 import sqlite3
 import sys
 from dataclasses import asdict
@@ -14,11 +15,23 @@ import typer
 
 import fedmeta
 from fedmeta.cli import deploy
-from fedmeta.cli.options import JsonOption, OutOption, ScenarioArgument, SetOption, overrides_of
+from fedmeta.cli.options import (
+    STARTER,
+    JsonOption,
+    OutOption,
+    ScenarioArgument,
+    SetOption,
+    overrides_of,
+    resume_command,
+    scenario_and_out,
+    scenario_file,
+)
 from fedmeta.errors import FedmetaError, InputError
 
 app = typer.Typer(
     help="Private federated meta-learning on text.",
+    epilog="Begin with `fedmeta init`. Then use data, plan, run and suggest, in that order.",
+    context_settings={"help_option_names": ["-h", "--help"]},
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,  # It would print local variables, which hold private text.
@@ -27,31 +40,46 @@ app = typer.Typer(
 app.add_typer(deploy.app, name="deploy")
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"fedmeta {fedmeta.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _common_options(
+    _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")] = False,
+) -> None:
+    pass
+
+
 @app.command()
 def run(
     scenario: ScenarioArgument = None,
     assignments: SetOption = None,
     out: OutOption = None,
-    resume: Annotated[bool, typer.Option("--resume", help="Go on with the run in --out.")] = False,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on with a run: --resume DIR.")] = False,
 ) -> None:
     """Simulate a federation, and report its accuracy and its privacy."""
     from fedmeta.cli.progress import showing_progress
     from fedmeta.cli.tables import show_run
 
+    scenario, out = scenario_and_out(scenario, out, resume=resume)
     with showing_progress() as observer:
         result = fedmeta.run(scenario, overrides=overrides_of(assignments), out=out, resume=resume, observer=observer)
     show_run(result)
 
 
 @app.command()
-def init(file: Annotated[Path, typer.Argument(help="The file to create.")] = Path("scenario.toml")) -> None:
+def init(file: Annotated[Path, typer.Argument(help="The file to create.")] = STARTER) -> None:
     """Write a commented scenario to start from."""
     try:
         with file.open("xb") as created:
             created.write(files("fedmeta.cli").joinpath("starter.toml").read_bytes())
     except OSError as error:
         raise InputError(f"cannot create {file}: {error.strerror}") from None
-    print(f"Wrote {file}. Edit it, then: fedmeta run {file}")
+    name = shlex.quote(str(file))
+    print(f"Wrote {file}. Name your data in it, then: fedmeta data {name}, fedmeta plan {name}, fedmeta run {name}")
 
 
 @app.command()
@@ -64,8 +92,12 @@ def data(
     as_json: JsonOption = False,
 ) -> None:
     """Describe a federation before training: its clients, their sizes, and its unknown words."""
+    from fedmeta.runs.folder import RunFolder
+
     overrides = overrides_of(assignments)
-    if scenario is not None and scenario.suffix.lower() != ".toml":
+    if scenario is None or scenario.suffix.lower() == ".toml" or RunFolder(scenario).ledger.exists():
+        scenario = scenario_file(scenario)
+    else:
         scenario, overrides = None, {"data.source": scenario} | overrides
     description = fedmeta.describe_data(scenario, overrides=overrides)
     if as_json:
@@ -81,7 +113,7 @@ def plan(scenario: ScenarioArgument = None, assignments: SetOption = None, as_js
     """Show a run's noise, budgets and participation, without training."""
     from fedmeta.cli.study_tables import show_forecast
 
-    forecast = fedmeta.plan(scenario, overrides=overrides_of(assignments))
+    forecast = fedmeta.plan(scenario_file(scenario), overrides=overrides_of(assignments))
     if as_json:
         print(forecast.guarantees.to_json(), end="")
         for warning in forecast.warnings:
@@ -97,14 +129,18 @@ def compare(
     out: OutOption = None,
     arms: Annotated[
         list[str] | None,
-        typer.Option("--arm", metavar="ARM", help="Only none, global, task_global or local. Repeatable."),
+        typer.Option(
+            "--arm", metavar="ARM", help="Train only this arm: none, global, task_global or local. Repeatable."
+        ),
     ] = None,
 ) -> None:
     """Train one federation under each privacy model, and show them in one table."""
     from fedmeta.cli.progress import showing_progress
     from fedmeta.cli.study_tables import show_comparison
 
-    with showing_progress() as observer:
+    scenario = scenario_file(scenario)
+    arms = arms and [arm.replace("task-global", "task_global") for arm in arms]  # The tables spell it so.
+    with showing_progress("A comparison does not resume, so begin another. To finish this arm alone") as observer:
         comparison = fedmeta.compare(
             scenario, overrides=overrides_of(assignments), out=out, arms=arms, observer=observer
         )
@@ -116,13 +152,23 @@ def sweep(
     scenario: ScenarioArgument = None,
     assignments: SetOption = None,
     out: OutOption = None,
-    resume: Annotated[bool, typer.Option("--resume", help="Go on with the sweep in --out.")] = False,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on with a sweep: --resume DIR.")] = False,
 ) -> None:
-    """Run a grid of settings, or Protocol A or B, and report the best and what the search cost."""
+    """Try each setting in the scenario's sweep table, and report the best and what the search cost."""
     from fedmeta.cli.sweep_tables import TrialLines, show_sweep
 
-    overrides = overrides_of(assignments)
-    show_sweep(fedmeta.sweep(scenario, overrides=overrides, out=out, resume=resume, observer=TrialLines()))
+    scenario, out = scenario_and_out(scenario, out, resume=resume)
+    try:
+        found = fedmeta.sweep(
+            scenario, overrides=overrides_of(assignments), out=out, resume=resume, observer=TrialLines()
+        )
+    except KeyboardInterrupt:
+        if out is None:
+            print("Interrupted. To go on, name the sweep's folder under runs/: fedmeta sweep --resume DIR")
+        elif out.exists():
+            print(f"Interrupted. To go on: {resume_command('sweep', out)}")
+        raise
+    show_sweep(found)
 
 
 @app.command()
@@ -132,26 +178,31 @@ def audit(
     as_json: JsonOption = False,
     trials: Annotated[
         int | None,
-        typer.Option(help="Trials in each of the two worlds. More give a tighter bound.", show_default=False),
+        typer.Option(
+            metavar="N",
+            help="Trials with the canary, and as many without. More give a tighter bound.",
+            show_default=False,
+        ),
     ] = None,
 ) -> None:
     """Attack the real mechanisms for a lower bound on epsilon. Exits with 1 if it is above the claim."""
     from fedmeta.cli.progress import showing_progress
     from fedmeta.cli.study_tables import show_audit
 
+    scenario, overrides = scenario_file(scenario), overrides_of(assignments)
     if as_json:
-        found = fedmeta.audit(scenario, overrides=overrides_of(assignments), trials=trials)
+        found = fedmeta.audit(scenario, overrides=overrides, trials=trials)
         print(found.model_dump_json(indent=2))
     else:
         with showing_progress() as observer:
-            found = fedmeta.audit(scenario, overrides=overrides_of(assignments), trials=trials, observer=observer)
+            found = fedmeta.audit(scenario, overrides=overrides, trials=trials, observer=observer)
         show_audit(found)
     if not found.passed:
         raise typer.Exit(1)
 
 
 @app.command()
-def report(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A finished folder.")]) -> None:
+def report(folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder that one of them wrote.")]) -> None:
     """Rebuild the report.html of a run, a comparison or a sweep."""
     print(f"Wrote {fedmeta.write_report(folder)}")
 
@@ -159,10 +210,12 @@ def report(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A finishe
 @app.command()
 def suggest(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder with model.safetensors and tokenizer.json.")],
-    text: Annotated[str, typer.Argument(metavar="TEXT", help="The words so far, in quotes. They may be none.")],
+    text: Annotated[str, typer.Argument(metavar="TEXT", help='The words so far, in quotes. "" gives first words.')],
     personalize: Annotated[
         Path | None,
-        typer.Option("--personalize", "--personalise", metavar="FILE", help="Also adapt a copy to this text file."),
+        typer.Option(
+            "--personalize", "--personalise", metavar="FILE", help="Also adapt a copy to this text, a message a line."
+        ),
     ] = None,
     count: Annotated[int, typer.Option(min=1, metavar="N", help="How many words to suggest.")] = 5,
     factory: Annotated[str | None, typer.Option(metavar="MODULE:NAME", help="Builds a model of your own.")] = None,

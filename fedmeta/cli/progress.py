@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,8 +11,9 @@ from typing import TYPE_CHECKING
 from rich.progress import BarColumn, Progress, TextColumn
 
 from fedmeta.cli.console import console, warn
+from fedmeta.cli.options import resume_command
 from fedmeta.privacy.settings import GUARANTEE_NAMES, GuaranteeName
-from fedmeta.report.wording import TITLES, format_epsilon
+from fedmeta.report.wording import describe_spent
 from fedmeta.runs.observer import Observer
 
 if TYPE_CHECKING:  # These load torch, and Ray is to start before that.
@@ -32,6 +32,7 @@ class ProgressBar(Observer):
         self.folder: Path | None = None
         self._protected: tuple[GuaranteeName, ...] = ()
         self._first: tuple[int, float] | None = None
+        self._warned: set[str] = set()
 
     def prepared(self, preparation: Preparation, folder: Path) -> None:
         federation, self._rounds = preparation.federation, preparation.budgets.rounds
@@ -45,7 +46,9 @@ class ProgressBar(Observer):
             path, reason = preparation.model.gradients
             console.print(f"Records are clipped {_PATHS[path]}: {reason}.")
         for warning in preparation.warnings:
-            warn(warning)
+            if warning not in self._warned:  # A comparison's arms share most of theirs.
+                warn(warning)
+        self._warned.update(preparation.warnings)
 
     def working(self, activity: str) -> None:
         self._progress.remove_task(self._task)
@@ -53,8 +56,7 @@ class ProgressBar(Observer):
 
     def finished_round(self, report: RoundReport) -> None:
         spent = dict(zip(GUARANTEE_NAMES, report.spend, strict=True))
-        epsilons = ", ".join(f"{TITLES[name]} {format_epsilon(spent[name])}" for name in self._protected)
-        privacy = f"epsilon spent: {epsilons}" if epsilons else TITLES["none"]
+        privacy = describe_spent({name: spent[name] for name in self._protected})
         line = f"round {report.round}/{self._rounds}  {privacy}  {self._time_left(report.round)}"
         self._progress.update(self._task, description=line, total=self._rounds, completed=report.round)
         before, now = (done * _LINES_WITHOUT_A_TERMINAL // self._rounds for done in (report.round - 1, report.round))
@@ -72,7 +74,8 @@ class ProgressBar(Observer):
 
 
 @contextmanager
-def showing_progress() -> Iterator[Observer]:
+def showing_progress(way_on: str = "To go on") -> Iterator[Observer]:
+    """After Ctrl-C, `way_on` leads into the command that resumes the run."""
     columns = (BarColumn(bar_width=20), TextColumn("{task.description}", markup=False))
     with Progress(
         *columns, console=console, transient=True, refresh_per_second=4, disable=not console.is_terminal
@@ -82,6 +85,5 @@ def showing_progress() -> Iterator[Observer]:
             yield bar
         except KeyboardInterrupt:
             if bar.folder is not None:
-                resume = shlex.join(["fedmeta", "run", "--resume", "--out", str(bar.folder)])
-                console.print(f"Interrupted. To go on: {resume}", soft_wrap=True)
+                console.print(f"Interrupted. {way_on}: {resume_command('run', bar.folder)}", soft_wrap=True)
             raise

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 
@@ -32,6 +33,9 @@ def test_run_applies_each_set_and_shows_progress_scores_and_epsilon(command, tmp
         (["run", "tiny.toml", "--out", "tiny.toml/run"], "cannot write to the folder"),
         (["run", "tiny.toml", "--resume"], "--resume needs --out"),
         (["run", "tiny.toml", "--resume", "--out", "new"], "new holds no run"),
+        (["run", "--resume", "mistyped"], "mistyped holds no run"),
+        (["run", "."], "is a folder, and a scenario is a TOML file; did you mean tiny.toml?"),
+        *(([name, "notes.csv"], "name your data there") for name in ("run", "plan", "compare", "sweep", "audit")),
         (["init", "tiny.toml"], "cannot create tiny.toml: File exists"),
         (["report", "."], "holds no run"),
     ],
@@ -53,6 +57,8 @@ def test_a_folder_that_holds_another_run_is_left_alone_unless_resumed(command, t
     assert "first holds another run" in outcome.err
     assert contents(tmp_path) == before
     assert command("run", "--out", "first", "--resume").status == 0
+    assert command("run", "--resume", "first").status == 0
+    assert all("did you mean first/scenario.toml?" in command(name, "first").err for name in ("run", "data"))
 
 
 def test_init_writes_a_protected_scenario_with_no_seed(command):
@@ -60,6 +66,22 @@ def test_init_writes_a_protected_scenario_with_no_seed(command):
     scenario = fedmeta.load_scenario("scenario.toml")
     assert scenario.seed is None
     assert scenario.privacy.protect
+
+
+def test_a_scenario_that_lies_here_unnamed_is_pointed_out(command):
+    small = ("--json", "--set", "data.clients=30", "--set", "data.vocabulary=60")
+    assert command("data", *small).err == ""
+    command("init")
+    outcome = command("data", *small)
+    assert "scenario.toml is not read unless you name it" in outcome.err
+    assert json.loads(outcome.out)["clients"] == 30
+
+
+def test_the_version_the_short_help_and_the_public_names_can_be_found(command):
+    assert command("--version").out == f"fedmeta {version('fedmeta')}"
+    assert command("run", "-h").out == command("run", "--help").out
+    assert set(fedmeta.__all__) <= set(dir(fedmeta))
+    assert all(getattr(fedmeta, name) for name in dir(fedmeta))
 
 
 def test_report_rebuilds_the_page_of_a_finished_run_only(command, tmp_path):
