@@ -19,7 +19,10 @@ lint: $(INSTALLED)
 install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
+	@test -x $(BIN)/pip || $(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "fedmeta needs Python 3.11 or later. Name one, as in: make PYTHON=python3.12" >&2; exit 1; }
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	@echo "Installing into .venv. The first time, this downloads torch and takes some minutes."
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[demo,dev]"
 	$(BIN)/python -m compileall -q fedmeta
 	$(BIN)/python -m fedmeta.training.warm_up

@@ -1,4 +1,6 @@
 import re
+import shutil
+import subprocess
 
 import pytest
 
@@ -32,3 +34,14 @@ def test_a_ready_scenario_is_private_and_can_learn(path):
     forecast = fedmeta.plan(path)
     assert forecast.guarantees.task_global.basis == "mechanism"
     assert not [warning for warning in forecast.warnings if "cannot learn" in warning]
+
+
+def test_make_refuses_an_unfit_python_before_it_creates_an_environment(tmp_path):
+    for name in ("Makefile", "pyproject.toml", "constraints.txt"):
+        shutil.copy(ROOT / name, tmp_path)
+    made = subprocess.run(
+        ["make", "install", "PYTHON=false"], cwd=tmp_path, capture_output=True, text=True, check=False
+    )
+    assert made.returncode != 0
+    assert "needs Python 3.11 or later" in made.stderr
+    assert not (tmp_path / ".venv").exists()
