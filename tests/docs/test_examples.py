@@ -26,7 +26,7 @@ def write_messages(folder):
     draw, words = random.Random(0), ["see", "you", "at", "noon", "the", "lab", "running", "late"]
     with (folder / "messages.csv").open("w", newline="") as file:
         file.write(*blocks("tutorial.md", "csv"))
-        csv.writer(file).writerows((f"user-{row // 12}", " ".join(draw.choices(words, k=4))) for row in range(480))
+        csv.writer(file).writerows((f"user-{row // 12}", " ".join(draw.choices(words, k=4))) for row in range(960))
     (folder / "mine.txt").write_text("See you at noon\n" * 5)
 
 
@@ -57,7 +57,7 @@ def test_the_tutorial_leads_to_a_private_model(tutorial):
     assert "Suggested: client.nominal_records = 12" in printed["data"]
     privacy = json.loads((folder / "runs/first/privacy.json").read_text())
     assert (privacy["noise"], privacy["task_global"]["basis"]) == ("secret", "mechanism")
-    assert (folder / "runs/first/report.html").is_file()
+    assert "top-1 accuracy (%) by round" in (folder / "runs/first/report.html").read_text(encoding="utf-8")
     assert "Personalised in memory on 20 words" in printed["suggest"]
     assert len(list(folder.glob("runs/compared/*/model.safetensors"))) == 4
 
