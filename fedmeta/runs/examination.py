@@ -13,7 +13,7 @@ from fedmeta.runs.saved_weights import read_start
 from fedmeta.scenario.schema import Scenario
 from fedmeta.training.admission import sees_later_words
 from fedmeta.training.flat import has_tied_weights
-from fedmeta.training.gradients.choice import Choice, choose_path, path_of_built_in
+from fedmeta.training.gradients.choice import Choice, choose_path, path_without_a_trial
 from fedmeta.training.plugins.finding import Plugins
 from fedmeta.training.plugins.loading import try_clipping_rule
 
@@ -37,8 +37,9 @@ def examine_model(scenario: Scenario, task: TaskSpec, federation: Federation, pl
     settings, client, preferred = scenario.model, scenario.client, scenario.simulation.gradients
     if settings.warm_start and federation.public_text is None:
         raise InputError("model.warm_start needs public text; give data.public or data.public_fraction")
-    if settings.is_built_in and settings.weights is None and client.clipping is None:
-        return Examination(parameters, path_of_built_in(preferred))  # `plan` need not build it.
+    # The LSTM and the convex models have no trial that could change their path, so `plan` need not build them.
+    if settings.name == "lstm" and settings.weights is None and client.clipping is None:
+        return Examination(parameters, path_without_a_trial(preferred))
 
     module, warnings = seeded_model(task, seed=0), []
     gradients = choose_path(module, task, preferred)

@@ -48,7 +48,8 @@ def summarise(
         "clients": sum(groups.values()),
         "groups": groups,
         "parameters": preparation.parameters,
-        "gradients": preparation.model.gradients._asdict(),
+        # A site picks its own path, and does not tell.
+        "gradients": None if preparation.is_deployed else preparation.model.gradients._asdict(),
         "rounds": len(history),
         "stopped": _why_it_stopped(preparation, all_spent, len(history)),
         "client_updates": sum(entry["updates"] for entry in history),

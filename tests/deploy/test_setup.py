@@ -13,6 +13,7 @@ from fedmeta.deploy.study import DeployedStudy
 from fedmeta.evaluation.settings import PersonalisationSettings
 from fedmeta.models.task import seeded_model
 from fedmeta.runs.model_file import save_model
+from fedmeta.runs.summary import summarise
 from fedmeta.scenario.complaints import scenario_keys
 from fedmeta.scenario.loading import scenario_to_toml
 from tests.deploy.compose import dockerfile_of, read_compose
@@ -153,6 +154,11 @@ def test_a_deployment_accounts_global_privacy_at_rate_1():
     study = DeployedStudy("a", tiny({"seed": None, "privacy.protect": ["global"]}), None)
     (event,) = study.prepare({f"site-{index}": 8 for index in range(40)}).guarantees.global_.events
     assert event.sample_rate == 1
+
+
+def test_a_deployments_summary_names_no_gradient_path_since_each_site_picks_its_own():
+    study = DeployedStudy("a", tiny({"seed": None, "simulation.gradients": "opacus"}), None)
+    assert summarise(study.prepare({"a": 8}), history=[], scores={}, all_spent=False)["gradients"] is None
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ import torch
 import fedmeta
 from fedmeta import InputError
 from fedmeta.runs.preparation import prepare
+from fedmeta.training.gradients.layers import Gain
 from tests.models import zoo
 from tests.plugins.conftest import forgotten_imports  # noqa: F401
 from tests.support import run_tiny, tiny, weights_of
@@ -37,6 +38,13 @@ def test_a_model_learns_and_loads_again(tmp_path, model):
     assert trained.metrics["gradients"]["path"] == "fast"
     loaded = fedmeta.load_model(trained.folder, factory=zoo.Frozen)
     torch.testing.assert_close(loaded.state_dict(), trained.model.state_dict(), rtol=0, atol=0)
+
+
+def test_a_run_says_so_when_the_transformer_fails_its_trial(monkeypatch):
+    monkeypatch.setattr(Gain, "input_gradient", lambda layer: 2 * layer._gradient.numpy())
+    path, reason = prepare(tiny({"model.name": "transformer"})).model.gradients
+    assert path == "loop"
+    assert "the fast path gave another gradient" in reason
 
 
 def test_the_manuals_factory_is_found_beside_the_scenario_by_rays_workers(tmp_path):

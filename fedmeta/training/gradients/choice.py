@@ -47,7 +47,7 @@ def choose_clipped_sum(
     return _clipped_sum(choose_path(model.module, task, preferred).path, model, task, rule, kernels)
 
 
-def path_of_built_in(preferred: GradientPath) -> Choice:
+def path_without_a_trial(preferred: GradientPath) -> Choice:
     return _FAST if preferred == "fast" else Choice(preferred, _ASKED_FOR)
 
 
