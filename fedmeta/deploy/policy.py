@@ -12,6 +12,7 @@ from fedmeta.models.settings import BUILT_IN_MODELS
 from fedmeta.privacy.lifetime import Bound, Bounds, SiteGuarantee
 from fedmeta.scenario.complaints import explain
 from fedmeta.settings import Settings
+from fedmeta.training.settings import MOST_NOMINAL_RECORDS
 
 Names = Annotated[tuple[str, ...], Field(strict=False)]
 PlanHash = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True, pattern=r"^[0-9a-fA-F]{64}$")]
@@ -24,7 +25,7 @@ class SiteData(Settings):
     record_column: str | None = None
     one_row_per_person: bool = False
     time_column: str | None = None
-    nominal_records: int = Field(ge=1, le=10**9)
+    nominal_records: int = Field(ge=1, le=MOST_NOMINAL_RECORDS)
     tokenizer: str = "tokenizer.json"
     window: int = Field(10, ge=1, le=1024)
 

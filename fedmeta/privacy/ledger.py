@@ -1,7 +1,6 @@
 """The record on disk of what each client has spent. Charges are made before dispatch and never undone."""
 
 import sqlite3
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -138,9 +137,6 @@ class Ledger:
     def charged_clients(self) -> Iterator[str]:
         """The client of each charge, in the order in which they were made."""
         return (client for (client,) in self._connection.execute("SELECT client FROM charges ORDER BY rowid"))
-
-    def participations(self) -> Counter[str]:
-        return Counter(dict(self._connection.execute("SELECT client, count(*) FROM charges GROUP BY client")))
 
 
 def read_spending(path: Path) -> list[ClientSpending]:

@@ -45,7 +45,7 @@ def examine_model(scenario: Scenario, task: TaskSpec, federation: Federation, pl
     gradients = choose_path(module, task, preferred)
     try_clipping_rule(client, plugins, module)
     if isinstance(task, LanguageTask) and not settings.is_built_in:
-        if client.adafest is not None or client.embedding_rows is not None:
+        if client.chooses_rows:
             _require_table(module, task)
         if sees_later_words(module, task):
             warnings.append("The model's logits depend on later words, so it sees its targets and its scores are void.")

@@ -32,8 +32,7 @@ class SignalWeighting:
     def where_possible(cls, plan: Plan, budgets: Budgets) -> Self | None:
         """It needs many weights, each with the same known noise. Global privacy's bound needs equal weights."""
         training = plan.training
-        is_dense = training.adafest is None and training.embedding_rows is None
-        if not isinstance(plan.task, LanguageTask) or not is_dense or plan.local or budgets.cohorts:
+        if not isinstance(plan.task, LanguageTask) or training.chooses_rows or plan.local or budgets.cohorts:
             return None
         deviations = {each: update_deviation(training, each) or 0.0 for each in budgets.census}
         return cls(lambda client: deviations[budgets.allowances[client]]) if all(deviations.values()) else None

@@ -17,7 +17,7 @@ def test_a_round_below_its_quorum_is_spent_and_changes_nothing(open_server, vali
     factors = iter([1] * valid + [math.nan] * 4)
     server.run_with_updates(lambda client: server.direction() * next(factors))
     torch.testing.assert_close(server.moves[0], server.direction() * share)
-    assert server.ledger.participations().total() == 4
+    assert len(list(server.ledger.charged_clients())) == 4
 
 
 def test_under_global_privacy_the_quorum_does_not_show_whether_an_update_was_valid(open_server):

@@ -69,14 +69,14 @@ def test_one_spent_client_refuses_the_whole_round(ledger, path):
         ledger.charge(3, ["bob", "ann", "cat"])
     assert charges(path) == [(1, "ann"), (2, "ann")]
     ledger.charge(3, ["bob"])
-    assert ledger.participations() == {"ann": 2, "bob": 1}
+    assert Counter(ledger.charged_clients()) == {"ann": 2, "bob": 1}
 
 
 @pytest.mark.parametrize(("cohort", "error"), [(["ann", "ann"], BudgetExceededError), (["ann", "eve"], KeyError)])
 def test_a_repeated_or_unknown_client_charges_nothing(ledger, cohort, error):
     with pytest.raises(error):
         ledger.charge(1, cohort)
-    assert (ledger.rounds_charged(), ledger.participations()) == (0, {})
+    assert (ledger.rounds_charged(), Counter(ledger.charged_clients())) == (0, {})
 
 
 @pytest.mark.parametrize(("charged", "round_"), [(1, 1), (1, 3), (4, 5)], ids=["again", "skipping", "unplanned"])
@@ -85,7 +85,7 @@ def test_only_the_next_planned_round_can_be_charged(ledger, charged, round_):
         ledger.charge(earlier, [])
     with pytest.raises(BudgetExceededError):
         ledger.charge(round_, ["ann"])
-    assert (ledger.rounds_charged(), ledger.participations()) == (charged, {})
+    assert (ledger.rounds_charged(), Counter(ledger.charged_clients())) == (charged, {})
 
 
 def test_reopening_refunds_nothing(ledger, path):
@@ -115,7 +115,7 @@ def test_two_connections_cannot_both_charge_a_round(ledger, path):
         first, second = pool.map(charge_every_round, ["ann", "bob"])
     assert sorted(first + second) == charges(path)
     assert [round_ for round_, _ in charges(path)] == [1, 2, 3, 4]
-    assert ledger.participations() == {"ann": 2, "bob": 2}
+    assert Counter(ledger.charged_clients()) == {"ann": 2, "bob": 2}
 
 
 CHARGE_AND_DIE = """
@@ -133,7 +133,7 @@ def test_a_charge_survives_the_process_being_killed(path):
     child = subprocess.run([sys.executable, "-c", CHARGE_AND_DIE, path], cwd=Path(__file__).parents[2], check=False)
     assert child.returncode == -signal.SIGKILL
     with closing(Ledger.reopen(path, budgets())) as reopened:
-        assert reopened.participations() == {"ann": 1}
+        assert Counter(reopened.charged_clients()) == {"ann": 1}
 
 
 def test_creating_never_overwrites_a_ledger(ledger, path):
