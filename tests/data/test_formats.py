@@ -47,6 +47,8 @@ def test_a_table_saved_another_way_is_the_same(save, read, content):
     ("content", "cause"),
     [
         ("Title\nuser;body\na;x\n", "line 2: there is no column 'client' .*'user', 'body'"),
+        ("user,body\na,x\nb,one; two; three\n", "line 1: there is no column 'client' .*'user', 'body'"),
+        ("user,body,tag\na,x,\nb,y,\n", "line 1: there is no column 'client' .*'user', 'body', 'tag'"),
         ("client,body\na,x,y,z\n", "line 1: there is no column 'text' .*'client', 'body'"),
         ("client,text,text\na,x,y\n", "several columns match 'text'"),
         ('client,text\na,"x\ny"\nb,one, two\n', "line 4: the header has 2 fields and this row has 3"),

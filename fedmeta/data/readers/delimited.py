@@ -1,6 +1,7 @@
 """CSV and TSV. The header row shows where the table starts, and what separates its fields."""
 
 import csv
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
@@ -42,7 +43,7 @@ def read_delimited(file: SourceFile, layout: Layout) -> Iterator[Batch]:
 
 
 def _find_header(top: Sequence[str], separators: str, layout: Layout) -> _Header:
-    """The first line that names the most of the columns in use. With none named, the first of the widest."""
+    """The first line that names the most of the columns in use. With none named, a guess for the error."""
     wanted = set(map(fold, layout.columns.values()))
     candidates = []
     for number, line in enumerate(top, 1):
@@ -57,10 +58,17 @@ def _find_header(top: Sequence[str], separators: str, layout: Layout) -> _Header
             while columns and not columns[-1].strip():
                 columns.pop()
             named = len(wanted.intersection(map(fold, columns)))
-            candidates.append(((named, 0 if named else len(columns)), _Header(number, columns, dialect)))
+            candidates.append((named, _Header(number, columns, dialect)))
             if named == len(wanted):
                 return candidates[-1][1]
-    return max(candidates, key=lambda candidate: candidate[0])[1]
+    named, best = max(candidates, key=lambda candidate: candidate[0])
+    return best if named else _likeliest_header([header for _, header in candidates])
+
+
+def _likeliest_header(candidates: Sequence[_Header]) -> _Header:
+    """The first of the widest lines, by the separator that splits the most. A text may be full of the others."""
+    splits = Counter(each.dialect["delimiter"] for each in candidates if len(each.columns) > 1)
+    return max(candidates, key=lambda each: (splits[each.dialect["delimiter"]], len(each.columns)))
 
 
 def _rows(path: Path, lines: Iterable[str], header: _Header, places: Sequence[int]) -> Iterator[Row]:
