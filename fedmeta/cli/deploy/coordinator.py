@@ -143,7 +143,7 @@ def show_rounds(link: "SuperLink", study: StudyFolder, out: Path) -> None:
     from fedmeta.report.wording import describe_spent
 
     for entry in operation.watch(link, study, out, lambda warning: print(f"Warning: {warning}", flush=True)):
-        privacy = describe_spent({name: each for name, each in entry["epsilon"].items() if each})
+        privacy = describe_spent({name: each for name, each in entry["epsilon"].items() if each is not None})
         print(f"round {entry['round']}: {entry['updates']} of {len(entry['cohort'])} updates, {privacy}", flush=True)
     print(f"The study {study.name} has finished. The model and its report are in {out}")
 
