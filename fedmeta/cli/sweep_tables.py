@@ -19,8 +19,9 @@ class TrialLines(Observer):
 def show_sweep(sweep: Sweep) -> None:
     stored = json.loads((sweep.folder / SWEEP_RESULTS).read_bytes())
     rate = ", at the best rate" if findings.has_rates(stored) else ""
+    errors = " (mean +- standard error)" if findings.has_errors(stored) else ""
     show_table(
-        f"{sweep.metric} on validation data{rate} (mean +- standard error)",
+        f"{sweep.metric} on validation data{rate}{errors}",
         findings.headings(stored),
         ([best["contender"], *map(plain, findings.cells(stored, best))] for best in stored["best"]),
     )

@@ -28,13 +28,13 @@ def has_rates(sweep: Entry) -> bool:
     return any(each["rate"] for each in sweep["means"])
 
 
-def has_contenders(sweep: Entry) -> bool:
-    return len({each["contender"] for each in sweep["best"]}) > 1
+def has_errors(sweep: Entry) -> bool:
+    return any(each["score_error"] is not None for each in sweep["means"])
 
 
 def winners(sweep: Entry) -> list[Entry]:
     """The best contender at each epsilon. Empty if there is only one contender."""
-    return [each.winner for each in _contests(sweep)] if has_contenders(sweep) else []
+    return [each.winner for each in _contests(sweep)] if _has_contenders(sweep) else []
 
 
 def headline(sweep: Entry) -> tuple[str, str]:
@@ -83,8 +83,12 @@ def crossings(sweep: Entry) -> list[str]:
     ]
 
 
+def _has_contenders(sweep: Entry) -> bool:
+    return len({each["contender"] for each in sweep["best"]}) > 1
+
+
 def _contests(sweep: Entry) -> list[_Contest]:
-    scored = [each for each in sweep["best" if has_contenders(sweep) else "means"] if each["score"] is not None]
+    scored = [each for each in sweep["best" if _has_contenders(sweep) else "means"] if each["score"] is not None]
     by_epsilon = defaultdict(list)
     for mean in sorted(scored, key=lambda each: each["score"], reverse=not is_loss(sweep)):
         by_epsilon[mean["epsilon"] or 0].append(mean)

@@ -26,6 +26,7 @@ def render_sweep(sweep: Entry, scenario: str) -> str:
         verdict=findings.headline(sweep),
         qualifications=list(_qualifications(sweep)),
         charts=sweep_charts(sweep),
+        is_loss=findings.is_loss(sweep),
         has_rates=findings.has_rates(sweep),
         headings=findings.headings(sweep),
         best=[bar(each, is_muted=bool(winners) and each not in winners) for each in sweep["best"]],
@@ -78,7 +79,7 @@ def _qualifications(sweep: Entry) -> Iterator[str]:
         "A sweep picks settings on validation data and scores no baseline, so it cannot say whether private training "
         "is worth doing. For that, give the best settings to fedmeta run."
     )
-    if any(each["score_error"] is not None for each in sweep["means"]):
+    if findings.has_errors(sweep):
         yield (
             "± and the error bars are one standard error over a setting's trials. "
             f"A lead is beyond noise if its {CONFIDENCE:.0%} confidence interval leaves out zero."

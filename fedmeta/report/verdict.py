@@ -113,5 +113,7 @@ def _standing(summary: Summary, rival: str, gain: Gain) -> str:
     if gain.is_clear:
         size = board.format_gain(abs(gain.value), gain.margin).removeprefix("+")
         return f"{'beats' if gain.value > 0 else 'trails'} {rival} by {size} {board.gain_unit}"
+    if gain == Gain(0, 0):
+        return f"scores the same as {rival} on every client"
     doubt = "on one client, which could be chance" if gain.margin is None else "which is within noise"
     return f"differs from {rival} by {board.format_gain(*gain)} {board.gain_unit}, {doubt}"

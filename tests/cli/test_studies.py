@@ -56,6 +56,7 @@ def test_a_warning_that_the_arms_share_is_given_once(command, tmp_path):
 def test_sweep_does_not_call_a_lead_a_win_that_could_be_chance(command):
     out = command("sweep", "tiny.toml", *GRID).out
     assert "could be chance" in out
+    assert "standard error" not in out
     assert not re.search(r"\b(wins|rate)\b", out.partition("on validation data")[2].partition("Warning")[0])
 
 

@@ -52,6 +52,8 @@ def test_on_uneven_clients_chance_is_seldom_called_worth_doing_and_a_true_lead_m
         ({"personalized": LOW, "public_only": HIGH}, "not_worth", "trails public_only by 5.00"),
         ({"personalized": MIXED, "public_only": LOW}, "unproven", "within noise"),
         ({"personalized": HIGH, "public_only": LOW, "alone": HIGHER}, "not_worth", "It trails training alone"),
+        ({"personalized": LOW, "public_only": LOW}, "unproven", "scores the same as public_only on every client"),
+        ({"personalized": LOW, "public_only": LOW[::-1]}, "unproven", "within noise"),
         ({"personalized": HIGH, "alone": LOW}, "unknown", "needs public text"),
         ({"personalized": [0.9], "public_only": [0.1]}, "unproven", "on one client"),
         ({"words": [10, 10], "personalized": [0.2, 0.2], "public_only": [0.1, 0.1]}, "unproven", "within noise"),
