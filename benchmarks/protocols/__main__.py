@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import fedmeta
-from fedmeta.cli.sweep_tables import TrialLines, show_sweep
+from fedmeta.cli.progress import TrialLines
+from fedmeta.cli.sweep_tables import show_sweep
 from fedmeta.studies.sweeping.analysis import log_slope
 from fedmeta.studies.sweeping.result import Sweep
 

@@ -1,4 +1,4 @@
-"""What `fedmeta data` prints."""
+"""What `data` prints."""
 
 from fedmeta.cli.console import console, show_table, warn
 from fedmeta.studies.description import GENERATED_SAMPLE, DataDescription

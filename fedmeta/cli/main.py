@@ -22,7 +22,6 @@ from fedmeta.cli.options import (
     ScenarioArgument,
     SetOption,
     overrides_of,
-    resume_command,
     scenario_and_out,
     scenario_file,
 )
@@ -62,7 +61,7 @@ def run(
 ) -> None:
     """Simulate a federation, and report its accuracy and its privacy."""
     from fedmeta.cli.progress import showing_progress
-    from fedmeta.cli.tables import show_run
+    from fedmeta.cli.run_tables import show_run
 
     scenario, out = scenario_and_out(scenario, out, resume=resume)
     with showing_progress() as observer:
@@ -111,7 +110,7 @@ def data(
 @app.command()
 def plan(scenario: ScenarioArgument = None, assignments: SetOption = None, as_json: JsonOption = False) -> None:
     """Show a run's noise, budgets and participation, without training."""
-    from fedmeta.cli.study_tables import show_forecast
+    from fedmeta.cli.plan_tables import show_forecast
 
     forecast = fedmeta.plan(scenario_file(scenario), overrides=overrides_of(assignments))
     if as_json:
@@ -135,8 +134,8 @@ def compare(
     ] = None,
 ) -> None:
     """Train one federation under each privacy model, and show them in one table."""
+    from fedmeta.cli.comparison_tables import show_comparison
     from fedmeta.cli.progress import showing_progress
-    from fedmeta.cli.study_tables import show_comparison
 
     scenario = scenario_file(scenario)
     arms = arms and [arm.replace("task-global", "task_global") for arm in arms]  # The tables spell it so.
@@ -155,19 +154,12 @@ def sweep(
     resume: Annotated[bool, typer.Option("--resume", help="Go on with a sweep: --resume DIR.")] = False,
 ) -> None:
     """Try each setting in the scenario's sweep table, and report the best and what the search cost."""
-    from fedmeta.cli.sweep_tables import TrialLines, show_sweep
+    from fedmeta.cli.progress import showing_trials
+    from fedmeta.cli.sweep_tables import show_sweep
 
     scenario, out = scenario_and_out(scenario, out, resume=resume)
-    try:
-        found = fedmeta.sweep(
-            scenario, overrides=overrides_of(assignments), out=out, resume=resume, observer=TrialLines()
-        )
-    except KeyboardInterrupt:
-        if out is None:
-            print("Interrupted. To go on, name the sweep's folder under runs/: fedmeta sweep --resume DIR")
-        elif out.exists():
-            print(f"Interrupted. To go on: {resume_command('sweep', out)}")
-        raise
+    with showing_trials(out) as observer:
+        found = fedmeta.sweep(scenario, overrides=overrides_of(assignments), out=out, resume=resume, observer=observer)
     show_sweep(found)
 
 
@@ -186,8 +178,8 @@ def audit(
     ] = None,
 ) -> None:
     """Attack the real mechanisms for a lower bound on epsilon. Exits with 1 if it is above the claim."""
+    from fedmeta.cli.audit_tables import show_audit
     from fedmeta.cli.progress import showing_progress
-    from fedmeta.cli.study_tables import show_audit
 
     scenario, overrides = scenario_file(scenario), overrides_of(assignments)
     if as_json:

@@ -1,6 +1,5 @@
 """Arguments that several commands take, and the slips that they invite."""
 
-import shlex
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -55,7 +54,3 @@ def scenario_and_out(scenario: Path | None, out: Path | None, *, resume: bool) -
     if resume and out is None and scenario is not None and not scenario.is_file():
         return None, scenario
     return scenario_file(scenario), out
-
-
-def resume_command(command: str, folder: Path) -> str:
-    return shlex.join(["fedmeta", command, "--resume", str(folder)])

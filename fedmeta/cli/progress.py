@@ -1,7 +1,8 @@
-"""The progress bar: round, epsilon spent and time left."""
+"""What a command shows while it works, and after Ctrl-C."""
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,7 +12,6 @@ from typing import TYPE_CHECKING
 from rich.progress import BarColumn, Progress, TextColumn
 
 from fedmeta.cli.console import console, warn
-from fedmeta.cli.options import resume_command
 from fedmeta.privacy.settings import GUARANTEE_NAMES, GuaranteeName
 from fedmeta.report.wording import describe_spent
 from fedmeta.runs.observer import Observer
@@ -25,6 +25,8 @@ _PATHS = {"fast": "on the fast path", "opacus": "through Opacus", "loop": "one a
 
 
 class ProgressBar(Observer):
+    """The round, the epsilon spent and the time left."""
+
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
         self._task = progress.add_task("", total=None)
@@ -73,6 +75,13 @@ class ProgressBar(Observer):
         return f"{seconds // 60}:{seconds % 60:02} left"
 
 
+class TrialLines(Observer):
+    """A line for each trial, since several run at once."""
+
+    def working(self, activity: str) -> None:
+        console.print(activity, soft_wrap=True)
+
+
 @contextmanager
 def showing_progress(way_on: str = "To go on") -> Iterator[Observer]:
     """After Ctrl-C, `way_on` leads into the command that resumes the run."""
@@ -85,5 +94,21 @@ def showing_progress(way_on: str = "To go on") -> Iterator[Observer]:
             yield bar
         except KeyboardInterrupt:
             if bar.folder is not None:
-                console.print(f"Interrupted. {way_on}: {resume_command('run', bar.folder)}", soft_wrap=True)
+                _show_way_on(way_on, "run", bar.folder)
             raise
+
+
+@contextmanager
+def showing_trials(out: Path | None) -> Iterator[Observer]:
+    try:
+        yield TrialLines()
+    except KeyboardInterrupt:
+        if out is None:
+            _show_way_on("To go on, name the sweep's folder under runs/", "sweep", Path("DIR"))
+        elif out.exists():
+            _show_way_on("To go on", "sweep", out)
+        raise
+
+
+def _show_way_on(way_on: str, command: str, folder: Path) -> None:
+    console.print(f"Interrupted. {way_on}: fedmeta {command} --resume {shlex.quote(str(folder))}", soft_wrap=True)

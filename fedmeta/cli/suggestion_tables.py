@@ -1,4 +1,4 @@
-"""What `fedmeta suggest` prints."""
+"""What `suggest` prints."""
 
 from fedmeta.cli.console import console, printable, show_table, warn
 from fedmeta.runs.suggestion import Coverage, Suggestion, Suggestions

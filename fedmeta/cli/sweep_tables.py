@@ -5,15 +5,7 @@ import json
 from fedmeta.cli.console import console, plain, show_table, show_verdict, warn
 from fedmeta.report import sweep_findings as findings
 from fedmeta.runs.folder import SWEEP_RESULTS
-from fedmeta.runs.observer import Observer
 from fedmeta.studies.sweeping.result import Sweep, describe_cost
-
-
-class TrialLines(Observer):
-    """A line for each trial, since several run at once."""
-
-    def working(self, activity: str) -> None:
-        console.print(activity, soft_wrap=True)
 
 
 def show_sweep(sweep: Sweep) -> None:

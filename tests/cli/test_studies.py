@@ -3,8 +3,7 @@ import re
 
 import pytest
 
-from fedmeta.cli.progress import ProgressBar
-from fedmeta.cli.sweep_tables import TrialLines
+from fedmeta.cli.progress import ProgressBar, TrialLines
 from fedmeta.privacy import mechanisms
 from tests.report.pages import Page
 from tests.support import contents

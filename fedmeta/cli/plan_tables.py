@@ -1,0 +1,53 @@
+"""What `plan` prints."""
+
+from fedmeta.cli.console import console, show_table, warn
+from fedmeta.cli.run_tables import show_guarantees
+from fedmeta.report.wording import TITLES, format_percent
+from fedmeta.studies.planning import Forecast
+
+
+def show_forecast(forecast: Forecast) -> None:
+    console.print(
+        f"Plan for {forecast.data}: {forecast.training_clients:,} training clients, {forecast.parameters:,} parameters."
+    )
+    rows = [
+        ("participations a client", f"{forecast.participations:,}"),
+        ("rounds that the clients' budgets can fill", f"{forecast.affordable_rounds:,}"),
+        ("rounds that will run", f"{forecast.rounds:,}"),
+        ("client updates", f"{forecast.client_updates:,.0f}"),
+    ]
+    show_table("Participation", ("", "planned"), rows)
+    if forecast.noise:
+        _show_noise(forecast)
+    detection = [(TITLES[name], format_percent(rate)) for name, rate in forecast.detection.items()]
+    show_table(
+        "The best possible attacker, at 1% false alarms (guessing finds 1%)", ("guarantee", "detects"), detection
+    )
+    show_guarantees(forecast.guarantees, forecast.record)
+    for warning in forecast.warnings:
+        warn(warning)
+
+
+def _show_noise(forecast: Forecast) -> None:
+    columns = [
+        (
+            f"{each.event.noise_multiplier:.4g}",
+            f"{each.event.sample_rate:.4g}",
+            f"{each.event.compositions:,}",
+            f"{each.deviation:.3g}",
+            f"{each.noise_norm:.3g}",
+            f"{each.largest_signal:.3g}",
+            f"{each.noise_over_signal:.3g}",
+        )
+        for each in forecast.noise
+    ]
+    labels = (
+        "noise multiplier",
+        "sampling rate",
+        "compositions",
+        "deviation on each parameter",
+        "noise norm, one release",
+        "largest signal, one release",
+        "noise over signal, whole run",
+    )
+    show_table("Noise", ("", *(TITLES[each.mechanism] for each in forecast.noise)), zip(labels, *columns, strict=True))
