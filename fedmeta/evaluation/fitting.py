@@ -32,30 +32,49 @@ def personalise(task: Task, model: FlatModel, windows: NDArray[Any], settings: P
 
 @dataclass(frozen=True)
 class Recipe:
-    """Adam, stopped when the model no longer improves on the last of the windows."""
+    """AdamW in laps, until the model no longer improves on the last of the windows. A lap is at least one pass."""
 
     learning_rate: float
     batch_size: int
     checked_share: float
-    least_steps_per_check: int
+    least_steps_per_lap: int
     patience: int
+    decay_laps: float = math.inf
+    """The weights shrink by a factor of e in so many laps, whatever the size of the text."""
+    averages: bool = False
+    """The model is the running mean of about the last lap's weights."""
+    closing_laps: int = 0
+    """From the best check, over all the windows, so that the checked ones are learnt too."""
 
 
-_MOST_CHECKS = 100
+_MOST_LAPS = 100
 _MOST_CHECKED_WINDOWS = 4000
 
 
 def fit_from_scratch(task: LanguageTask, model: FlatModel, windows: NDArray[Any], recipe: Recipe) -> None:
-    """Train the model in place, and leave it at its best check."""
+    """Train the model in place."""
     cut = len(windows) - min(int(len(windows) * recipe.checked_share), _MOST_CHECKED_WINDOWS)
     trained, checked = windows[:cut], windows[cut:] if cut < len(windows) else windows
-    batches, compute_gradient = _endless_batches(trained, recipe.batch_size), _gradient_of_mean(task, model)
-    optimizer = torch.optim.Adam(model.parameters, lr=recipe.learning_rate, fused=True)
-    best_weights, most_hits, least_entropy, stale = model.weights.clone(), -1, np.inf, 0
-    for _ in range(_MOST_CHECKS):
-        for batch in islice(batches, max(recipe.least_steps_per_check, cut // recipe.batch_size)):
+    steps = max(recipe.least_steps_per_lap, cut // recipe.batch_size)
+    decay = 1 / (recipe.learning_rate * recipe.decay_laps * steps)
+    optimizer = torch.optim.AdamW(model.parameters, lr=recipe.learning_rate, weight_decay=decay, fused=True)
+    compute_gradient, latest = _gradient_of_mean(task, model), model.weights.clone()
+
+    def run_lap(batches: Iterator[Batch]) -> None:
+        """It goes on from the latest weights, and leaves the mean in the model."""
+        mean = model.weights.clone()
+        model.weights.copy_(latest)
+        for batch in islice(batches, steps):
             compute_gradient(batch)
             optimizer.step()
+            mean.lerp_(model.weights, 1 / steps if recipe.averages else 1)
+        latest.copy_(model.weights)
+        model.weights.copy_(mean)
+
+    batches = _endless_batches(trained, recipe.batch_size)
+    best_weights, most_hits, least_entropy, stale = model.weights.clone(), -1, np.inf, 0
+    for _ in range(_MOST_LAPS):
+        run_lap(batches)
         score = score_model(task, model.module, checked)
         # Accuracy goes on rising well after the perplexity has turned, so either counts as progress.
         hits = score.first_guesses + score.first_three_guesses
@@ -65,7 +84,10 @@ def fit_from_scratch(task: LanguageTask, model: FlatModel, windows: NDArray[Any]
         most_hits, least_entropy = max(most_hits, hits), min(least_entropy, score.entropy)
         if stale == recipe.patience:
             break
-    model.weights.copy_(best_weights)
+    model.weights.copy_(latest.copy_(best_weights))
+    batches = _endless_batches(windows, recipe.batch_size)
+    for _ in range(recipe.closing_laps):
+        run_lap(batches)
 
 
 def _gradient_of_mean(task: Task, model: FlatModel) -> Callable[[Batch], None]:

@@ -24,7 +24,7 @@ ClientScores = dict[str, dict[str, Score]]
 Job = Callable[[], ClientScores]
 
 _JOBS_PER_SCORE = 16
-_ALONE = Recipe(learning_rate=0.01, batch_size=32, checked_share=0.15, least_steps_per_check=6, patience=2)
+_ALONE = Recipe(learning_rate=0.01, batch_size=32, checked_share=0.15, least_steps_per_lap=6, patience=2)
 
 
 def in_chunks(clients: Sequence[ScoredClient]) -> list[Sequence[ScoredClient]]:

@@ -12,7 +12,17 @@ from fedmeta.models.task import seeded_model
 from fedmeta.training.flat import FlatModel
 from fedmeta.training.threads import one_thread
 
-_RECIPE = Recipe(learning_rate=0.003, batch_size=64, checked_share=0.1, least_steps_per_check=20, patience=2)
+# Chosen on the validation clients of four corpora. `alone` does worse with the decay and the mean.
+_RECIPE = Recipe(
+    learning_rate=0.01,
+    batch_size=64,
+    checked_share=0.1,
+    least_steps_per_lap=20,
+    patience=2,
+    decay_laps=6,
+    averages=True,
+    closing_laps=2,
+)
 
 
 def public_weights(task: LanguageTask, windows: NDArray[Any]) -> Tensor:
