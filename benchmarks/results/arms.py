@@ -31,6 +31,12 @@ def unprotected(changes: Changes, *first: Axis) -> Arm:
     return Arm({"privacy.protect": [], **changes}, [*first, RATES, PERSONALISATIONS])
 
 
+def converged(*participations: int) -> Arm:
+    """It spends on the length of training the trials that the others spend on the rate."""
+    lengths = [{"client.max_participations": count} for count in participations]
+    return Arm({"privacy.protect": [], **lengths[0]}, [lengths, PERSONALISATIONS])
+
+
 def protected(name: str, epsilon: float, changes: Changes, *first: Axis) -> Arm:
     budget = {"privacy.protect": [name], f"privacy.{name}": {"epsilon": epsilon, "delta": DELTA}}
     axes = [LOCAL_RATES, LOCAL_PERSONALISATIONS] if name == "local" else [RATES, PERSONALISATIONS]

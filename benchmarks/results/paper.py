@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from benchmarks.results.arms import protected, public_only, unprotected
+from benchmarks.results.arms import converged, protected, public_only, unprotected
 from benchmarks.results.corpora import write_tasks
 from benchmarks.results.tables import Accuracy, compare, show_counted_baselines, show_row
 from benchmarks.results.tuning import RATE_FACTOR, SEEDS, Bench, Changes
@@ -10,19 +10,20 @@ from fedmeta.report.charts import Chart, Point
 from fedmeta.report.rendering import render
 
 _EPSILONS = (9.2, 3.0, 1.0)
+_PARTICIPATIONS = (4, 8, 16)
 
 
 class PaperTasks:
     """The paper's tasks, with a small model over three seeds, or with the paper's for one."""
 
-    def __init__(self, name: str, words: int, converged: Changes, sampled: Changes, large: Changes) -> None:
-        self._name, self._words, self._large = name, words, large
+    def __init__(self, name: str, words: int, sampled: Changes) -> None:
+        self._name, self._words = name, words
         self._arms = {"no privacy": unprotected({})}
         for epsilon in _EPSILONS:
             self._arms[f"task-global, {epsilon:g}"] = protected("task_global", epsilon, {})
             self._arms[f"global, {epsilon:g}"] = protected("global", epsilon, sampled)
             self._arms[f"local, {epsilon:g}"] = protected("local", epsilon, {})
-        self._arms |= {"public_only": public_only(), "no privacy, converged": unprotected(converged)}
+        self._arms |= {"public_only": public_only(), "no privacy, converged": converged(*_PARTICIPATIONS)}
 
     def small_model(self, texts: Path, out: Path) -> bool:
         bench = self._bench(texts, out)
@@ -38,12 +39,12 @@ class PaperTasks:
         return True
 
     def paper_model(self, texts: Path, out: Path) -> bool:
-        """No arm is tuned, since a trial takes minutes. Local keeps its meta-model quiet, and personalises longer."""
+        """No arm is tuned, since a trial takes minutes."""
         bench = self._bench(texts, out)
         for name, arm in self._arms.items():
             if arm.score == "personalized":
-                own = {RATE_FACTOR: 0.03, "evaluation.passes": 12} if name.startswith("local") else {}
-                runs = bench.test({**arm.changes, **_PAPER_MODEL, **self._large, **own}, SEEDS[:1])
+                own = _LOCAL_PAPER_MODEL if name.startswith("local") else {}
+                runs = bench.test({**arm.changes, **_PAPER_MODEL, **own}, SEEDS[:1])
                 show_row(name, Accuracy.of(runs, "meta"), Accuracy.of(runs, "personalized"))
         return True
 
@@ -64,17 +65,15 @@ _PAPER_MODEL = {
     "evaluation.learning_rate": 1.0,
     "evaluation.clients": 30,
 }
+# The noise swamps an update of this size whatever its batch. So the meta-model is kept quiet, and personalises longer.
+_LOCAL_PAPER_MODEL = {RATE_FACTOR: 0.03, "client.batch_size": 16, "evaluation.passes": 12}
 SHAKESPEARE_TASKS = PaperTasks(
     "shakespeare",
     words=800,
-    converged={"client.max_participations": 8},
     sampled={"client.batch_size": 16, "client.max_participations": 20, "server.cohort": 30, "server.rounds": 40},
-    large={},
 )
 WIKIPEDIA_TASKS = PaperTasks(
     "wikipedia",
     words=1600,
-    converged={"client.max_participations": 4},
     sampled={"client.batch_size": 32, "client.max_participations": 10, "server.cohort": 60, "server.rounds": 73},
-    large={"client.batch_size": 16},
 )
