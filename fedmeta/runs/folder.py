@@ -45,7 +45,11 @@ class RunFolder:
         require_empty(self.path)
 
     def require_run(self) -> None:
+        if (self.path / SWEEP_SCENARIO).is_file():
+            raise InputError(f"{self.path} holds a sweep, which `fedmeta sweep --resume` goes on with")
         if not self.scenario.is_file():
+            if inner := min(self.path.glob(f"*/{self.ledger.name}"), default=None):
+                raise InputError(f"{self.path} holds no run itself; name one of those inside, such as {inner.parent}")
             advice = "" if self.ledger.exists() else " and no ledger. `fedmeta run` without --resume begins one"
             raise InputError(f"{self.path} holds no run: it has no {self.scenario.name}{advice}")
 

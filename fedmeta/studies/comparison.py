@@ -54,7 +54,7 @@ def compare(
     require_machine(settings)
     observer.working("Loading the data and calibrating the noise")
     with launching(settings.simulation.workers, settings.simulation.address) as await_pool:
-        prepared = _prepare_arms(settings, arms or ARMS)
+        prepared = _prepare_arms(settings, [arms] if isinstance(arms, str) else arms or ARMS)
         observer.working("Starting the workers")
         return _run_arms(settings, prepared, folder, await_pool(), observer)
 

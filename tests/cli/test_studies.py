@@ -91,3 +91,13 @@ def test_audit_exits_with_1_only_when_the_bound_is_above_the_claim(command, monk
 def test_there_is_nothing_to_audit_without_a_claim(command):
     outcome = command("audit", "tiny.toml", "--set", "privacy.protect=[]")
     assert (outcome.status, "nothing to audit" in outcome.err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("study", "advice"),
+    [(["sweep", *GRID], "`fedmeta sweep --resume`"), (["compare", "--arm", "local"], "such as study/local")],
+)
+def test_resuming_a_study_as_a_run_names_the_right_way(command, study, advice):
+    command(*study, "tiny.toml", "--out", "study")
+    outcome = command("run", "--resume", "study")
+    assert (outcome.status, advice in outcome.err) == (2, True)

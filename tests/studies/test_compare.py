@@ -56,6 +56,7 @@ def test_mixed_neighbours_add_up_under_the_kind_that_all_cover():
         ({"client.nominal_records": "actual"}, None, r"compare\.global.*keeps it secret"),
         ({"privacy.global.adaptive.quantile": 0.5}, None, "too small for adaptive clipping"),
         ({}, ["central"], "'central' is not an arm"),
+        ({}, "central", "'central' is not an arm"),
     ],
 )
 def test_an_impossible_arm_is_refused_before_any_arm_trains(tmp_path, changes, arms, cause):
