@@ -4,7 +4,7 @@ from pathlib import Path
 
 from benchmarks.results.arms import converged, protected, public_only, unprotected
 from benchmarks.results.corpora import write_tasks
-from benchmarks.results.tables import Accuracy, compare, show_counted_baselines, show_row
+from benchmarks.results.tables import compare, show_arm, show_counted_baselines
 from benchmarks.results.tuning import RATE_FACTOR, SEEDS, Bench, Changes
 from fedmeta.report.charts import Chart, Point
 from fedmeta.report.rendering import render
@@ -42,10 +42,9 @@ class PaperTasks:
         """No arm is tuned, since a trial takes minutes."""
         bench = self._bench(texts, out)
         for name, arm in self._arms.items():
-            if arm.score == "personalized":
-                own = _LOCAL_PAPER_MODEL if name.startswith("local") else {}
-                runs = bench.test({**arm.changes, **_PAPER_MODEL, **own}, SEEDS[:1])
-                show_row(name, Accuracy.of(runs, "meta"), Accuracy.of(runs, "personalized"))
+            own = _LOCAL_PAPER_MODEL if name.startswith("local") else {}
+            show_arm(name, arm, bench.test({**arm.changes, **_PAPER_MODEL, **own}, SEEDS[:1]))
+        show_counted_baselines(bench, _PAPER_MODEL)
         return True
 
     def _bench(self, texts: Path, out: Path) -> Bench:

@@ -29,12 +29,15 @@ def compare(bench: Bench, arms: Mapping[str, Arm]) -> dict[str, Accuracy]:
         raise ValueError("the arms have different numbers of trials")
     found = {}
     for name, arm in arms.items():
-        chosen, is_trained = bench.tune(name, arm), arm.score == "personalized"
-        runs = bench.test(chosen, SEEDS if is_trained else SEEDS[:1])
+        chosen = bench.tune(name, arm)
+        runs = bench.test(chosen, SEEDS if arm.is_federated else SEEDS[:1])
         found[name] = Accuracy.of(runs, arm.score)
-        best = ", ".join(str(chosen[key]) for axis in arm.axes for key in axis[0])
-        show_row(name, Accuracy.of(runs, "meta") if is_trained else "", found[name], best)
+        show_arm(name, arm, runs, ", ".join(str(chosen[key]) for axis in arm.axes for key in axis[0]))
     return found
+
+
+def show_arm(name: str, arm: Arm, runs: Sequence[Summary], *remarks: str) -> None:
+    show_row(name, Accuracy.of(runs, "meta") if arm.is_federated else "", Accuracy.of(runs, arm.score), *remarks)
 
 
 def show_row(*cells: object) -> None:

@@ -28,6 +28,10 @@ class Arm:
     score: str = "personalized"
 
     @property
+    def is_federated(self) -> bool:
+        return self.score == "personalized"
+
+    @property
     def trials(self) -> int:
         return 1 + sum(len(axis) - 1 for axis in self.axes)
 
