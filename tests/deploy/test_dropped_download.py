@@ -1,0 +1,92 @@
+"""Flower's own SuperNode code and Runtime API, with messages handed to it in place of a SuperLink's."""
+
+import hashlib
+import io
+import threading
+import time
+import zipfile
+
+import pytest
+import uvicorn
+from flwr.app import ConfigRecord, Message, Metadata, RecordDict
+from flwr.app.message import remove_content_from_message
+from flwr.supercore.fab import Fab
+from flwr.supercore.inflatable.inflatable_object import get_all_nested_objects, get_object_tree
+from flwr.supercore.object_store import ObjectStoreFactory
+from flwr.supercore.run import Run, RunNotRunningException
+from flwr.supernode.main import create_app
+from flwr.supernode.nodestate import NodeStateFactory
+from flwr.supernode.start_client_internal import _pull_and_store_message
+
+from fedmeta.protocol.supernode import serve_tasks
+from tests.deploy.processes import ROOT, free_port, wait_for
+
+
+class Answered(BaseException):
+    pass
+
+
+@pytest.fixture
+def supernode():
+    """Its state and its address."""
+    factory, port = NodeStateFactory(ObjectStoreFactory()), free_port()
+    factory.state().set_node_id(7)
+    server = uvicorn.Server(uvicorn.Config(create_app(state_factory=factory), port=port, log_level="error"))
+    threading.Thread(target=server.run, daemon=True).start()
+    wait_for(lambda: server.started, "the Runtime API", pause=0.05)
+    yield factory.state(), f"127.0.0.1:{port}"
+    server.should_exit = True
+
+
+def bundle():
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        archive.write(ROOT / "fedmeta" / "deploy" / "manifest.toml", "pyproject.toml")
+    return Fab(hashlib.sha256(content.getvalue()).hexdigest(), content.getvalue(), {})
+
+
+def download(state, run_id, before_each_part):
+    metadata = Metadata(run_id, "", 1, 7, "", "1", time.time(), 600, "train")
+    message = Message(content=RecordDict({"run": ConfigRecord({"id": run_id})}), metadata=metadata)
+    message.metadata.__dict__["_message_id"] = message.object_id
+    parts, fab, run = get_all_nested_objects(message), bundle(), Run.create_empty(run_id)
+    run.fab_hash = fab.hash_str
+
+    def pull(_, name):
+        before_each_part()
+        return parts[name].deflate()
+
+    received = remove_content_from_message(message), get_object_tree(message)
+    _pull_and_store_message(
+        state, state.object_store, {}, lambda: received, lambda _: run, lambda *_: fab, pull, lambda *_: None, None
+    )
+
+
+def run_has_ended():
+    raise RunNotRunningException
+
+
+def test_the_runner_leaves_a_download_that_was_dropped_and_waits_for_a_slow_one(supernode):
+    state, address = supernode
+    answered = threading.Event()
+
+    def app(message, context):
+        answered.set()
+        return Message(message.content, reply_to=message)
+
+    def stop_once_answered():
+        if answered.is_set():
+            raise Answered
+
+    def serve():
+        with pytest.raises(Answered):
+            serve_tasks(address, app, stop_once_answered)
+
+    download(state, 1, run_has_ended)
+    runner = threading.Thread(target=serve, daemon=True)
+    runner.start()
+    download(state, 2, lambda: answered.wait(1.5))
+    runner.join(40)
+    # A reply to the dropped message would put every later one a message behind.
+    (reply,) = state.get_messages_legacy(is_reply=True)
+    assert (reply.metadata.run_id, reply.has_error()) == (2, False)
+    assert [task.status.status for task in state.get_tasks()] == ["finished"] * 2
