@@ -43,6 +43,8 @@ class Federation:
     """Each client's best weights, where they are known. Only scoring may read them."""
     left_off: int = 0
     """How many clients are too small for the roster."""
+    clients_per_record: int = 1
+    """A public bound on the clients that hold a part of one record. Loading enforces it."""
 
     def records(self, client: str) -> Records:
         """All of a client's records, in order. The arrays are shared: do not write to them."""

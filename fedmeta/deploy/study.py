@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import median_low
 
 from fedmeta.data.digest import digest
 from fedmeta.data.federation import Federation
@@ -78,7 +79,9 @@ class DeployedStudy:
             warnings=(),
             store=_CoordinatorStore(sizes, self._evaluation),
         )
-        preparation = prepare(scenario.model_copy(update=tables), federation, deployed=True)
+        planned = scenario.client.nominal_records
+        expected = median_low(planned.values() or [_ANY_SIZE]) if isinstance(planned, dict) else int(planned)
+        preparation = prepare(scenario.model_copy(update=tables), federation, deployed=True, expected_records=expected)
         plan = preparation.plan.model_copy(update={"study": self.name, "tokenizer": hash_of_json(tokenizer)})
         return replace(preparation, plan=plan)
 

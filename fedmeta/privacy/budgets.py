@@ -33,6 +33,8 @@ class Budgets:
     positions_are_public: bool
     """A cap on records, or a rate from their number, weakens the task-global neighbours."""
     seeded: bool
+    typical: Allowance | None = None
+    """That of a client of the size that the run was planned for."""
 
     @cached_property
     def census(self) -> Counter[Allowance]:

@@ -139,6 +139,7 @@ def open_run(preparation: Preparation, folder: RunFolder, *, resume: bool = Fals
                 ledger,
                 key_source(scenario.seed),
                 checkpoint,
+                plugins=preparation.plugins,
                 online=scenario.availability.online,
                 warns_of_absence=preparation.is_deployed,  # A simulation expects absences, and counts them.
             )

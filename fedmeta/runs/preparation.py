@@ -1,8 +1,6 @@
 """All that is settled before training: the federation, the plan and the calibrated budgets."""
 
-import math
 from dataclasses import dataclass, replace
-from functools import cache, partial
 from typing import Self
 
 from torch import Tensor
@@ -14,9 +12,9 @@ from fedmeta.evaluation.holdout import Holdout
 from fedmeta.evaluation.public_model import public_weights
 from fedmeta.models.language import LanguageTask
 from fedmeta.privacy.budgets import Budgets
-from fedmeta.privacy.calibration import Workload, calibrate_client, calibrate_server
 from fedmeta.privacy.guarantees import Guarantees, StudyCost
 from fedmeta.protocol.plan import Plan
+from fedmeta.runs.budgeting import calibrate_budgets
 from fedmeta.runs.cautions import cautions
 from fedmeta.runs.examination import Examination, examine_model
 from fedmeta.runs.server_rate import with_server_rate
@@ -70,8 +68,17 @@ def federation_of(scenario: Scenario) -> Federation:
     )
 
 
-def prepare(scenario: Scenario, federation: Federation | None = None, *, deployed: bool = False) -> Preparation:
-    """Raises `InputError` for whatever would make the run impossible. It writes only to the cache of tokens."""
+def prepare(
+    scenario: Scenario,
+    federation: Federation | None = None,
+    *,
+    deployed: bool = False,
+    expected_records: int | None = None,
+) -> Preparation:
+    """Raises `InputError` for whatever would make the run impossible. It writes only to the cache of tokens.
+
+    Where sites declare the nominal sizes, `expected_records` is the one that the coordinator planned for.
+    """
     scenario = scenario.resolved().model_copy(update={"data": scenario.data.resolved()})
     plugins = load_plugins(scenario.client, scenario.simulation.plugin_folder, scenario.model.name)
     federation = federation or federation_of(scenario)
@@ -80,58 +87,7 @@ def prepare(scenario: Scenario, federation: Federation | None = None, *, deploye
         raise InputError(f"evaluation.records is {scenario.evaluation.records}, which leaves no record to train on")
     task = plugins.with_model(task_of(scenario, federation))
     model = examine_model(scenario, task, federation, plugins)
-    budgets = _calibrate(scenario, holdout, deployed)
+    budgets = calibrate_budgets(scenario, holdout, deployed, expected_records)
     scenario, guarantees = with_server_rate(scenario, budgets), budgets.guarantees()
     warnings = (*federation.warnings, *model.warnings, *cautions(scenario, holdout, budgets, guarantees))
     return Preparation(scenario, holdout, Plan.of(scenario, task), model, budgets, guarantees, warnings, plugins)
-
-
-def affordable_rounds(scenario: Scenario, clients: int) -> int:
-    """The rounds that it takes to use every participation of so many clients."""
-    cohort = min(scenario.server.cohort, clients * scenario.availability.online)
-    return math.ceil(clients * scenario.client.max_participations / cohort)
-
-
-def _calibrate(scenario: Scenario, holdout: Holdout, deployed: bool) -> Budgets:
-    client, server, privacy = scenario.client, scenario.server, scenario.privacy
-    roster = holdout.federation.training
-    if server.quorum is not None and server.quorum > len(roster):
-        raise InputError(f"server.quorum is {server.quorum}, and only {len(roster)} clients train")
-    sizes_are_actual = client.nominal_records == "actual"
-    workload = Workload(
-        client.steps, client.batch_size, client.max_participations, round_rates=sizes_are_actual, adafest=client.adafest
-    )
-    allowance_for = cache(partial(calibrate_client, privacy, workload))
-
-    affordable = affordable_rounds(scenario, len(roster))
-    if "global" in privacy.protect:
-        # Stopping when the clients are spent would reveal who was sampled, so every planned round runs.
-        rounds = server.rounds or affordable
-        # A round that misses its quorum shows in the model, and a deployment's traffic shows who was chosen.
-        secret = server.quorum is None and not deployed
-        cohorts = calibrate_server(privacy.global_, len(roster), server.cohort, rounds, secret_cohorts=secret)
-    else:
-        rounds, cohorts = min(server.rounds or affordable, affordable), None
-    return Budgets(
-        settings=privacy,
-        allowances={name: allowance_for(size) for name, size in _nominal_sizes(scenario, holdout).items()},
-        participations=client.max_participations,
-        rounds=rounds,
-        cohorts=cohorts,
-        positions_are_public=sizes_are_actual or scenario.data.max_records is not None,
-        seeded=scenario.seed is not None,
-    )
-
-
-def _nominal_sizes(scenario: Scenario, holdout: Holdout) -> dict[str, int]:
-    nominal, roster = scenario.client.nominal_records, holdout.federation.training
-    if isinstance(nominal, int):
-        return dict.fromkeys(roster, nominal)
-    if nominal == "actual":
-        return {client: max(1, holdout.training_size(client)) for client in roster}
-    if missing := sorted(set(roster) - set(nominal)):
-        raise InputError(
-            f"client.nominal_records has no size for {len(missing)} of the training clients, "
-            f"such as {', '.join(map(repr, missing[:5]))}"
-        )
-    return {client: nominal[client] for client in roster}

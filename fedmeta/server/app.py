@@ -21,6 +21,7 @@ from fedmeta.server.checkpoint import Checkpoint, Saved
 from fedmeta.server.cohorts import CohortChooser
 from fedmeta.server.meta_model import MetaModel
 from fedmeta.server.weighting import SignalWeighting
+from fedmeta.training.plugins.finding import Plugins
 
 logger = logging.getLogger("fedmeta.server")
 _WEIGHTING = "weighting"
@@ -53,6 +54,7 @@ class Coordinator:
         keys: KeySource,
         checkpoint: Checkpoint | None,
         *,
+        plugins: Plugins | None = None,
         online: float = 1.0,
         warns_of_absence: bool = True,
     ) -> None:

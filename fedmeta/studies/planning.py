@@ -13,7 +13,8 @@ from fedmeta.privacy.event import Event
 from fedmeta.privacy.guarantees import Guarantees
 from fedmeta.privacy.mechanisms import SampledGaussian
 from fedmeta.privacy.settings import GuaranteeName
-from fedmeta.runs.preparation import Preparation, affordable_rounds, prepare
+from fedmeta.runs.budgeting import affordable_rounds
+from fedmeta.runs.preparation import Preparation, prepare
 from fedmeta.scenario.availability import AvailabilitySettings
 from fedmeta.scenario.loading import ScenarioSource, load_scenario
 

@@ -1,0 +1,64 @@
+"""From a scenario and its roster to the calibrated budgets."""
+
+import math
+from functools import cache, partial
+from statistics import median_low
+
+from fedmeta.errors import InputError
+from fedmeta.evaluation.holdout import Holdout
+from fedmeta.privacy.budgets import Budgets
+from fedmeta.privacy.calibration import Workload, calibrate_client, calibrate_server
+from fedmeta.scenario.schema import Scenario
+
+
+def affordable_rounds(scenario: Scenario, clients: int) -> int:
+    """The rounds that it takes to use every participation of so many clients."""
+    cohort = min(scenario.server.cohort, clients * scenario.availability.online)
+    return math.ceil(clients * scenario.client.max_participations / cohort)
+
+
+def calibrate_budgets(scenario: Scenario, holdout: Holdout, deployed: bool, expected_records: int | None) -> Budgets:
+    client, server, privacy = scenario.client, scenario.server, scenario.privacy
+    roster = holdout.federation.training
+    if server.quorum is not None and server.quorum > len(roster):
+        raise InputError(f"server.quorum is {server.quorum}, and only {len(roster)} clients train")
+    sizes_are_actual = client.nominal_records == "actual"
+    workload = Workload(
+        client.steps, client.batch_size, client.max_participations, round_rates=sizes_are_actual, adafest=client.adafest
+    )
+    allowance_for = cache(partial(calibrate_client, privacy, workload))
+
+    affordable = affordable_rounds(scenario, len(roster))
+    if "global" in privacy.protect:
+        # Stopping when the clients are spent would reveal who was sampled, so every planned round runs.
+        rounds = server.rounds or affordable
+        # A round that misses its quorum shows in the model, and a deployment's traffic shows who was chosen.
+        secret = server.quorum is None and not deployed
+        cohorts = calibrate_server(privacy.global_, len(roster), server.cohort, rounds, secret_cohorts=secret)
+    else:
+        rounds, cohorts = min(server.rounds or affordable, affordable), None
+    sizes = _nominal_sizes(scenario, holdout)
+    return Budgets(
+        settings=privacy,
+        allowances={name: allowance_for(size) for name, size in sizes.items()},
+        typical=allowance_for(expected_records or median_low(sizes.values())),
+        participations=client.max_participations,
+        rounds=rounds,
+        cohorts=cohorts,
+        positions_are_public=sizes_are_actual or scenario.data.max_records is not None,
+        seeded=scenario.seed is not None,
+    )
+
+
+def _nominal_sizes(scenario: Scenario, holdout: Holdout) -> dict[str, int]:
+    nominal, roster = scenario.client.nominal_records, holdout.federation.training
+    if isinstance(nominal, int):
+        return dict.fromkeys(roster, nominal)
+    if nominal == "actual":
+        return {client: max(1, holdout.training_size(client)) for client in roster}
+    if missing := sorted(set(roster) - set(nominal)):
+        raise InputError(
+            f"client.nominal_records has no size for {len(missing)} of the training clients, "
+            f"such as {', '.join(map(repr, missing[:5]))}"
+        )
+    return {client: nominal[client] for client in roster}
