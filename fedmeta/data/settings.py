@@ -1,6 +1,6 @@
 """The `[data]` table."""
 
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -17,6 +17,7 @@ _CONVEX_DEFAULTS = {"quadratic": {**_SHARED_DEFAULTS, "noise": 1.0}, "logistic":
 _TEXT_KEYS = (
     *("client_column", "text_column", "record_column", "time_column", "quotes", "sliding_windows"),
     *("vocabulary", "window", "tokenizer", "public"),
+    *("record_scope", "max_clients_per_record", "each_row_is_a_record", "merge_alike_clients"),
 )
 _MOST_VALUES_PER_CLIENT = 2**28
 
@@ -48,6 +49,14 @@ class DataSettings(Settings):
     """The column that holds a row's text."""
     record_column: str | None = None
     """A client's rows that share this column form one record. Left out, each row is one."""
+    record_scope: Literal["client", "federation"] | None = None
+    """What one record id at two clients is: only numbering (`client`), or the same person (`federation`)."""
+    max_clients_per_record: int | None = Field(None, ge=1, le=10_000)
+    """With the scope `federation`: a public bound on the clients that a person is kept at. The noise grows with it."""
+    each_row_is_a_record: bool | None = None
+    """True protects each row on its own, even where a column such as `patient` ties rows together."""
+    merge_alike_clients: bool | None = None
+    """True reads client ids that differ only in case, spacing or the like as one client."""
     time_column: str | None = None
     """Orders each client's records. Left out, file order does."""
     quotes: bool = True
@@ -66,8 +75,10 @@ class DataSettings(Settings):
     """Path of a public `tokenizer.json`."""
     public: str | None = None
     """A public corpus: a file, folder or glob in any format that `source` takes."""
+    public_clients: str | tuple[str, ...] | None = None
+    """Clients who agreed to be public, outside every guarantee: a list of ids, or a file with one on each line."""
     public_fraction: float | None = Field(None, gt=0, lt=1)
-    """The share of clients whose text is public, outside every guarantee."""
+    """For research: the share of clients that a hash makes public. On your own file, nothing is publishable."""
     validation_fraction: float = Field(0.05, ge=0, lt=1)
     """The share of clients held out for tuning."""
     test_fraction: float = Field(0.1, ge=0, lt=1)
@@ -91,6 +102,34 @@ class DataSettings(Settings):
             if type(size) is not int or not 1 <= size <= 1_000_000:
                 raise ValueError(f"data.records holds {size!r}; it must be a whole number from 1 to 1,000,000")
         return tuple(value) if listed else value
+
+    @field_validator("public_clients", mode="before")
+    @classmethod
+    def _read_ids_as_text(cls, value: Any) -> Any:
+        if value is None or (isinstance(value, str) and value):
+            return value
+        if isinstance(value, list | tuple) and value and all(type(each) in (str, int) for each in value):
+            return tuple(map(str, value))
+        raise ValueError(
+            f'data.public_clients is {value!r}; it must be a list of one id or more, such as ["ann", "bo"], or the '
+            "path of a file with one id on each line"
+        )
+
+    @model_validator(mode="after")
+    def _refuse_unclear_records(self) -> Self:
+        if self.each_row_is_a_record and self.record_column is not None:
+            raise ValueError("data.each_row_is_a_record and data.record_column both say what a record is; give one")
+        if self.record_scope != "federation":
+            if self.max_clients_per_record is not None:
+                raise ValueError('data.max_clients_per_record is for data.record_scope = "federation"')
+        elif self.record_column is None:
+            raise ValueError('data.record_scope = "federation" needs data.record_column, the column that names people')
+        elif self.max_clients_per_record is None:
+            raise ValueError(
+                'data.record_scope = "federation" needs data.max_clients_per_record: the most clients that one person '
+                "is kept at. It is public, so choose it from what is known without this data"
+            )
+        return self
 
     @model_validator(mode="after")
     def _refuse_keys_of_another_task(self) -> Self:
@@ -123,8 +162,9 @@ class DataSettings(Settings):
                     raise ValueError(f"data.{key} is for generated sources, and data.source is {self.source!r}")
         if isinstance(self.records, tuple) and self.clients not in (None, len(self.records)):
             raise ValueError(f"data.records lists {len(self.records)} clients, and data.clients is {self.clients}")
-        if self.public is not None and self.public_fraction is not None:
-            raise ValueError("data.public and data.public_fraction both name the public text; give one")
+        named = [key for key in ("public", "public_clients", "public_fraction") if getattr(self, key) is not None]
+        if len(named) > 1:
+            raise ValueError(f"data.{named[0]} and data.{named[1]} both name the public text; give one")
         held_out = (self.public_fraction or 0) + self.validation_fraction + self.test_fraction
         if held_out >= 1:
             raise ValueError(

@@ -17,7 +17,10 @@ from fedmeta.scenario.schema import Arm, Scenario
 ScenarioSource = Scenario | Mapping[str, Any] | str | os.PathLike[str] | None
 Table = dict[str, Any]
 
-_PATHS = ("data.source", "data.tokenizer", "data.public", "model.weights", "simulation.plugin_folder")
+_PATHS = (
+    *("data.source", "data.tokenizer", "data.public", "data.public_clients"),
+    *("model.weights", "simulation.plugin_folder"),
+)
 _LARGEST_FILE = 64 << 20
 _SHARED_BY_ARMS = ("seed", "data", "model", "simulation", "compare")
 _SCORED_DATA = ("holdout", "records", "group", "clients")
