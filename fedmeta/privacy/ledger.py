@@ -1,14 +1,21 @@
 """The record on disk of what each client has spent. Charges are made before dispatch and never undone."""
 
+import json
 import sqlite3
 from collections.abc import Iterator, Sequence
+from dataclasses import fields
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from fedmeta.errors import FedmetaError, InputError
 from fedmeta.privacy.budgets import Budgets, Spend
+from fedmeta.privacy.event import Event
+from fedmeta.privacy.settings import GUARANTEE_NAMES
 
 FORMAT_VERSION = 1
+# With the events, these fix what a charge costs. A guarantee's other fields describe it or follow from these, and an
+# epsilon's last digits may differ between machines.
+_TERMS = ("delta", "budget", "basis", "neighbours")
 
 _SCHEMA = f"""
 BEGIN;
@@ -72,7 +79,7 @@ class Ledger:
     def reopen(cls, path: Path, budgets: Budgets) -> Self:
         """Go on with an existing ledger. One that is missing or damaged never starts afresh."""
         connection = _open_existing(path)
-        if connection.execute("SELECT * FROM plan").fetchall() != [_plan_row(budgets)]:
+        if [_terms_in(*row) for row in connection.execute("SELECT * FROM plan")] != [_terms_in(*_plan_row(budgets))]:
             connection.close()
             raise InputError(f"the ledger {path} was kept for other budgets than this scenario's")
         return cls(connection, budgets)
@@ -148,9 +155,27 @@ def read_spending(path: Path) -> list[ClientSpending]:
 
 
 def _plan_row(budgets: Budgets) -> tuple[str, int]:
-    # Epsilons are left out: their last digits may differ between machines, and the events fix them.
-    without_figures = {name: {"epsilon", "accountant"} for name in ("task_global", "local", "global_")}
-    return budgets.guarantees().model_dump_json(exclude=without_figures), budgets.participations
+    guarantees = budgets.guarantees()
+    plan = {
+        name: {term: getattr(each, term) for term in _TERMS} | {"events": list(map(_without_defaults, each.events))}
+        for name, each in guarantees.items()
+    }
+    return json.dumps({"noise": guarantees.noise, **plan}), budgets.participations
+
+
+def _without_defaults(event: Event) -> dict[str, Any]:
+    """So that a field which `Event` gains leaves earlier ledgers valid."""
+    return {each.name: value for each in fields(event) if (value := getattr(event, each.name)) != each.default}
+
+
+def _terms_in(guarantees: str, participations: int) -> list[Any] | None:
+    """What two rows of the table `plan` must agree on. None for a row that is damaged."""
+    try:
+        plan = json.loads(guarantees)
+        terms = [plan[name][term] for name in GUARANTEE_NAMES for term in (*_TERMS, "events")]
+        return [plan["noise"], participations, *terms]
+    except (ValueError, KeyError, TypeError):
+        return None
 
 
 def _open_existing(path: Path) -> sqlite3.Connection:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field
 
@@ -12,6 +12,19 @@ from fedmeta.protocol.names import NAME_PATTERN
 from fedmeta.scenario.schema import Scenario
 from fedmeta.settings import Settings
 from fedmeta.training.settings import TrainingSettings
+
+_FIRST_MECHANISM = "epsilon noise_multiplier delta clip"
+# The fields of the first release, by table. Sites have approved digests that cover their defaults: never edit this.
+_ALWAYS_HASHED = {
+    "": "version task training task_global local study tokenizer",
+    "task.": "kind model vocabulary window unknown_id dimension",
+    "task.model.": "name embedding hidden layers heads predicted_words options",
+    "training.": "optimizer optimizer_options learning_rate steps batch_size windows max_participations release "
+    "clipping clipping_options adafest embedding_rows",
+    "training.adafest.": "count_clip noise_ratio threshold",
+    "task_global.": _FIRST_MECHANISM,
+    "local.": _FIRST_MECHANISM,
+}
 
 
 class Plan(Settings):
@@ -28,8 +41,12 @@ class Plan(Settings):
     """In a deployment, the hash of the tokenizer that every site must hold."""
 
     def digest(self) -> str:
-        """What a site approves. Any change to the plan changes it."""
-        return hash_of_json(self.model_dump_json())
+        """What a site approves. Any change to the plan changes it.
+
+        A field added after the first release counts only away from its default, so that default can never change.
+        """
+        whole, changed = (json.loads(self.model_dump_json(exclude_defaults=each)) for each in (False, True))
+        return hash_of_json(json.dumps(_hashed_part(whole, changed)))
 
     @classmethod
     def of(cls, scenario: Scenario, task: TaskSpec) -> Self:
@@ -40,6 +57,15 @@ class Plan(Settings):
             task_global=privacy.task_global if "task_global" in privacy.protect else None,
             local=privacy.local if "local" in privacy.protect else None,
         )
+
+
+def _hashed_part(whole: Any, changed: Any, table: str = "") -> Any:
+    if whole is None or table not in _ALWAYS_HASHED:
+        return whole
+    part = dict(changed or {})
+    for key in whole.keys() & _ALWAYS_HASHED[table].split():
+        part[key] = _hashed_part(whole[key], part.get(key), f"{table}{key}.")
+    return part
 
 
 def hash_of_json(text: str) -> str:

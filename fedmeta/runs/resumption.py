@@ -12,6 +12,11 @@ from fedmeta.scenario.simulation import SimulationSettings
 from fedmeta.scenario.sweep import dotted
 from fedmeta.server.checkpoint import Origin
 
+PLACES = ("source", "tokenizer", "public", "public_clients")
+"""The keys of `[data]` that may change, since the data's fingerprint covers what they name."""
+DECLARATIONS: tuple[str, ...] = ("record_scope",)
+"""The keys of `[data]` that only say what the data is. What was begun without one may go on with it."""
+
 
 def origin_of(preparation: Preparation) -> Origin:
     return Origin(scenario=scenario_to_toml(preparation.scenario), data=preparation.federation.fingerprint)
@@ -20,9 +25,12 @@ def origin_of(preparation: Preparation) -> Origin:
 def require_same_run(stored: Origin, given: Origin) -> None:
     """`stored` comes from the checkpoint, since a user may edit the folder's own scenario."""
     try:
-        before, after = (_fixed_settings(load_scenario(tomllib.loads(each.scenario))) for each in (stored, given))
+        old, new = (tomllib.loads(each.scenario) for each in (stored, given))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"cannot resume: the checkpoint's scenario is damaged: {error}") from None
+    # Before it is validated, since it may no longer be valid without them.
+    declared = {f"data.{key}": new["data"].get(key) for key in DECLARATIONS if key not in old.get("data", ())}
+    before, after = _fixed_settings(load_scenario(old, declared)), _fixed_settings(load_scenario(new))
     for key in before | after:
         if before.get(key) != after.get(key):
             raise InputError(f"cannot resume: {key} was {before.get(key)!r} and is now {after.get(key)!r}")
@@ -38,7 +46,7 @@ def _fixed_settings(scenario: Scenario) -> dict[str, Any]:
         "simulation": SimulationSettings.model_fields.keys() - arithmetic,
         "compare": True,
         "sweep": True,
-        "data": {"source", "tokenizer", "public"},
+        "data": set(PLACES),
         "model": {"weights"},
         "evaluation": {"clients", "every", "baselines", *PersonalisationSettings.model_fields},
     }

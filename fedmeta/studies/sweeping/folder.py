@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from fedmeta.errors import InputError
 from fedmeta.files import write_atomically
+from fedmeta.runs import resumption
 from fedmeta.runs.folder import SWEEP_SCENARIO, RunFolder, beginning, is_unbegun, require_empty
 from fedmeta.scenario.schema import Scenario
 from fedmeta.scenario.sweep import dotted
@@ -22,9 +23,7 @@ _FREE_KEYS = (
     "simulation.address",
     "simulation.plugin_folder",
     "simulation.tensorboard",
-    "data.source",
-    "data.tokenizer",
-    "data.public",
+    *(f"data.{key}" for key in resumption.PLACES),
 )
 
 
@@ -54,22 +53,38 @@ class SweepFolder:
 
     def begin(self, scenario: Scenario, fingerprint: str) -> None:
         self.require_unused()
-        # Without defaults, since a rate that is left out differs from trial to trial.
-        written = tomli_w.dumps(_as_toml(scenario.model_dump(exclude_unset=True)))
         with beginning(self.path):
-            write_atomically(self.scenario, written)
-            write_atomically(self._origin, _origin_of(scenario, fingerprint).model_dump_json(indent=2))
+            self._write(scenario, fingerprint)
 
     def require_same(self, scenario: Scenario, fingerprint: str) -> None:
+        """A declaration that the sweep was begun without is recorded, and fixed from then on."""
         try:
             before, now = _Origin.model_validate_json(self._origin.read_bytes()), _origin_of(scenario, fingerprint)
         except ValidationError:
             raise InputError(f"cannot resume: {self._origin} is damaged") from None
-        for key in before.settings | now.settings:
+        added = [key for key in _keys_set_in(scenario, before) if key in now.settings and key not in before.settings]
+        declarations = {f"data.{key}" for key in resumption.DECLARATIONS}
+        for key in (*before.settings, *(key for key in added if key not in declarations)):
             if (old := before.settings.get(key, "not set")) != (new := now.settings.get(key, "not set")):
                 raise InputError(f"cannot resume: {key} was {old} and is now {new}")
         if before.fingerprint != now.fingerprint:
             raise InputError("cannot resume: the data, or a default learning rate, has changed since the sweep began")
+        if added:
+            self._write(scenario, fingerprint)
+
+    def _write(self, scenario: Scenario, fingerprint: str) -> None:
+        # Without defaults, since a rate that is left out differs from trial to trial.
+        write_atomically(self.scenario, tomli_w.dumps(_as_toml(scenario.model_dump(exclude_unset=True))))
+        write_atomically(self._origin, _origin_of(scenario, fingerprint).model_dump_json(indent=2))
+
+
+def _keys_set_in(scenario: Scenario, stored: _Origin) -> Iterator[str]:
+    """Those that are not at their default. Any other that `stored` lacks is newer than the sweep, and no change."""
+    for key, value in dotted(_as_toml(scenario.model_dump(exclude_defaults=True))):
+        yield key
+        if value == {} and not any(each.startswith(f"{key}.") for each in stored.settings):
+            # A table such as [client.adafest] turns something on by being there.
+            yield from (each for each, _ in dotted(scenario.model_dump()) if each.startswith(f"{key}."))
 
 
 def _origin_of(scenario: Scenario, fingerprint: str) -> _Origin:
