@@ -1,6 +1,7 @@
 """What may change between a run and its resumption."""
 
 import tomllib
+from collections.abc import Mapping
 from typing import Any
 
 from fedmeta.errors import InputError
@@ -14,8 +15,11 @@ from fedmeta.server.checkpoint import Origin
 
 PLACES = ("source", "tokenizer", "public", "public_clients")
 """The keys of `[data]` that may change, since the data's fingerprint covers what they name."""
-DECLARATIONS: tuple[str, ...] = ("record_scope",)
-"""The keys of `[data]` that only say what the data is. What was begun without one may go on with it."""
+DECLARATIONS = {"data.record_scope": "client", "data.each_row_is_a_record": True, "data.merge_alike_clients": False}
+"""These only state how the data is read without them, so what was begun without one may go on with it.
+
+Another value would change the records or the noise, and claim for the earlier rounds what they never gave.
+"""
 
 
 def origin_of(preparation: Preparation) -> Origin:
@@ -29,13 +33,17 @@ def require_same_run(stored: Origin, given: Origin) -> None:
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"cannot resume: the checkpoint's scenario is damaged: {error}") from None
     # Before it is validated, since it may no longer be valid without them.
-    declared = {f"data.{key}": new["data"].get(key) for key in DECLARATIONS if key not in old.get("data", ())}
+    declared = {key: value for key, value in declarations_in(new).items() if key not in dict(dotted(old))}
     before, after = _fixed_settings(load_scenario(old, declared)), _fixed_settings(load_scenario(new))
     for key in before | after:
         if before.get(key) != after.get(key):
             raise InputError(f"cannot resume: {key} was {before.get(key)!r} and is now {after.get(key)!r}")
     if stored.data != given.data:
         raise InputError("cannot resume: the data has changed since the run began")
+
+
+def declarations_in(table: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in dotted(table) if (key, value) in list(DECLARATIONS.items())}
 
 
 def _fixed_settings(scenario: Scenario) -> dict[str, Any]:

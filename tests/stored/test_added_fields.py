@@ -234,7 +234,7 @@ def test_new_scenario_keys_stop_no_resumption_until_they_are_changed(resume, mon
 
 def test_a_declaration_that_a_later_version_demands_may_be_given_once(resume, monkeypatch):
     upgrade(monkeypatch, DemandingScenario)
-    monkeypatch.setattr("fedmeta.runs.resumption.DECLARATIONS", ("provenance",))
+    monkeypatch.setattr("fedmeta.runs.resumption.DECLARATIONS", {"data.provenance": "ward"})
     with pytest.raises(ValueError, match="say where"):
         resume()
     resume({"data.provenance": "ward"})

@@ -11,8 +11,8 @@ from pydantic import BaseModel, ValidationError
 
 from fedmeta.errors import InputError
 from fedmeta.files import write_atomically
-from fedmeta.runs import resumption
 from fedmeta.runs.folder import SWEEP_SCENARIO, RunFolder, beginning, is_unbegun, require_empty
+from fedmeta.runs.resumption import PLACES, declarations_in
 from fedmeta.scenario.schema import Scenario
 from fedmeta.scenario.sweep import dotted
 from fedmeta.studies.sweeping.design import Trial, name_of
@@ -23,7 +23,7 @@ _FREE_KEYS = (
     "simulation.address",
     "simulation.plugin_folder",
     "simulation.tensorboard",
-    *(f"data.{key}" for key in resumption.PLACES),
+    *(f"data.{key}" for key in PLACES),
 )
 
 
@@ -63,7 +63,7 @@ class SweepFolder:
         except ValidationError:
             raise InputError(f"cannot resume: {self._origin} is damaged") from None
         added = [key for key in _keys_set_in(scenario, before) if key in now.settings and key not in before.settings]
-        declarations = {f"data.{key}" for key in resumption.DECLARATIONS}
+        declarations = declarations_in(scenario.model_dump())
         for key in (*before.settings, *(key for key in added if key not in declarations)):
             if (old := before.settings.get(key, "not set")) != (new := now.settings.get(key, "not set")):
                 raise InputError(f"cannot resume: {key} was {old} and is now {new}")
