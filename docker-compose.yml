@@ -10,6 +10,8 @@ x-service: &service
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
   restart: unless-stopped
+  environment:
+    no_proxy: "*"   # Nothing here leaves the machine, whatever proxy Docker names.
 
 x-coordinator: &coordinator
   <<: *service
@@ -23,12 +25,15 @@ x-first-start: &first-start
   restart: "no"
   network_mode: none
 
+# Services that meet on loopback share the namespace of one of these, so each can restart without losing the others.
+x-network: &network
+  command: sleep infinity
+  networks: [federation]
+
 x-runner: &runner
   <<: *site
-  depends_on:
-    setup: {condition: service_completed_successfully}
   healthcheck:
-    test: [CMD, test, -e, /tmp/ready]
+    test: [CMD, sh, -c, "test -e /tmp/ready || { cat /tmp/ready.reason; exit 1; }"]
     interval: 5s
     start_period: 10m
 
@@ -37,9 +42,10 @@ x-supernode: &supernode
   # Without --isolation=process, a SuperNode runs whatever code the coordinator sends.
   command: >-
     flower-supernode --superlink proxy:8443 --root-certificates=/public/ca.crt
-    --auth-supernode-private-key=keys/site --isolation=process --host=0.0.0.0 --port=9094
+    --auth-supernode-private-key=keys/site --isolation=process --superexec-auth-secret-file=/secret/runner
+    --host=127.0.0.1 --port=9094
   healthcheck:
-    test: [CMD, curl, --fail, --silent, "http://localhost:9094/health"]
+    test: [CMD, curl, --fail, --silent, --show-error, "http://127.0.0.1:9094/health"]
     interval: 10s
     start_period: 1m
 
@@ -57,40 +63,45 @@ services:
     command: fedmeta deploy demo coordinator /demo.toml proxy:8443 --public /public
     volumes: ["./scenarios/demo.toml:/demo.toml:ro", "coordinator:/fedmeta", "public:/public"]
 
+  network:
+    <<: [*network, *coordinator]
+    ports: ["127.0.0.1:8443:8443"]
+    networks:
+      federation: {aliases: [proxy]}
+
   superlink:
     <<: *coordinator
     command: >-
       flower-superlink --ssl-ca-certfile=tls/ca.crt --ssl-certfile=tls/server.pem --ssl-keyfile=tls/server.key
       --enable-supernode-auth --disable-runtime-dependency-installation --database=state/superlink.db
-      --host=0.0.0.0 --port=8000
+      --host=127.0.0.1 --port=8000
     volumes: ["coordinator:/fedmeta", "./demo-run:/run-folder"]
-    networks: [control]
+    network_mode: service:network
     depends_on:
       setup: {condition: service_completed_successfully}
       run-folder: {condition: service_completed_successfully}
     healthcheck:
-      test: [CMD, curl, --fail, --silent, --cacert, tls/ca.crt, "https://localhost:8000/health"]
+      test: [CMD, curl, --fail, --silent, --show-error, --cacert, tls/ca.crt, "https://127.0.0.1:8000/health"]
       interval: 5s
       start_period: 2m
 
   proxy:
     <<: *coordinator
     command: nginx -e stderr -c /etc/fedmeta/nginx.conf
-    ports: ["127.0.0.1:8443:8443"]
     volumes: ["coordinator:/fedmeta:ro"]
-    networks: [control, outside]
+    network_mode: service:network
     depends_on:
-      superlink: {condition: service_healthy, restart: true}
+      superlink: {condition: service_healthy}
     healthcheck:
-      test: [CMD, curl, --silent, --cacert, tls/ca.crt, "https://localhost:8443/"]
+      test: [CMD, curl, --silent, --show-error, --cacert, tls/ca.crt, "https://localhost:8443/"]
       interval: 5s
 
   register:
     <<: *coordinator
     restart: "no"
-    command: fedmeta deploy demo register --public /public --superlink superlink:8000
+    command: fedmeta deploy demo register --public /public --superlink 127.0.0.1:8000
     volumes: ["coordinator:/fedmeta:ro", "public:/public:ro"]
-    networks: [control]
+    network_mode: service:network
     depends_on:
       superlink: {condition: service_healthy}
       key-0: {condition: service_completed_successfully}
@@ -100,9 +111,9 @@ services:
   run:
     <<: *coordinator
     restart: on-failure:10
-    command: fedmeta deploy demo run /run-folder --superlink superlink:8000
+    command: fedmeta deploy demo run /run-folder --superlink 127.0.0.1:8000
     volumes: ["coordinator:/fedmeta:ro", "./demo-run:/run-folder"]
-    networks: [control]
+    network_mode: service:network
     depends_on:
       supernode-0: {condition: service_healthy}
       supernode-1: {condition: service_healthy}
@@ -110,21 +121,27 @@ services:
 
   key-0:
     <<: [*first-start, *site]
-    command: fedmeta deploy demo key hospital-0 --public /public
-    volumes: ["key-0:/fedmeta", "public:/public"]
+    command: fedmeta deploy demo key hospital-0 --public /public --secret-file /secret/runner
+    volumes: ["key-0:/fedmeta", "secret-0:/secret", "public:/public"]
+
+  network-0:
+    <<: [*network, *site]
 
   runner-0:
     <<: *runner
     command: >-
       fedmeta deploy demo site /demo.toml hospital-0
-      --public /public --supernode supernode-0:9094 --ready-file /tmp/ready
-    volumes: ["./scenarios/demo.toml:/demo.toml:ro", "hospital-0:/fedmeta", "public:/public:ro"]
-    networks: [hospital-0]
+      --public /public --supernode 127.0.0.1:9094 --secret-file /secret/runner --ready-file /tmp/ready
+    volumes: ["./scenarios/demo.toml:/demo.toml:ro", "hospital-0:/fedmeta", "secret-0:/secret:ro", "public:/public:ro"]
+    network_mode: service:network-0
+    depends_on:
+      setup: {condition: service_completed_successfully}
+      key-0: {condition: service_completed_successfully}
 
   supernode-0:
     <<: *supernode
-    volumes: ["key-0:/fedmeta:ro", "public:/public:ro"]
-    networks: [hospital-0, outside]
+    volumes: ["key-0:/fedmeta:ro", "secret-0:/secret:ro", "public:/public:ro"]
+    network_mode: service:network-0
     depends_on:
       runner-0: {condition: service_healthy}
       register: {condition: service_completed_successfully}
@@ -132,21 +149,27 @@ services:
 
   key-1:
     <<: [*first-start, *site]
-    command: fedmeta deploy demo key hospital-1 --public /public
-    volumes: ["key-1:/fedmeta", "public:/public"]
+    command: fedmeta deploy demo key hospital-1 --public /public --secret-file /secret/runner
+    volumes: ["key-1:/fedmeta", "secret-1:/secret", "public:/public"]
+
+  network-1:
+    <<: [*network, *site]
 
   runner-1:
     <<: *runner
     command: >-
       fedmeta deploy demo site /demo.toml hospital-1
-      --public /public --supernode supernode-1:9094 --ready-file /tmp/ready
-    volumes: ["./scenarios/demo.toml:/demo.toml:ro", "hospital-1:/fedmeta", "public:/public:ro"]
-    networks: [hospital-1]
+      --public /public --supernode 127.0.0.1:9094 --secret-file /secret/runner --ready-file /tmp/ready
+    volumes: ["./scenarios/demo.toml:/demo.toml:ro", "hospital-1:/fedmeta", "secret-1:/secret:ro", "public:/public:ro"]
+    network_mode: service:network-1
+    depends_on:
+      setup: {condition: service_completed_successfully}
+      key-1: {condition: service_completed_successfully}
 
   supernode-1:
     <<: *supernode
-    volumes: ["key-1:/fedmeta:ro", "public:/public:ro"]
-    networks: [hospital-1, outside]
+    volumes: ["key-1:/fedmeta:ro", "secret-1:/secret:ro", "public:/public:ro"]
+    network_mode: service:network-1
     depends_on:
       runner-1: {condition: service_healthy}
       register: {condition: service_completed_successfully}
@@ -154,39 +177,44 @@ services:
 
   key-2:
     <<: [*first-start, *site]
-    command: fedmeta deploy demo key hospital-2 --public /public
-    volumes: ["key-2:/fedmeta", "public:/public"]
+    command: fedmeta deploy demo key hospital-2 --public /public --secret-file /secret/runner
+    volumes: ["key-2:/fedmeta", "secret-2:/secret", "public:/public"]
+
+  network-2:
+    <<: [*network, *site]
 
   runner-2:
     <<: *runner
     command: >-
       fedmeta deploy demo site /demo.toml hospital-2
-      --public /public --supernode supernode-2:9094 --ready-file /tmp/ready
-    volumes: ["./scenarios/demo.toml:/demo.toml:ro", "hospital-2:/fedmeta", "public:/public:ro"]
-    networks: [hospital-2]
+      --public /public --supernode 127.0.0.1:9094 --secret-file /secret/runner --ready-file /tmp/ready
+    volumes: ["./scenarios/demo.toml:/demo.toml:ro", "hospital-2:/fedmeta", "secret-2:/secret:ro", "public:/public:ro"]
+    network_mode: service:network-2
+    depends_on:
+      setup: {condition: service_completed_successfully}
+      key-2: {condition: service_completed_successfully}
 
   supernode-2:
     <<: *supernode
-    volumes: ["key-2:/fedmeta:ro", "public:/public:ro"]
-    networks: [hospital-2, outside]
+    volumes: ["key-2:/fedmeta:ro", "secret-2:/secret:ro", "public:/public:ro"]
+    network_mode: service:network-2
     depends_on:
       runner-2: {condition: service_healthy}
       register: {condition: service_completed_successfully}
       proxy: {condition: service_healthy}
 
 networks:
-  outside: {}
-  control: {internal: true}
-  hospital-0: {internal: true}
-  hospital-1: {internal: true}
-  hospital-2: {internal: true}
+  federation: {}
 
 volumes:
   coordinator: {}
   public: {}
   key-0: {}
+  secret-0: {}
   hospital-0: {}
   key-1: {}
+  secret-1: {}
   hospital-1: {}
   key-2: {}
+  secret-2: {}
   hospital-2: {}

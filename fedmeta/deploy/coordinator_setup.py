@@ -7,12 +7,12 @@ from pathlib import Path
 from fedmeta.data.settings import is_built_in
 from fedmeta.data.sources import find_source
 from fedmeta.deploy.address import split_address
+from fedmeta.deploy.compose_files import coordinator_compose
 from fedmeta.deploy.container_user import container_user, hand_to_containers
-from fedmeta.deploy.folders import CoordinatorFolder, require_new
+from fedmeta.deploy.folders import CoordinatorFolder, close_to_others, require_new
 from fedmeta.deploy.invitation import INVITATION_FILE, Invitation
 from fedmeta.deploy.keys import write_certificates
 from fedmeta.deploy.study import DeployedStudy
-from fedmeta.deploy.templating import render
 from fedmeta.errors import InputError
 from fedmeta.files import write_atomically
 from fedmeta.protocol.names import checked_name
@@ -26,12 +26,13 @@ from fedmeta.settings import Settings
 def create_coordinator(path: Path, address: str, name: str, scenario: Scenario, evaluation: Path | None) -> Path:
     """With its first study. Returns that study's invitation."""
     require_new(path)
-    host, port = split_address(address)
+    host, _ = split_address(address)
     study, folder = DeployedStudy(checked_name(name, "study"), scenario, evaluation), CoordinatorFolder(path)
+    close_to_others(path)
     write_certificates(folder, host)
     folder.state.mkdir(mode=0o700)
     folder.sites.mkdir()
-    folder.compose.write_text(render("coordinator-compose.yml", port=port, user=container_user()))
+    folder.compose.write_text(coordinator_compose(address, container_user()))
     invitation = _write_study(folder, address, study, evaluation)
     write_atomically(folder.identity, json.dumps({"version": 1, "address": address}) + "\n")
     hand_to_containers(path)
@@ -44,8 +45,7 @@ def add_study(path: Path, name: str, scenario: Scenario, evaluation: Path | None
     folder.require_coordinator()
     if folder.study(name).path.exists():
         raise InputError(f"there is a study {name} already, and its plan is fixed; choose another name")
-    address = json.loads(folder.identity.read_bytes())["address"]
-    invitation = _write_study(folder, address, DeployedStudy(name, scenario, evaluation), evaluation)
+    invitation = _write_study(folder, folder.address, DeployedStudy(name, scenario, evaluation), evaluation)
     hand_to_containers(path)
     return invitation
 

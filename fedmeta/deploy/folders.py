@@ -1,5 +1,6 @@
 """Where a site and a coordinator keep their files."""
 
+import json
 from pathlib import Path
 
 from fedmeta.errors import InputError
@@ -16,6 +17,7 @@ class SiteFolder:
         self.private_key = path / "keys" / "site"
         self.public_key = path / "keys" / "site.pub"
         self.authority = path / "keys" / "ca.crt"
+        self.runner_secret = path / "keys" / "runner.secret"
         self.ledger = path / "ledger" / "ledger.sqlite"
         self.models = path / "models"
 
@@ -30,6 +32,10 @@ class CoordinatorFolder:
         self.private_key = path / "tls" / "server.key"
         self.state = path / "state"
         self.sites = path / "sites"
+
+    @property
+    def address(self) -> str:
+        return str(json.loads(self.identity.read_bytes())["address"])
 
     def require_coordinator(self) -> None:
         if not self.identity.is_file():
@@ -60,6 +66,12 @@ class StudyFolder:
     @property
     def evaluation(self) -> Path | None:
         return next(self.path.glob("evaluation/*"), None)
+
+
+def close_to_others(path: Path) -> None:
+    """Creates the folder if need be. It covers whatever is written inside, with whichever mode."""
+    path.mkdir(parents=True, exist_ok=True)
+    path.chmod(0o700)
 
 
 def require_new(path: Path) -> None:

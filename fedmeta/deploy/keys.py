@@ -2,6 +2,7 @@
 
 import ipaddress
 import os
+import secrets
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -22,7 +23,7 @@ from fedmeta.deploy.folders import CoordinatorFolder, SiteFolder
 from fedmeta.errors import InputError
 
 _VALID_FOR = timedelta(days=5 * 365)
-# The proxy reaches the SuperLink by its service's name, and the SuperLink's own helpers by loopback.
+# The proxy checks the SuperLink's certificate for the first, and the SuperLink's own helpers for the last.
 _INNER_HOSTS = ("superlink", "localhost", "127.0.0.1")
 _SIGNS_CERTIFICATES = x509.KeyUsage(
     key_cert_sign=True,
@@ -68,6 +69,26 @@ def write_site_keys(folder: SiteFolder) -> None:
     key = ec.generate_private_key(ec.SECP384R1())
     _write_secret(folder.private_key, key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption()))
     folder.public_key.write_bytes(key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH) + b"\n")
+
+
+def ensure_runner_secret(path: Path) -> None:
+    """A SuperNode hands its tasks only to whoever holds this."""
+    if not path.exists():
+        _write_secret(path, secrets.token_hex(32).encode())
+
+
+def read_runner_secret(path: Path) -> bytes:
+    """Byte for byte, as the SuperNode reads it."""
+    try:
+        secret = path.read_bytes()
+    except OSError as error:
+        raise InputError(
+            f"cannot read the runner's secret {path}: {error.strerror}. If an earlier fedmeta made this site, "
+            "run `fedmeta deploy upgrade` in its folder"
+        ) from None
+    if not secret:
+        raise InputError(f"the runner's secret {path} is empty; delete it, and run `fedmeta deploy upgrade`")
+    return secret
 
 
 def read_public_key(path: Path) -> bytes:

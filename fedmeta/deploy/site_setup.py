@@ -6,10 +6,11 @@ import ssl
 from dataclasses import dataclass
 from pathlib import Path
 
+from fedmeta.deploy.compose_files import site_compose
 from fedmeta.deploy.container_user import container_user, hand_to_containers
-from fedmeta.deploy.folders import SiteFolder, require_new
+from fedmeta.deploy.folders import SiteFolder, close_to_others, require_new
 from fedmeta.deploy.invitation import read_invitation
-from fedmeta.deploy.keys import write_site_keys
+from fedmeta.deploy.keys import ensure_runner_secret, write_site_keys
 from fedmeta.deploy.policy import parse_policy, read_policy
 from fedmeta.deploy.site_records import load_site_records, vocabulary_of
 from fedmeta.deploy.templating import render
@@ -35,7 +36,8 @@ class SiteChoices:
 def create_site(invitation: Path, path: Path, choices: SiteChoices) -> None:
     """Reads the whole data file first, and writes nothing if it or a choice is bad."""
     require_new(path)
-    folder, address = SiteFolder(path), read_invitation(invitation).address
+    read_invitation(invitation)
+    folder = SiteFolder(path)
     authority = invitation / folder.authority.name
     try:
         ssl.create_default_context(cafile=authority)
@@ -45,9 +47,9 @@ def create_site(invitation: Path, path: Path, choices: SiteChoices) -> None:
         raise InputError(f"--data names a file or a folder, and {choices.data} does not exist")
     write_policy(invitation, folder, choices)
     write_site_keys(folder)
+    ensure_runner_secret(folder.runner_secret)
     shutil.copyfile(authority, folder.authority)
-    compose = render("site-compose.yml", address=address, data=choices.data.resolve(), user=container_user())
-    folder.compose.write_text(compose, encoding="utf-8")
+    folder.compose.write_text(site_compose(folder, container_user()), encoding="utf-8")
     hand_to_containers(path)
 
 
@@ -70,7 +72,7 @@ def write_policy(invitation: Path, folder: SiteFolder, choices: SiteChoices) -> 
     policy = parse_policy(text)
     load_site_records(policy, invitation, vocabulary_of(policy, invitation))
 
-    folder.models.mkdir(parents=True, exist_ok=True)
+    close_to_others(folder.path)
     for copy in (folder.tokenizer, folder.invitation):
         shutil.copyfile(invitation / copy.name, copy)
     _start_ledger(folder)
@@ -87,5 +89,6 @@ def create_ledger(path: Path) -> None:
 def _start_ledger(folder: SiteFolder) -> None:
     if folder.ledger.parent.exists():
         raise InputError(f"{folder.ledger.parent} exists, so this site has had a ledger; a budget never starts afresh")
-    folder.ledger.parent.mkdir()
+    for private in (folder.ledger.parent, folder.models):
+        close_to_others(private)
     SiteLedger.create(folder.ledger)

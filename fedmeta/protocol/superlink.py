@@ -17,6 +17,7 @@ from flwr.supercore.constant import NodeStatus
 from flwr.supercore.control import ControlHttpClient
 
 from fedmeta.errors import FedmetaError
+from fedmeta.protocol.proxies import without_proxy
 
 RunConfig = Mapping[str, bool | float | int | str]
 
@@ -79,8 +80,10 @@ class SuperLink:
 
 @contextmanager
 def connect(address: str, authority: Path) -> Iterator[SuperLink]:
+    with without_proxy():
+        client = ControlHttpClient(f"https://{address}", verify=ssl.create_default_context(cafile=authority))
     try:
-        with ControlHttpClient(f"https://{address}", verify=ssl.create_default_context(cafile=authority)) as client:
+        with client:
             yield SuperLink(client)
     except httpx.HTTPStatusError as error:
         raise FedmetaError(f"the SuperLink at {address} refused: {error.response.text}") from None

@@ -4,9 +4,8 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
-from functools import partial
-from typing import NoReturn
+from contextlib import AbstractContextManager, suppress
+from typing import NoReturn, Protocol
 
 import httpx
 from flwr.clientapp.typing import ClientAppCallable
@@ -15,17 +14,73 @@ from flwr.proto.message_pb2 import PullObjectRequest, PullObjectResponse
 from flwr.proto.runtime_pb2 import AcquireTaskRequest, SendTaskHeartbeatRequest
 from flwr.supercore.constant import TaskType
 from flwr.supercore.heartbeat import HeartbeatSender
-from flwr.supercore.interceptors import RuntimeTokenHttpInterceptor
+from flwr.supercore.interceptors import RuntimeTokenHttpInterceptor, SuperExecAuthHttpInterceptor
 from flwr.supercore.runtime import RuntimeHttpClient
 from flwr.supernode.runtime.run_clientapp import pull_task_input, push_message, push_task_output
 
+from fedmeta.protocol.proxies import without_proxy
+
 _POLL_SECONDS = 0.5
+# A SuperNode starts once its runner is healthy, and is refused for up to a minute after it was killed.
+_PATIENCE_SECONDS = 120.0
 
 logger = logging.getLogger("fedmeta.site")
 
 
+class Supervisor(Protocol):
+    """What a runner does around its messages."""
+
+    def report(self, problem: str | None) -> None:
+        """Why the runner cannot work, or None if it can."""
+
+    def answering(self) -> AbstractContextManager[None]:
+        """Lasts from taking a task until its reply is handed over."""
+
+    def idle(self) -> None:
+        """There was no task."""
+
+
 class _DroppedError(Exception):
     """The rest of a task's message will never come."""
+
+
+class _Queue(RuntimeHttpClient):
+    """The secret gets a task's token, and the token gets everything else."""
+
+    def __init__(self, address: str, secret: bytes, report: Callable[[str | None], None]) -> None:
+        signing = SuperExecAuthHttpInterceptor(
+            master_secret=secret, protected_methods=["/flwr.proto.Runtime/AcquireTask"]
+        )
+        with without_proxy():
+            super().__init__(f"http://{address}", interceptors=[signing])
+        self._address, self._report = address, report
+        self._silent_since: float | None = None
+
+    def acquire(self) -> str:
+        """Empty if there is no task."""
+        try:
+            token = self.AcquireTask(AcquireTaskRequest(supported_task_types=[TaskType.CLIENT_APP])).token
+        except httpx.HTTPStatusError as error:
+            self._report(self._refusal(error.response))
+        except httpx.HTTPError as error:
+            self._note_silence(f"cannot reach the SuperNode at {self._address} ({error})")
+        else:
+            self._silent_since = None
+            self._report(None)
+            return token
+        return ""
+
+    def _refusal(self, response: httpx.Response) -> str:
+        if response.status_code == httpx.codes.UNAUTHORIZED:
+            return f"the SuperNode at {self._address} refuses this runner's secret; start both with the same file"
+        return f"{self._address} answers with HTTP {response.status_code}, in place of a SuperNode's tasks"
+
+    def _note_silence(self, cause: str) -> None:
+        if self._silent_since is None:
+            self._silent_since = time.monotonic()
+            logger.info("%s; waiting for it to start", cause)
+        elif time.monotonic() - self._silent_since >= _PATIENCE_SECONDS:
+            self._report(f"{cause}. Read its log, then run `docker compose restart`")
 
 
 class _Task(RuntimeHttpClient):
@@ -35,7 +90,8 @@ class _Task(RuntimeHttpClient):
     """
 
     def __init__(self, address: str, token: str, acquire: Callable[[], str]) -> None:
-        super().__init__(f"http://{address}", interceptors=[RuntimeTokenHttpInterceptor(token)])
+        with without_proxy():
+            super().__init__(f"http://{address}", interceptors=[RuntimeTokenHttpInterceptor(token)])
         self.next_token = ""
         self._acquire, self._acquiring = acquire, threading.Lock()
 
@@ -49,34 +105,27 @@ class _Task(RuntimeHttpClient):
         return response
 
     def beat(self) -> bool:
-        with suppress(httpx.HTTPError):
+        with suppress(httpx.HTTPError):  # If the SuperNode is gone, handing over the reply will say so.
             self.SendTaskHeartbeat(SendTaskHeartbeatRequest())
         return True
 
 
-def serve_tasks(address: str, app: ClientAppCallable, after_each: Callable[[], None]) -> NoReturn:
-    """Answer every message of the SuperNode at `address` with `app`, until `after_each` raises."""
-    with RuntimeHttpClient(f"http://{address}") as supernode:
+def serve_tasks(address: str, secret: bytes, app: ClientAppCallable, supervisor: Supervisor) -> NoReturn:
+    """Answer every message of the SuperNode at `address` with `app`, until the supervisor raises."""
+    with _Queue(address, secret, supervisor.report) as queue:
         next_token = ""
         while True:
-            if token := next_token or _acquire(supernode):
-                with _Task(address, token, partial(_acquire, supernode)) as task:
+            if token := next_token or queue.acquire():
+                with supervisor.answering(), _Task(address, token, queue.acquire) as task:
                     try:
                         _answer(task, app)
                     except Exception:
                         # The task is left to lapse, and the SuperNode then tells the server so in its own fixed words.
                         logger.exception("could not exchange a message with the SuperNode")
                 next_token = task.next_token
-                after_each()
             else:
+                supervisor.idle()
                 time.sleep(_POLL_SECONDS)
-
-
-def _acquire(supernode: RuntimeHttpClient) -> str:
-    try:
-        return supernode.AcquireTask(AcquireTaskRequest(supported_task_types=[TaskType.CLIENT_APP])).token
-    except httpx.HTTPError:  # It starts after the runner, and may restart at any time.
-        return ""
 
 
 def _answer(task: _Task, app: ClientAppCallable) -> None:

@@ -1,7 +1,8 @@
 """Does what `docker compose` would, with plain processes: the file's own commands, order, mounts and health checks.
 
 Only addresses and absolute paths are rewritten. A container is a folder that holds links to its mounts and nothing
-else, so a missing mount fails here as it would under Docker.
+else, so a missing mount fails here as it would under Docker. Each network namespace has its own ports, and each
+container is given proxies, as Docker does where the machine has one. They are dead, unless a test supplies a live one.
 """
 
 import json
@@ -12,7 +13,7 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
-from tests.deploy.processes import ROOT, Program, environment, free_port, require, wait_for
+from tests.deploy.processes import ROOT, Program, dead_proxy, environment, free_port, require, wait_for
 
 IMAGES = {"fedmeta-coordinator": "server/Dockerfile", "fedmeta-site": "clients/Dockerfile"}
 # Docker backs off too. A killed SuperNode is refused for up to a minute, and each try costs seconds.
@@ -31,13 +32,19 @@ def dockerfile_of(service):
     return (ROOT / (service["build"]["dockerfile"] if "build" in service else IMAGES[service["image"]])).read_text()
 
 
+def namespace_of(services, name):
+    """The service that owns it."""
+    kind, _, owner = services[name].get("network_mode", "").partition(":")
+    return owner if kind == "service" else name
+
+
 class Container(Program):
     def __init__(self, project, name):
         self._project, self._name, self.service = project, name, project.services[name]
         self._root, dockerfile = project.scratch / name, dockerfile_of(self.service)
         self._paths = list(self.service["tmpfs"])
         self._inside("/tmp").mkdir(parents=True)
-        for mount in self.service["volumes"]:
+        for mount in self.service.get("volumes", ()):
             self._mount(mount)
         for source, target in re.findall(r"^COPY (server/\S+) (/\S+)$", dockerfile, re.M):
             self._paths.append(target)
@@ -49,14 +56,17 @@ class Container(Program):
         super().__init__(
             [self.rewritten(argument) for argument in self.service["command"]],
             folder,
-            environment(self._inside("/tmp"), **settings),
+            environment(self._inside("/tmp"), **project.proxies | settings),
             project.scratch / f"{name}.log",
         )
 
     def is_healthy(self):
         assert self.status is None or self.restarts(), self.log
+        return "healthcheck" not in self.service or self.check_health().returncode == 0
+
+    def check_health(self):
         _, *command = map(self.rewritten, self.service["healthcheck"]["test"])
-        return subprocess.run(command, cwd=self.folder, env=self.env, capture_output=True).returncode == 0
+        return subprocess.run(command, cwd=self.folder, env=self.env, capture_output=True, text=True)
 
     def has_succeeded(self):
         assert self.status in (None, 0) or self.restarts(), self.log
@@ -67,17 +77,19 @@ class Container(Program):
         return policy == "unless-stopped" or (policy == "on-failure" and self.status != 0 and self.starts <= int(limit))
 
     def rewritten(self, text, *more_paths):
-        ports, own = self._project.ports, self._name
+        project = self._project
+        hosts = {"localhost": self._name, "127.0.0.1": self._name} | project.aliases
 
-        def address(match):
-            return f"127.0.0.1:{ports[own if match[1] == 'localhost' else match[1], int(match[2])]}"
+        def address(host, port):
+            return f"127.0.0.1:{project.port(hosts[host], int(port))}"
 
-        text = re.sub(rf"\b(localhost|{'|'.join(self._project.services)}):(\d+)", address, text)
-        text = re.sub(r"(?<=--port=)\d+", lambda match: str(ports[own, int(match[0])]), text)
-        text = re.sub(r"(?<=listen )\d+", lambda match: f"127.0.0.1:{ports[own, int(match[0])]}", text)
+        # A port of five digits is a free one that a test chose.
+        known = "|".join(map(re.escape, hosts))
+        text = re.sub(rf"\b({known}):(\d{{4}})\b", lambda match: address(*match.groups()), text)
+        text = re.sub(r"(?<=--port=)\d+", lambda match: str(project.port(self._name, int(match[0]))), text)
+        text = re.sub(r"(?<=listen )\d+", lambda match: address("localhost", match[0]), text)
         paths = "|".join(map(re.escape, [*self._paths, *more_paths]))
-        text = re.sub(rf"(?<![^\s=])(?=({paths})(/|$))", str(self._root), text)
-        return text.replace("--host=0.0.0.0", "--host=127.0.0.1")
+        return re.sub(rf"(?<![^\s=])(?=({paths})(/|$))", str(self._root), text)
 
     def _inside(self, path):
         return self._root / path.lstrip("/")
@@ -88,17 +100,26 @@ class Container(Program):
             source.mkdir(parents=True)
         if mount["source"] != mount["target"]:
             self._paths.append(mount["target"])
-            self._inside(mount["target"]).parent.mkdir(exist_ok=True)
+            self._inside(mount["target"]).parent.mkdir(parents=True, exist_ok=True)
             self._inside(mount["target"]).symlink_to(source)
 
 
 class Project:
-    def __init__(self, path, scratch, *, published_ports=True):
+    def __init__(self, path, scratch, *, published_ports=True, way_out=None):
         require("nginx", "curl")
         self.services, self.scratch = read_compose(path)["services"], scratch
-        self.ports = defaultdict(free_port)
+        self.proxies = {name: dead_proxy() for name in ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")}
+        self.proxies |= {"HTTPS_PROXY": way_out} if way_out else {}
+        self.proxies |= {name.lower(): value for name, value in self.proxies.items()}
+        self.aliases = {
+            alias: name
+            for name, service in self.services.items()
+            for network in service.get("networks", {}).values()
+            for alias in (network or {}).get("aliases", ())
+        }
+        self._ports = defaultdict(free_port)
         for name, service in self.services.items() if published_ports else ():
-            self.ports |= {(name, each["target"]): int(each["published"]) for each in service.get("ports", ())}
+            self._ports |= {(name, each["target"]): int(each["published"]) for each in service.get("ports", ())}
         self.containers = {name: Container(self, name) for name in self.services}
         self._stopped, self._lock, self._closing = set(), threading.Lock(), threading.Event()
         threading.Thread(target=self._restart_by_policy, daemon=True).start()
@@ -106,12 +127,19 @@ class Project:
     def __getitem__(self, name):
         return self.containers[name]
 
+    def port(self, name, inner):
+        return self._ports[namespace_of(self.services, name), inner]
+
     def volume(self, name):
         return self.scratch / "volumes" / name
 
     def up(self):
         """Starts each service once those that it depends on are ready."""
-        checks = {"service_healthy": Container.is_healthy, "service_completed_successfully": Container.has_succeeded}
+        checks = {
+            "service_started": bool,
+            "service_healthy": Container.is_healthy,
+            "service_completed_successfully": Container.has_succeeded,
+        }
         ready = set()
 
         def is_ready(name, condition):

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -27,6 +28,22 @@ def require(*programs):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
+
+
+@cache
+def _deaf_socket():
+    """Bound, so that nothing else takes its port, and never listening."""
+    deaf = socket.socket()
+    deaf.bind(("127.0.0.1", 0))
+    return deaf
+
+
+def dead_address():
+    return f"127.0.0.1:{_deaf_socket().getsockname()[1]}"
+
+
+def dead_proxy():
+    return f"http://{dead_address()}"
 
 
 def environment(home, **more):

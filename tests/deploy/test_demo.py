@@ -93,7 +93,7 @@ def test_no_ledger_is_below_what_left_the_site(demo, index):
 
 def post(demo, service, port, path):
     trust = ssl.create_default_context(cafile=demo.project.volume("public") / "ca.crt")
-    with closing(http.client.HTTPSConnection("127.0.0.1", demo.project.ports[service, port], context=trust)) as link:
+    with closing(http.client.HTTPSConnection("127.0.0.1", demo.project.port(service, port), context=trust)) as link:
         link.request("POST", path, b"", {"content-type": "application/protobuf"})
         return link.getresponse().status
 
@@ -103,6 +103,18 @@ def test_the_control_api_is_not_reachable_on_the_published_port(demo):
     for path in ("/v1/control/list-nodes", "/v1/fleet/../control/list-nodes", "/v1/fleet/%2e%2e/control/list-nodes"):
         assert post(demo, "proxy", 8443, path) == 404
     assert post(demo, "proxy", 8443, "/v1/fleet/pull-messages") == 401
+
+
+def test_nginx_finds_the_superlink_again_after_it_restarts(demo):
+    assert [demo.project[name].starts for name in ("network", "proxy", "superlink")] == [1, 1, 2]
+    assert "Connection refused" in demo.project["proxy"].log
+    assert post(demo, "proxy", 8443, "/v1/fleet/pull-messages") == 401
+
+
+def test_a_caller_without_the_secret_gets_no_task(demo):
+    with closing(http.client.HTTPConnection("127.0.0.1", demo.project.port("supernode-2", 9094))) as link:
+        link.request("POST", "/v1/runtime/acquire-task", b"", {"content-type": "application/protobuf"})
+        assert link.getresponse().status == 401
 
 
 def test_an_unregistered_node_is_refused(demo, tmp_path):

@@ -7,7 +7,7 @@ import re
 import shlex
 import shutil
 import threading
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from flwr.app import Message, RecordDict
 import fedmeta
 from fedmeta.client.app import FAILURE_TEXT
 from fedmeta.data.generated import GeneratedCorpus
+from fedmeta.deploy.folders import SiteFolder
 from fedmeta.deploy.invitation import read_invitation
 from fedmeta.deploy.spending import spending
 from fedmeta.privacy.ledger import read_spending
@@ -27,11 +28,13 @@ from fedmeta.protocol.arrays import to_record
 from fedmeta.protocol.bundles import bundle_reply
 from fedmeta.protocol.enrolment import write_acceptance
 from fedmeta.protocol.messages import write_update
-from fedmeta.protocol.supernode import serve_tasks
 from fedmeta.runs.folder import RunFolder
 from tests.deploy.compose import Project
+from tests.deploy.earlier import as_first_released
 from tests.deploy.plans import changed
 from tests.deploy.processes import ROOT, Program, environment, free_port, wait_for
+from tests.deploy.supervisors import serve_until
+from tests.deploy.tunnel import tunnel_to
 
 SITES = {"north": "hospital-0", "south": "hospital-1"}
 ROUNDS = 4
@@ -61,11 +64,11 @@ def write_csv(path, rows):
 
 
 class Machine:
-    """An operator's shell."""
+    """An operator's shell. All but north's start from the first release's folder, and upgrade it."""
 
-    def __init__(self, home, fedmeta_in, stack):
+    def __init__(self, home, fedmeta_in, stack, way_out=None):
         self.home, self.folder, self._fedmeta_in, self._stack = home, home, fedmeta_in, stack
-        self.output = ""
+        self.output, self._way_out = "", way_out
         home.mkdir()
 
     def attempt(self, line):
@@ -74,13 +77,16 @@ class Machine:
                 return self._fedmeta_in(self.folder, *arguments)
             case ["docker", "compose", "exec", service, "fedmeta", *arguments]:
                 container = self.project[service]
-                settings = {name: container.env[name] for name in container.service["environment"]}
+                settings = self.project.proxies | {"FEDMETA_SUPERLINK": container.env["FEDMETA_SUPERLINK"]}
                 return self._fedmeta_in(container.folder, *arguments, **settings)
             case ["docker", "compose", "logs", service]:
                 return 0, self.project[service].log, ""
             case ["docker", "compose", "up", "--detach", "--wait"]:
+                if self.home.name != "north":
+                    as_first_released(self.folder)
+                    self.run("fedmeta deploy upgrade")
                 self.project = self._stack.enter_context(
-                    closing(Project(self.folder / "compose.yml", self.home / "vm"))
+                    closing(Project(self.folder / "compose.yml", self.home / "vm", way_out=self._way_out))
                 )
                 self.project.up()
                 self.project.wait_until_healthy()
@@ -99,12 +105,13 @@ class Machine:
 
 class Federation:
     def __init__(self, root, fedmeta_in, stack):
-        self.root = root
+        self.root, self.address = root, f"127.0.0.1:{free_port()}"
+        self.tunnel = stack.enter_context(tunnel_to(self.address))
         self.coordinator = Machine(root / "hub", fedmeta_in, stack)
-        self.sites = {name: Machine(root / name, fedmeta_in, stack) for name in SITES}
+        self.sites = {name: Machine(root / name, fedmeta_in, stack, self.tunnel.url) for name in SITES}
         self._write_inputs()
         page = (ROOT / "docs" / "deployment.md").read_text(encoding="utf-8")
-        page = page.replace("fedmeta.example.org:8443", f"127.0.0.1:{free_port()}")
+        page = page.replace("fedmeta.example.org:8443", self.address)
         for place, lines in re.findall(r"```sh\n# on (.*?)\n(.*?)```", page, re.S):
             if place == "the coordinator":
                 self.coordinator.run(lines)
@@ -176,6 +183,10 @@ def test_the_sites_ledgers_match_the_servers(federation):
         assert f"{ROUNDS} of {ROUNDS} participations" in site.output
         assert "epsilon 8 and delta 1e-06 reserved, of epsilon 16 and delta 1e-05" in site.output
         assert "once personalised" in site.output
+
+
+def test_only_a_sites_way_out_goes_through_its_proxy(federation):
+    assert federation.tunnel.asked == {federation.address}
 
 
 def test_no_private_key_or_note_reaches_the_coordinator(federation):
@@ -252,14 +263,10 @@ def test_a_site_that_sends_nan_a_wrong_shape_or_nothing_does_not_spoil_or_hang_t
         return Message(write_update(update), reply_to=message)
 
     def serve():
-        messages = iter(range(4))
-        with suppress(StopIteration):
-            serve_tasks(
-                f"127.0.0.1:{south.ports['supernode', 9094]}",
-                partial(bundle_reply, answer=faulty),
-                lambda: next(messages),
-            )
+        address, secret = f"127.0.0.1:{south.port('supernode', 9094)}", folder.runner_secret.read_bytes()
+        serve_until(run.report.exists, address, secret, partial(bundle_reply, answer=faulty))
 
+    folder = SiteFolder(federation.sites["south"].folder)
     threading.Thread(target=serve, daemon=True).start()
     status, out, err = federation.control("start faulty --watch")
     assert status == 0, err
@@ -285,3 +292,12 @@ def test_a_revoked_site_is_shut_out_for_good(federation):
     connected.wait(60)
     assert federation.control("sites").out == "north: online\nsouth: revoked\n"
     assert "was revoked" in federation.control("register south sites/south.pub").err
+
+
+def test_a_site_says_when_the_coordinators_superlink_is_down(federation):
+    network = federation.sites["north"].project["network"]
+    assert network.is_healthy()
+    federation.coordinator.project.stop("superlink")
+    wait_for(lambda: not network.is_healthy(), "the probe to notice")
+    assert "its SuperLink does not (HTTP 502)" in network.check_health().stdout
+    assert "its SuperLink does not" in network.log

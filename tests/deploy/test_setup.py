@@ -2,11 +2,15 @@
 
 import json
 import re
+import shutil
 import stat
+from contextlib import closing
+from socket import create_server
 
 import pytest
 
 import fedmeta
+from fedmeta.deploy.container_user import container_user, hand_to_containers
 from fedmeta.deploy.invitation import read_invitation
 from fedmeta.deploy.policy import Policy, read_policy
 from fedmeta.deploy.study import DeployedStudy
@@ -16,8 +20,9 @@ from fedmeta.runs.model_file import save_model
 from fedmeta.runs.summary import summarise
 from fedmeta.scenario.complaints import scenario_keys
 from fedmeta.scenario.loading import scenario_to_toml
-from tests.deploy.compose import dockerfile_of, read_compose
-from tests.deploy.processes import ROOT
+from tests.deploy.compose import Project, dockerfile_of, namespace_of, read_compose
+from tests.deploy.earlier import as_first_released
+from tests.deploy.processes import ROOT, wait_for
 from tests.support import budget, tiny, weights_of
 
 AWKWARD_FILE, AWKWARD_COLUMN = 'my "$HOME" notes: #1.jsonl', 'patient"\n[budget.local]'
@@ -44,10 +49,13 @@ def compose(request, home):
     )
 
 
-def test_only_the_proxy_is_published(compose):
-    assert {name for name, service in compose["services"].items() if "ports" in service} <= {"proxy"}
-    for name in compose["services"].keys() & {"superlink"}:
-        assert all(compose["networks"][network]["internal"] for network in compose["services"][name]["networks"])
+def test_flowers_own_apis_listen_on_loopback_in_a_namespace_that_outlives_their_restarts(compose):
+    services = compose["services"]
+    for name, service in services.items():
+        assert [port["target"] for port in service.get("ports", ())] in ([], [8443])
+        if name.startswith(("superlink", "supernode")):
+            assert [each for each in service["command"] if each.startswith("--host")] == ["--host=127.0.0.1"]
+            assert namespace_of(services, name).startswith("network")
 
 
 def test_services_are_not_root_and_lasting_ones_are_checked_and_restarted(compose):
@@ -59,24 +67,55 @@ def test_services_are_not_root_and_lasting_ones_are_checked_and_restarted(compos
             assert (service["restart"], service["healthcheck"]["test"][0]) == ("unless-stopped", "CMD")
 
 
-def test_a_runner_alone_has_its_data_and_ledger_and_has_no_key_or_way_out(compose):
+def test_a_runner_alone_has_its_data_and_ledger_and_shares_a_secret_but_no_key_with_its_supernode(compose, home):
     services = compose["services"]
-    sources = {name: {each["source"] for each in service["volumes"]} for name, service in services.items()}
+    sources = {name: {each["source"] for each in service.get("volumes", ())} for name, service in services.items()}
     for runner in (name for name in services if name.startswith("runner")):
+        supernode, network, secret = (runner.replace("runner", each) for each in ("supernode", "network", "secret"))
         others = set().union(*(mounts for name, mounts in sources.items() if name != runner))
-        assert sources[runner] & others <= {"public", str(ROOT / "scenarios" / "demo.toml")}
-        (network,) = services[runner]["networks"]
-        supernode = runner.replace("runner", "supernode")
-        assert compose["networks"][network]["internal"]
-        assert {name for name in services if network in services[name].get("networks", ())} == {runner, supernode}
+        assert sources[runner] & others <= {"public", secret, str(ROOT / "scenarios" / "demo.toml")}
+        assert not any((home / "ward/keys/site").is_relative_to(source) for source in sources[runner])
+        assert {name for name in services if namespace_of(services, name) == network} == {runner, supernode, network}
+        options = {each.partition("=")[0] for each in services[supernode]["command"]}
         assert "--isolation=process" in services[supernode]["command"]
+        assert "--superexec-auth-secret-file" in options
+
+
+@pytest.mark.parametrize("name", ["hub", "ward"])
+def test_an_upgrade_gives_a_new_folders_services_and_keeps_every_other_file(home, tmp_path, fedmeta_in, name):
+    def contents(folder):
+        return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+    old = shutil.copytree(home / name, tmp_path / name)
+    hand_to_containers(old)
+    as_first_released(old)
+    before = contents(old)
+    assert "compose.yml.1" in fedmeta_in(old, "deploy", "upgrade").out
+    after = contents(old)
+    assert fedmeta_in(old, "deploy", "upgrade").out == "The folder is up to date.\n"
+    assert contents(old) == after
+    assert {path.stat().st_uid for path in (old, *old.rglob("*"))} == {container_user()[0]}
+    assert stat.S_IMODE(old.stat().st_mode) == 0o700
+    assert len(after.pop("keys/runner.secret", b"")) == (64 if name == "ward" else 0)
+    fresh = (home / name / "compose.yml").read_bytes()
+    assert after == before | {"compose.yml": fresh, "compose.yml.1": before["compose.yml"]}
+
+
+def test_a_site_that_cannot_get_through_its_proxy_says_so_in_its_log_and_its_health_check(home, tmp_path):
+    with closing(Project(home / "ward" / "compose.yml", tmp_path)) as project, create_server(("127.0.0.1", 0)) as hub:
+        network, address = project["network"], f"127.0.0.1:{hub.getsockname()[1]}"
+        network.command[network.command.index(COORDINATOR[-1])] = address
+        network.start()
+        wait_for(lambda: "HTTPS_PROXY" in network.check_health().stdout, "the probe")
+        assert not network.is_healthy()
+        assert f"cannot reach the coordinator at {address} (ConnectError" in network.log
 
 
 def test_each_image_owns_the_places_where_volumes_go(compose):
     """Docker gives a new volume the owner of the image's folder, and else root."""
     for service in compose["services"].values():
         (owned,) = re.findall(r"--owner fedmeta --group fedmeta (.*)", dockerfile_of(service))
-        assert {each["target"] for each in service["volumes"] if each["type"] == "volume"} <= set(owned.split())
+        assert {each["target"] for each in service.get("volumes", ()) if each["type"] == "volume"} <= set(owned.split())
 
 
 @pytest.mark.parametrize("folder", ["server", "clients"])
@@ -96,9 +135,11 @@ def test_awkward_names_stay_text_in_the_policy_and_the_compose_file(home):
     assert (mount["source"].replace("$$", "$"), mount["read_only"]) == (policy.data.file, True)
 
 
-def test_private_keys_are_for_their_owner_alone_and_not_in_the_invitation(home):
-    for key in ("hub/tls/server.key", "ward/keys/site"):
+def test_keys_and_folders_are_for_their_owner_alone_and_no_key_is_in_the_invitation(home):
+    for key in ("hub/tls/server.key", "ward/keys/site", "ward/keys/runner.secret"):
         assert stat.S_IMODE((home / key).stat().st_mode) == 0o600
+    for folder in ("hub", "ward", "ward/ledger", "ward/models"):
+        assert stat.S_IMODE((home / folder).stat().st_mode) == 0o700
     sent = {path.name: path.read_text() for path in (home / "hub/invitations/study-1").iterdir()}
     assert sent.keys() == {"invitation.json", "ca.crt", "tokenizer.json"}
     assert "PRIVATE KEY" not in "".join(sent.values())
@@ -175,6 +216,7 @@ def test_a_deployments_summary_names_no_gradient_path_since_each_site_picks_its_
         ((*SITE, "--one-row-per-person", "--delta", 2), "must be below 1"),
         ((*SITE[:2], "hub", *SITE[3:], "--one-row-per-person"), "the folder that the coordinator sent"),
         ((*SITE[:3], "ward", *SITE[4:], "--one-row-per-person"), "exists already"),
+        (("deploy", "upgrade", "new"), "has neither"),
         (("deploy", "start"), "no coordinator's folder"),
     ],
 )

@@ -22,6 +22,8 @@ from fedmeta import InputError
 from fedmeta.client.app import FAILURE_TEXT
 from fedmeta.deploy.admission import calibrated
 from fedmeta.deploy.apps import client_app
+from fedmeta.deploy.folders import SiteFolder
+from fedmeta.deploy.keys import ensure_runner_secret
 from fedmeta.deploy.site import Site
 from fedmeta.deploy.site_setup import create_ledger
 from fedmeta.deploy.spending import spending
@@ -63,6 +65,7 @@ class Hospital:
         (path / "tokenizer.json").write_text(study.vocabulary.to_json())
         self.write_policy(policy)
         create_ledger(path)
+        ensure_runner_secret(SiteFolder(path).runner_secret)
         self.restart()
 
     def write_policy(self, changes=None):
@@ -394,13 +397,12 @@ def test_a_damaged_ledger_stops_a_site_and_never_starts_afresh(hospital, fedmeta
 def test_a_ledger_that_is_lost_while_the_runner_serves_stops_it(hospital, fedmeta_in, monkeypatch):
     site, replies = hospital(), []
 
-    def two_messages(address, app, after_each):
-        unknown_kind = site.request(kind="query.other")
-        replies.append(app(unknown_kind, simulated_context(FIRST_NODE_ID)))
-        after_each()
+    def two_messages(address, secret, app, supervisor):
+        with supervisor.answering():
+            replies.append(app(site.request(kind="query.other"), simulated_context(FIRST_NODE_ID)))
         site.site.ledger.path.unlink()
-        replies.append(app(site.request(), simulated_context(FIRST_NODE_ID)))
-        after_each()
+        with supervisor.answering():
+            replies.append(app(site.request(), simulated_context(FIRST_NODE_ID)))
 
     monkeypatch.setattr("fedmeta.deploy.runner.serve_tasks", two_messages)
     status, _, err = fedmeta_in(site.path, "deploy", "serve")
@@ -420,6 +422,15 @@ def test_a_bad_data_file_stops_the_runner_before_it_is_ready(hospital, fedmeta_i
     assert status == 2
     assert "line 31" in err
     assert not (site.path / "ready").exists()
+    assert "line 31" in (site.path / "ready.reason").read_text()
+
+
+def test_a_runner_without_its_secret_names_the_upgrade(hospital, fedmeta_in):
+    site = hospital()
+    site.site.folder.runner_secret.unlink()
+    status, _, err = fedmeta_in(site.path, "deploy", "serve")
+    assert status == 2
+    assert "fedmeta deploy upgrade" in err
 
 
 @pytest.mark.parametrize(

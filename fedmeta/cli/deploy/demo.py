@@ -16,6 +16,7 @@ from fedmeta.errors import InputError
 app = typer.Typer(help="The steps of the demo in docker-compose.yml.")
 
 Public = Annotated[Path, typer.Option(help="The folder through which the invitation and the public keys travel.")]
+Secret = Annotated[Path, typer.Option(help="The file that a hospital's SuperNode and runner share.")]
 
 
 @app.command()
@@ -27,13 +28,14 @@ def coordinator(scenario: Path, address: str, public: Public) -> None:
 
 
 @app.command()
-def key(hospital: str, public: Public) -> None:
-    """Make a hospital's key at its first start."""
-    from fedmeta.deploy.keys import write_site_keys
+def key(hospital: str, public: Public, secret_file: Secret) -> None:
+    """Make a hospital's key and its runner's secret at its first start."""
+    from fedmeta.deploy.keys import ensure_runner_secret, write_site_keys
 
     folder = SiteFolder(HERE)
     if not folder.public_key.exists():
         write_site_keys(folder)
+    ensure_runner_secret(secret_file)
     shutil.copyfile(folder.public_key, public / f"{hospital}.pub")
 
 
@@ -48,12 +50,19 @@ def register(public: Public, superlink: Address) -> None:
 
 
 @app.command()
-def site(scenario: Path, hospital: str, public: Public, supernode: SuperNode, ready_file: ReadyFile = None) -> None:
+def site(
+    scenario: Path,
+    hospital: str,
+    public: Public,
+    supernode: SuperNode,
+    secret_file: Secret,
+    ready_file: ReadyFile = None,
+) -> None:
     """Generate a hospital's patients, policy and ledger at its first start, and serve."""
     from fedmeta.deploy.demo import prepare_site
 
     prepare_site(HERE, scenario, hospital, public)
-    serve(HERE, supernode, ready_file)
+    serve(HERE, supernode, ready_file, secret_file)
 
 
 @app.command()

@@ -7,13 +7,17 @@ from typing import Annotated
 import typer
 
 from fedmeta.cli.options import HERE
+from fedmeta.deploy.folders import SiteFolder
 
 app = typer.Typer()
 command = partial(app.command, rich_help_panel="On a site")
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The site's folder.")]
 SuperNode = Annotated[str, typer.Option(metavar="HOST:PORT", help="The SuperNode's Runtime API.")]
-ReadyFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Created once the site has loaded.")]
+ReadyFile = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Exists while all is well. FILE.reason says what is not.")
+]
+SecretFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Left out, keys/runner.secret in the folder.")]
 
 
 @command()
@@ -30,7 +34,6 @@ def site(
     local: Annotated[bool, typer.Option("--local", help="Budget local privacy, in place of task-global.")] = False,
 ) -> None:
     """Create a site: its key, policy, ledger and compose file."""
-    from fedmeta.deploy.folders import SiteFolder
     from fedmeta.deploy.site_setup import SiteChoices, create_site
     from fedmeta.privacy.lifetime import Bound
 
@@ -65,7 +68,6 @@ def ledger(
     create: Annotated[bool, typer.Option("--create", help="Start the ledger of a hand-written policy.")] = False,
 ) -> None:
     """Show what this site has reserved and spent."""
-    from fedmeta.deploy.folders import SiteFolder
     from fedmeta.deploy.policy import read_policy
     from fedmeta.deploy.site_setup import create_ledger
     from fedmeta.deploy.spending import spending
@@ -94,10 +96,29 @@ def personalize(study: Annotated[str, typer.Argument(help="A finished study.")],
 
 
 @command()
-def serve(folder: Folder = HERE, supernode: SuperNode = "localhost:9094", ready_file: ReadyFile = None) -> None:
+def serve(
+    folder: Folder = HERE,
+    supernode: SuperNode = "127.0.0.1:9094",
+    ready_file: ReadyFile = None,
+    secret_file: SecretFile = None,
+) -> None:
     """Answer the SuperNode's messages. This is the runner that the compose file starts."""
     from fedmeta.deploy import runner
     from fedmeta.deploy.logs import show_logs
 
     show_logs()
-    runner.serve(folder, supernode, ready_file)
+    runner.serve(folder, supernode, secret_file or SiteFolder(folder).runner_secret, ready_file)
+
+
+@command()
+def probe(
+    address: Annotated[str, typer.Argument(metavar="HOST:PORT", help="The coordinator.")],
+    folder: Folder = HERE,
+    ready_file: ReadyFile = None,
+) -> None:
+    """Keep trying the way to the coordinator, and log what blocks it. The compose file starts this too."""
+    from fedmeta.deploy.logs import show_logs
+    from fedmeta.deploy.probe import keep_probing
+
+    show_logs()
+    keep_probing(address, SiteFolder(folder).authority, ready_file)

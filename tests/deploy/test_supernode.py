@@ -2,28 +2,32 @@
 
 import hashlib
 import io
+import os
 import threading
 import time
 import zipfile
 
+import httpx
 import pytest
 import uvicorn
 from flwr.app import ConfigRecord, Message, Metadata, RecordDict
 from flwr.app.message import remove_content_from_message
+from flwr.proto.runtime_pb2 import AcquireTaskRequest
+from flwr.supercore.constant import TaskType
 from flwr.supercore.fab import Fab
 from flwr.supercore.inflatable.inflatable_object import get_all_nested_objects, get_object_tree
 from flwr.supercore.object_store import ObjectStoreFactory
 from flwr.supercore.run import Run, RunNotRunningException
+from flwr.supercore.runtime import RuntimeHttpClient
 from flwr.supernode.main import create_app
 from flwr.supernode.nodestate import NodeStateFactory
 from flwr.supernode.start_client_internal import _pull_and_store_message
 
-from fedmeta.protocol.supernode import serve_tasks
-from tests.deploy.processes import ROOT, free_port, wait_for
+from fedmeta.deploy.health import Health
+from tests.deploy.processes import ROOT, dead_address, dead_proxy, free_port, wait_for
+from tests.deploy.supervisors import serve_until
 
-
-class Answered(BaseException):
-    pass
+SECRET = b"secret"
 
 
 @pytest.fixture
@@ -31,7 +35,7 @@ def supernode():
     """Its state and its address."""
     factory, port = NodeStateFactory(ObjectStoreFactory()), free_port()
     factory.state().set_node_id(7)
-    server = uvicorn.Server(uvicorn.Config(create_app(state_factory=factory), port=port, log_level="error"))
+    server = uvicorn.Server(uvicorn.Config(create_app(factory, SECRET), port=port, log_level="error"))
     threading.Thread(target=server.run, daemon=True).start()
     wait_for(lambda: server.started, "the Runtime API", pause=0.05)
     yield factory.state(), f"127.0.0.1:{port}"
@@ -65,6 +69,40 @@ def run_has_ended():
     raise RunNotRunningException
 
 
+def test_only_a_caller_with_the_secret_gets_a_task_and_no_proxy_is_asked(supernode, monkeypatch):
+    state, address = supernode
+    download(state, 1, lambda: None)
+    with RuntimeHttpClient(f"http://{address}") as unsigned, pytest.raises(httpx.HTTPStatusError, match="401"):
+        unsigned.AcquireTask(AcquireTaskRequest(supported_task_types=[TaskType.CLIENT_APP]))
+    for name in ("http_proxy", "HTTP_PROXY", "ALL_PROXY"):
+        monkeypatch.setenv(name, dead_proxy())
+    monkeypatch.setenv("no_proxy", "example.org")
+    for secret, status in ((b"another", "pending"), (SECRET, "finished")):
+        serve_until(lambda: True, address, secret, lambda message, _: Message(message.content, reply_to=message))
+        assert [task.status.status for task in state.get_tasks()] == [status]
+    assert os.environ["no_proxy"] == "example.org"
+
+
+def test_a_runner_that_gets_no_tasks_says_why_once_and_is_unhealthy_until_it_does(
+    supernode, tmp_path, monkeypatch, caplog
+):
+    (_, address), ready = supernode, tmp_path / "ready"
+    health = Health(ready)
+
+    def poll_twice(address, secret):
+        serve_until(iter([False, True]).__next__, address, secret, None, health.report)
+        return None if ready.exists() else (tmp_path / "ready.reason").read_text()
+
+    assert "refuses this runner's secret" in poll_twice(address, b"another")
+    assert caplog.text.count("refuses this runner's secret") == 1
+    assert poll_twice(address, SECRET) is None
+    # Its SuperNode starts only once it is healthy.
+    assert poll_twice(dead_address(), SECRET) is None
+    monkeypatch.setattr("fedmeta.protocol.supernode._PATIENCE_SECONDS", 0)
+    assert f"cannot reach the SuperNode at {dead_address()}" in poll_twice(dead_address(), SECRET)
+    assert "Connection refused" in caplog.text
+
+
 def test_the_runner_leaves_a_download_that_was_dropped_and_waits_for_a_slow_one(supernode):
     state, address = supernode
     answered = threading.Event()
@@ -73,16 +111,8 @@ def test_the_runner_leaves_a_download_that_was_dropped_and_waits_for_a_slow_one(
         answered.set()
         return Message(message.content, reply_to=message)
 
-    def stop_once_answered():
-        if answered.is_set():
-            raise Answered
-
-    def serve():
-        with pytest.raises(Answered):
-            serve_tasks(address, app, stop_once_answered)
-
     download(state, 1, run_has_ended)
-    runner = threading.Thread(target=serve, daemon=True)
+    runner = threading.Thread(target=serve_until, args=(answered.is_set, address, SECRET, app), daemon=True)
     runner.start()
     download(state, 2, lambda: answered.wait(1.5))
     runner.join(40)

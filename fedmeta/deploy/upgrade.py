@@ -1,0 +1,41 @@
+"""Brings a folder that an earlier fedmeta made up to date. Keys, policy, ledger and studies stay as they are."""
+
+import os
+from itertools import count
+from pathlib import Path
+
+from fedmeta.deploy.compose_files import coordinator_compose, site_compose
+from fedmeta.deploy.folders import CoordinatorFolder, SiteFolder, close_to_others
+from fedmeta.deploy.keys import ensure_runner_secret
+from fedmeta.errors import InputError
+from fedmeta.files import write_atomically
+
+
+def upgrade(path: Path) -> Path | None:
+    """Returns where the compose file that it replaced is kept, if it replaced one."""
+    coordinator, site = CoordinatorFolder(path), SiteFolder(path)
+    if not coordinator.identity.is_file() and not site.policy.is_file():
+        raise InputError(f"{path.absolute()} has neither a {coordinator.identity.name} nor a {site.policy.name}")
+    # Whoever runs this, the containers stay the user who owns the keys and the ledger.
+    owner, kept = (path.stat().st_uid, path.stat().st_gid), None
+    if coordinator.identity.is_file():
+        kept = _replace(coordinator.compose, coordinator_compose(coordinator.address, owner), owner)
+    elif site.private_key.exists():  # A stock SuperNode's folder has no key and no containers.
+        text = site_compose(site, owner)
+        ensure_runner_secret(site.runner_secret)
+        os.chown(site.runner_secret, *owner)
+        kept = _replace(site.compose, text, owner)
+    close_to_others(path)
+    return kept
+
+
+def _replace(file: Path, text: str, owner: tuple[int, int]) -> Path | None:
+    kept = None
+    if file.exists():
+        if file.read_bytes() == text.encode():
+            return None
+        kept = next(name for number in count(1) if not (name := file.with_name(f"{file.name}.{number}")).exists())
+        file.rename(kept)
+    write_atomically(file, text)
+    os.chown(file, *owner)
+    return kept
