@@ -32,8 +32,8 @@ _PARTS = {
     "products": ("kernels/products.py",),
     "recurrence": ("kernels/recurrence.py",),
     "softmax": ("kernels/softmax.py",),
-    "norms": ("kernels/grams.py",),
-    "noise and SGD": ("privacy/noise.py", "privacy/randomness.py", "update_into"),
+    "norms": ("kernels/norms.py",),
+    "noise and SGD": ("privacy/noise.py", "privacy/box_muller.py", "privacy/randomness.py", "update_into"),
 }
 
 

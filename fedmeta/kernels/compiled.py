@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedmeta.kernels import grams, products, recurrence, rows, softmax
+from fedmeta.kernels import norms, products, recurrence, rows, softmax
 from fedmeta.kernels.interface import Array, Recurrence
 
 
@@ -40,7 +40,10 @@ class Compiled:
         products.add_weight_gradient(total, bias_total, gradient, inputs, factors)
 
     def bounds_by_grams(self, gradient: Array, inputs: Sequence[Array], biases: int) -> Array:
-        return grams.bounds(gradient, tuple(inputs), biases)
+        return norms.bounds_by_grams(gradient, tuple(inputs), biases)
+
+    def bounds_by_forming(self, gradient: Array, inputs: Sequence[Array], biases: int) -> Array:
+        return norms.bounds_by_forming(gradient, np.concatenate(inputs, axis=-1), biases)
 
     def recur(self, gates: Array, weight: Array) -> Recurrence:
         return Recurrence(*recurrence.recur(gates, weight), gates)

@@ -20,7 +20,12 @@ def kernel(function: Function) -> Function:
     return cast(Function, njit(cache=True, error_model="numpy")(function))
 
 
-def routine(function: Function) -> Function:
+def routine(function: Function, **options: Any) -> Function:
     """A part of kernels. It cannot allocate, and so need not count references to arrays."""
-    options: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    options |= {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return cast(Function, njit(error_model="numpy", **options)(function))
+
+
+def inlined(function: Function) -> Function:
+    """A routine whose results must stay in registers."""
+    return routine(function, forceinline=True)

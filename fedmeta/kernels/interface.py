@@ -63,6 +63,9 @@ class Kernels(Protocol):
         `2 * positions * eps` times the same square for the rounding of the clipped sum itself.
         """
 
+    def bounds_by_forming(self, gradient: Array, inputs: Sequence[Array], biases: int) -> Array:
+        """The same kind of bound from each record's gradient itself, which costs less when positions are many."""
+
     def recur(self, gates: Array, weight: Array) -> Recurrence:
         """Run an LSTM layer from the input's part of its gates [rows, positions, 4 * hidden], and use those up."""
 

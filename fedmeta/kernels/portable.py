@@ -44,7 +44,8 @@ class Portable:
     ) -> None:
         transposed = gradient.masked_fill(factors[..., None, None] == 0, 0).flatten(-3, -2).mT
         scaled = _scaled(torch.cat([inputs, torch.ones_like(inputs[..., :1])], dim=-1), factors)
-        sums = transposed @ scaled.flatten(-3, -2)
+        # In float32, a record's positions that are far above the clip and cancel would round the other records.
+        sums = (transposed.double() @ scaled.flatten(-3, -2).double()).float()
         total += sums[..., :-1]
         if bias_total is not None:
             bias_total += sums[..., -1]
@@ -55,6 +56,12 @@ class Portable:
         lengths = ((of_gradient + UNDERFLOW) * (of_inputs + UNDERFLOW)).diagonal(0, -2, -1).sqrt().sum(-1)
         summands = gradient.shape[-1] + joined.shape[-1] + 2 * gradient.shape[-2]
         return (of_gradient * of_inputs).sum((-2, -1)) + summands * EPSILON * lengths.square()
+
+    def bounds_by_forming(self, gradient: Tensor, inputs: Sequence[Tensor], biases: int) -> Tensor:
+        joined = torch.cat([*inputs, gradient.new_ones(*gradient.shape[:-1], biases)], dim=-1)
+        formed = (gradient.mT.double() @ joined.double()).square().sum((-2, -1)).sqrt()
+        of_gradient, of_inputs = (each.square().sum(-1).double() + UNDERFLOW for each in (gradient, joined))
+        return (formed + 2 * gradient.shape[-2] * EPSILON * (of_gradient * of_inputs).sqrt().sum(-1)).square()
 
     def recur(self, gates: Tensor, weight: Tensor) -> Recurrence:
         states = [gates.new_zeros(*gates.shape[:-2], weight.shape[-1])]

@@ -4,7 +4,7 @@ import numpy as np
 
 from fedmeta.kernels.compiling import Floats, kernel
 from fedmeta.kernels.lanes import WIDTH, filled, load, load_whole, prefetch, store, where_below
-from fedmeta.kernels.strips import copy_to_strip, multiply_strip, transpose
+from fedmeta.kernels.strips import copy_to_strip, multiply_strip, multiply_strip_by_record, transpose
 
 _DEPTH = 256
 
@@ -46,10 +46,11 @@ def input_gradient(by_record: Floats, weight: Floats) -> Floats:
 def add_weight_gradient(total: Floats, bias_total: Floats, gradient: Floats, inputs: Floats, factors: Floats) -> None:
     """Add `gradient.T @ [inputs, 1]`, with each record's rows times its factor. A factor of zero drops NaNs too."""
     (fan_out, fan_in), positions = total.shape, inputs.shape[1]
+    depth = max(1, _DEPTH // positions) * positions
     gradient, inputs = _matrix(gradient), _matrix(inputs)
-    strip, sums = np.empty((_DEPTH, WIDTH), np.float32), np.empty((fan_in + 1, WIDTH), np.float32)
-    for first in range(0, len(inputs), _DEPTH):
-        count = min(_DEPTH, len(inputs) - first)
+    strip, sums = np.empty((depth, WIDTH), np.float32), np.empty((fan_in + 1, WIDTH), np.float32)
+    for first in range(0, len(inputs), depth):
+        count = min(depth, len(inputs) - first)
         scaled = np.empty((fan_in + 1, count), np.float32)
         transpose(scaled, inputs[first:], np.False_)
         scales = scaled[fan_in]
@@ -63,6 +64,6 @@ def add_weight_gradient(total: Floats, bias_total: Floats, gradient: Floats, inp
             for row in range(count):
                 store(strip, (row, 0), load(gradient, (first + row, column), 0) if scales[row] else filled(0))
                 prefetch(gradient, (first + row, column + 2 * WIDTH))
-            multiply_strip(sums, 0, scaled, strip, filled(0), np.False_, total[column : column + WIDTH])
+            multiply_strip_by_record(sums, scaled, strip, positions, total[column : column + WIDTH])
             transpose(total[column:], sums, np.True_)
             store(bias_total, (column,), load(bias_total, (column,), 0) + load_whole(sums, (fan_in, 0)))

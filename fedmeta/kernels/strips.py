@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from fedmeta.kernels.compiling import Flag, Floats, routine
+from fedmeta.kernels.compiling import Flag, Floats, inlined, routine
 from fedmeta.kernels.lanes import (
     BLOCK,
     FLOATS_PER_LINE,
     WIDTH,
     Lanes,
+    filled,
     keep_order,
     load,
     load_whole,
@@ -25,6 +26,8 @@ from fedmeta.kernels.lanes import (
 )
 
 _TERMS_PER_TURN = 4
+# The sums of so many rows fill the registers.
+_ROWS = 6
 
 
 @routine
@@ -52,25 +55,54 @@ def multiply_strip(
     out: Floats, column: int, left: Floats, strip: Floats, start: Lanes, adding: Flag, soon: Floats
 ) -> None:
     """Set a strip of `out` to `start + left @ strip`, or add that to it. Meanwhile fetch the matrix `soon`."""
-    last, odd = len(left) - 1, left.shape[1] % _TERMS_PER_TURN
-    fetched, fetched_per_tile = 0, soon.size * 6 // (len(left) + 1) + 1
-    for r0 in range(0, len(left), 6):  # The sums of six rows fill the registers.
-        while fetched < min(soon.size, (r0 // 6 + 1) * fetched_per_tile):
-            prefetch(soon, (0, fetched))
-            fetched += FLOATS_PER_LINE
-        rows = r0, min(r0 + 1, last), min(r0 + 2, last), min(r0 + 3, last), min(r0 + 4, last), min(r0 + 5, last)
-        sums = start, start, start, start, start, start
-        for k in range(odd):
-            sums = _with_term(sums, left, rows, strip, k)
-        for k in range(odd, left.shape[1], _TERMS_PER_TURN):
-            for i in range(_TERMS_PER_TURN):
-                sums = _with_term(sums, left, rows, strip, k + i)
-        _put(out, r0, column, sums[0], adding)
-        _put(out, r0 + 1, column, sums[1], adding)
-        _put(out, r0 + 2, column, sums[2], adding)
-        _put(out, r0 + 3, column, sums[3], adding)
-        _put(out, r0 + 4, column, sums[4], adding)
-        _put(out, r0 + 5, column, sums[5], adding)
+    for r0 in range(0, len(left), _ROWS):
+        rows = _tile(left, r0, soon)
+        _put_tile(out, r0, column, _with_terms(start, left, rows, strip, 0, left.shape[1]), adding)
+
+
+@routine
+def multiply_strip_by_record(out: Floats, left: Floats, strip: Floats, positions: int, soon: Floats) -> None:
+    """Set `out` to `left @ strip`, with each record's positions summed on their own.
+
+    Positions may be far above the clip and cancel. Added to the running sum, they would round the other records.
+    """
+    zero = filled(0)
+    for r0 in range(0, len(left), _ROWS):
+        rows, t = _tile(left, r0, soon), (zero, zero, zero, zero, zero, zero)
+        for first in range(0, left.shape[1], positions):
+            s = _with_terms(zero, left, rows, strip, first, positions)
+            t = t[0] + s[0], t[1] + s[1], t[2] + s[2], t[3] + s[3], t[4] + s[4], t[5] + s[5]
+        _put_tile(out, r0, 0, t, np.False_)
+
+
+@inlined
+def _tile(left: Floats, r0: int, soon: Floats) -> tuple[int, ...]:
+    """The rows from `r0` on, with the last one repeated. It fetches their share of `soon`."""
+    last, share = len(left) - 1, (soon.size * _ROWS // (len(left) + 1) // FLOATS_PER_LINE + 1) * FLOATS_PER_LINE
+    for place in range(r0 // _ROWS * share, min(soon.size, (r0 // _ROWS + 1) * share), FLOATS_PER_LINE):
+        prefetch(soon, (0, place))
+    return r0, min(r0 + 1, last), min(r0 + 2, last), min(r0 + 3, last), min(r0 + 4, last), min(r0 + 5, last)
+
+
+@inlined
+def _with_terms(start: Lanes, left: Floats, rows: tuple[int, ...], strip: Floats, first: int, count: int) -> Any:
+    sums, even = (start, start, start, start, start, start), first + count % _TERMS_PER_TURN
+    for k in range(first, even):
+        sums = _with_term(sums, left, rows, strip, k)
+    for k in range(even, first + count, _TERMS_PER_TURN):
+        for i in range(_TERMS_PER_TURN):
+            sums = _with_term(sums, left, rows, strip, k + i)
+    return sums
+
+
+@inlined
+def _put_tile(out: Floats, r0: int, column: int, sums: Any, adding: Flag) -> None:
+    _put(out, r0, column, sums[0], adding)
+    _put(out, r0 + 1, column, sums[1], adding)
+    _put(out, r0 + 2, column, sums[2], adding)
+    _put(out, r0 + 3, column, sums[3], adding)
+    _put(out, r0 + 4, column, sums[4], adding)
+    _put(out, r0 + 5, column, sums[5], adding)
 
 
 @routine

@@ -33,8 +33,10 @@ class Budgets:
     positions_are_public: bool
     """A cap on records, or a rate from their number, weakens the task-global neighbours."""
     seeded: bool
-    typical: Allowance | None = None
+    typical: Allowance
     """That of a client of the size that the run was planned for."""
+    clients_per_record: int = 1
+    """A record that is spread over several clients takes part in the releases of all of them."""
 
     @cached_property
     def census(self) -> Counter[Allowance]:
@@ -47,11 +49,11 @@ class Budgets:
         return census
 
     def guarantees(self) -> Guarantees:
-        distinct = self.census
+        distinct, of_a_record = self.census, self.participations * self.clients_per_record
         record: Neighbours = "record_replaced_by_blank" if self.positions_are_public else "record_added_or_removed"
         task_global = _from_events(
             self.settings.task_global,
-            (each.task_global_event(self.participations) for each in distinct),
+            (each.task_global_event(of_a_record) for each in distinct),
             record,
         )
         local = _from_events(
@@ -59,10 +61,13 @@ class Budgets:
             (each.local_event(self.participations) for each in distinct),
             "client_data_replaced",
         )
+        local_of_a_record = _from_events(
+            self.settings.local, (each.local_event(of_a_record) for each in distinct), "record_added_or_removed"
+        )
         global_ = _from_events(self.settings.global_, [self._global_event()], "client_contributes_nothing")
         return Guarantees(
             noise="seeded" if self.seeded else "secret",
-            task_global=_or_implied(task_global, local, "record_added_or_removed"),
+            task_global=_or_implied(task_global, local_of_a_record, "record_added_or_removed"),
             local=local,
             global_=_or_implied(global_, local, "client_data_replaced"),
         )
@@ -71,10 +76,14 @@ class Budgets:
         """What a client has spent after so many of its participations and of the run's rounds."""
         allowance, allowed = self.allowances[client], self.participations
         local = _spent(self.settings.local, allowance.local_event(allowed), participations, allowed)
-        task_global = _spent(self.settings.task_global, allowance.task_global_event(allowed), participations, allowed)
+        # Of a record's other clients, each may have done as much.
+        used, of_a_record = participations * self.clients_per_record, allowed * self.clients_per_record
+        task_global = _spent(self.settings.task_global, allowance.task_global_event(of_a_record), used, of_a_record)
+        if task_global is None:
+            task_global = _spent(self.settings.local, allowance.local_event(of_a_record), used, of_a_record)
         # The global mechanism charges every client on the roster for every round, chosen or not.
         global_ = _spent(self.settings.global_, self._global_event(), rounds, self.rounds)
-        return Spend(local if task_global is None else task_global, local, local if global_ is None else global_)
+        return Spend(task_global, local, local if global_ is None else global_)
 
     def _global_event(self) -> Event | None:
         return self.cohorts.event(self.rounds) if self.cohorts else None

@@ -33,16 +33,23 @@ class Workload:
     round_rates: bool = False
     """Round each rate to a power of the square root of 2, so that many sizes share few calibrations."""
     adafest: AdaFestSettings | None = None
+    clients_per_record: int = 1
+    highest_rate: float | None = None
+    """Among the clients that share records. All get its noise, so its event bounds any mixture of theirs."""
+
+    def sampling(self, nominal_records: int) -> Sampling:
+        rate = min(1.0, self.batch_size / nominal_records)
+        if self.round_rates:
+            rate = 2.0 ** (round(2 * math.log2(rate)) / 2)
+        return Sampling(rate, rate * nominal_records)
 
 
 def calibrate_client(settings: PrivacySettings, workload: Workload, nominal_records: int) -> Allowance:
     """The allowance whose noise keeps the task-global and local budgets over all participations."""
-    rate = min(1.0, workload.batch_size / nominal_records)
-    if workload.round_rates:
-        rate = 2.0 ** (round(2 * math.log2(rate)) / 2)
-    batches = Sampling(rate, rate * nominal_records)
+    batches = workload.sampling(nominal_records)
     if "task_global" in settings.protect:
-        multiplier = _multiplier(settings.task_global, rate, workload.steps * workload.participations)
+        releases = workload.steps * workload.participations * workload.clients_per_record
+        multiplier = _multiplier(settings.task_global, max(batches.rate, workload.highest_rate or 0), releases)
         batches = _record_mechanism(batches, settings.task_global.clip, multiplier, workload.adafest)
     local = None
     if "local" in settings.protect:

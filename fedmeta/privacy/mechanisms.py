@@ -20,6 +20,15 @@ _SMALLEST_NORMAL = np.finfo(np.float32).tiny
 _ADAPTIVE_RATE = 0.2
 _ADAPTIVE_CLIP_RANGE = (1e-9, 1e9)
 
+RECORDS_PER_FLOAT32_SUM = 120
+# Adding n terms within the clip errs by at most n (n + 3) / 2^25 clips in float32, in each of two neighbouring
+# worlds. The rest of this covers the float64 sum of the groups, for a batch of up to five million records.
+_SUM_ROUNDING = 2.0**-10
+
+# A client of the nominal size fills an eighth of its capacity, which costs it a sixteenth of its signal.
+_CAPACITY_OVER_BATCH = 8
+_LEAST_CAPACITY = 32
+
 
 def clip_factors(norms: Doubles, clip: float) -> Floats:
     """The float32 factors that bring each norm within `clip`. A norm that is not finite gets zero."""
@@ -47,13 +56,11 @@ def clip_update(update: Tensor, clip: float) -> bool:
 
 
 def _add_noise(values: Tensor, deviation: float, stream: Stream, scale: float = 1.0) -> None:
-    """The noise is the same on every device, since the CPU draws it."""
-    if values.is_cpu:
-        add_gaussian(values.numpy(), deviation, stream, scale=scale)
-    else:
-        noise = np.zeros(len(values), np.float32)
-        add_gaussian(noise, deviation, stream)
-        values.add_(torch.from_numpy(noise).to(values.device)).mul_(scale)
+    """On the CPU, whatever the device: the sampler must see each value to round it exactly."""
+    on_cpu = values.cpu()
+    add_gaussian(on_cpu.numpy(), deviation, stream, scale=scale)
+    if not values.is_cpu:
+        values.copy_(on_cpu)
 
 
 @dataclass(frozen=True)
@@ -79,14 +86,24 @@ class Sampling:
 
 @dataclass(frozen=True)
 class SampledGaussian(Sampling):
-    """Task-global privacy: a sum of terms within `clip`, so adding or removing one has sensitivity `clip`."""
+    """Task-global privacy: a sum of terms within `clip`, which one term moves by at most `sensitivity`."""
 
     clip: float
     noise_multiplier: float
 
     @property
+    def sensitivity(self) -> float:
+        """The clip, and what the term can change in the rounding of the others."""
+        return self.clip * (1 + _SUM_ROUNDING)
+
+    @property
     def deviation(self) -> float:
-        return self.noise_multiplier * self.clip
+        return self.noise_multiplier * self.sensitivity
+
+    def noised(self, total: Doubles, stream: Stream) -> Self:
+        """Noise a sum in place, in float64. Returns what then releases it, with the same arithmetic and no noise."""
+        add_gaussian(total, self.deviation, stream)
+        return replace(self, noise_multiplier=0.0)
 
     def release(self, total: Tensor, stream: Stream) -> None:
         _add_noise(total, self.deviation, stream, scale=1 / self.divisor)
@@ -121,6 +138,11 @@ class CohortGaussian(SampledGaussian):
     secret_cohorts: bool = True
     """If not, cohorts are still drawn at `rate`, but a sample that outsiders can see amplifies nothing."""
 
+    @property
+    def sensitivity(self) -> float:
+        """The server adds updates without rounding."""
+        return self.clip
+
     def event(self, releases: int) -> Event:
         multiplier = self.noise_multiplier
         if self.adaptive is not None:
@@ -131,7 +153,7 @@ class CohortGaussian(SampledGaussian):
         """The next round's mechanism. It has another clip, and the same event."""
         if self.adaptive is None:
             return self
-        tally = np.array([votes], np.float32)
+        tally = np.array([votes], np.float64)
         add_gaussian(tally, self.adaptive.vote_deviation, stream)
         share_whole = 0.5 + float(tally[0]) / self.divisor
         log_clip = math.log(self.clip) - _ADAPTIVE_RATE * (share_whole - self.adaptive.quantile)
@@ -166,6 +188,20 @@ class Allowance:
     batches: Sampling
     """A `SampledGaussian` under task-global privacy."""
     local: LocalGaussian | None = None
+    capacity: int | None = None
+    """If set, every step computes exactly so many records: blank ones fill a sample up, and a larger one is thinned."""
+
+    def with_fixed_work(self) -> Self:
+        """For a client whose time others can see. The events stay the same."""
+        return replace(self, capacity=max(_LEAST_CAPACITY, math.ceil(_CAPACITY_OVER_BATCH * self.batches.divisor)))
+
+    def taper(self, sampled: int) -> float:
+        """The factor on the sum of a sample of this size, which keeps a capacity from raising the sensitivity.
+
+        In a full step a new record displaces another, so each may count half. Below that, the factor falls in a line
+        from 1, and what a new record takes from the others is less than it loses itself.
+        """
+        return 1.0 if self.capacity is None else 1 - min(sampled, self.capacity) / (2 * self.capacity)
 
     def task_global_event(self, participations: int) -> Event | None:
         if isinstance(self.batches, SampledGaussian):

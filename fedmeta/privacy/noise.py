@@ -1,99 +1,88 @@
-"""Gaussian noise from a cryptographic stream, by a vectorised Box-Muller transform."""
+"""Gaussian noise from a cryptographic stream. Each release is `value + noise` in real numbers, rounded to a grid.
+
+In floating point, the results that a sum can reach would depend on the sum. Here arithmetic only finds out which
+cell the real sum lies in: in float32, and with more bits and digits wherever its error could change the answer.
+"""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
-from numba import njit
-from numpy.typing import NDArray
 
 from fedmeta.kernels.compiling import Floats
-from fedmeta.kernels.logarithm import f32, i32, log
+from fedmeta.privacy.box_muller import Values, Words, put, release_clear_pairs
 from fedmeta.privacy.randomness import Stream
 
 # The bits and values of one piece stay in cache between the cipher and the kernel.
 _MOST_PAIRS_PER_PIECE = 32_768
-# One word resolves the radius finely out to 5 deviations. A piece that reaches further draws a second one.
-_LEAST_COARSE_WORD = 1 << 12
-_MIDDLE_OF_FINE_WORD = i32(1 << 30)
+# About five times as many as float32 leaves in doubt.
+_PAIRS_PER_SPARE = 128
+_KEY_WORDS = 8
+
+
+def grid_for(deviation: float) -> float:
+    """The power of two that is at most a sixteenth of the deviation. It adds at most 0.033% to the variance."""
+    return math.ldexp(1, math.frexp(deviation)[1] - 5)
 
 
 def add_gaussian(
-    values: Floats, deviation: float, stream: Stream, scale: float = 1.0, onto: Floats | None = None
+    values: Values, deviation: float, stream: Stream, scale: float = 1.0, onto: Floats | None = None
 ) -> None:
-    """Replace a flat array by `(values + N(0, deviation^2 I)) * scale`. Tails reach 9.3 deviations.
+    """Replace a flat array by `scale` times the point of the grid nearest to `values + N(0, deviation^2 I)`.
 
-    With `onto`, that result is added there and the values become zero, all in one pass over memory.
+    With `onto`, that result is added there and the values become zero, all in one pass over memory. A deviation
+    of zero has no grid, and gives values that are on one the very bits that their release would have had.
     """
+    if not deviation:
+        values *= values.dtype.type(scale)
+        if onto is not None:
+            onto += values
+            values[:] = 0
+        return
     if not (all_pairs := (len(values) + 1) // 2):
         return
     pairs = math.ceil(all_pairs / math.ceil(all_pairs / _MOST_PAIRS_PER_PIECE))
-    bits, deviation, scale = np.empty((3, pairs), np.int32), float(deviation), float(scale)
-    always_drawn, coarse, fine = bits[:2], bits[0], bits[2]
+    grid, number = grid_for(deviation), values.dtype.type
+    spread, per_cell, step = deviation / grid, number(1 / grid), number(grid * scale)
+    # A piece takes the same bits from the stream whatever its values, so that a seed gives all paths one noise.
+    bits = np.empty(2 * pairs + 2 * (pairs // _PAIRS_PER_SPARE + 4) + _KEY_WORDS, np.int32)
+    words, finer = bits[: 2 * pairs].reshape(2, -1), bits[2 * pairs : -_KEY_WORDS].reshape(-1, 2)
     for start in range(0, len(values), 2 * pairs):
-        stream.fill(always_drawn)
-        if reaches_tail := _least_magnitude(coarse) < _LEAST_COARSE_WORD:
-            stream.fill(fine)
-        piece = slice(start, start + 2 * pairs)
-        drawn = bits if reaches_tail else always_drawn
-        add_box_muller(drawn, values[piece], deviation, scale, None if onto is None else onto[piece])
+        stream.fill(bits)
+        piece = values[start : start + 2 * pairs]
+        piece_onto = None if onto is None else onto[start : start + 2 * pairs]
+        if len(unsettled := release_clear_pairs(piece, piece_onto, words, finer, spread, per_cell, step)):
+            further = Stream(bits[-_KEY_WORDS:].tobytes())
+            for pair, turn in unsettled.tolist():
+                places = range(pair, len(piece), (len(piece) + 1) // 2)
+                offsets = [math.remainder(each, 1) for each in np.nan_to_num(piece[places] * per_cell).tolist()]
+                moves = _exact_moves(offsets, spread, words[:, pair], finer[turn : turn + 1], further)
+                for place, cells in zip(places, moves, strict=True):
+                    put(piece, piece_onto, place, cells, per_cell, step)
 
 
-@njit(cache=True)
-def _least_magnitude(words: NDArray[np.int32]) -> np.int32:
-    least = i32(0x7FFFFFFF)
-    for i in range(len(words)):
-        least = min(least, i32(words[i] & 0x7FFFFFFF))
-    return least
+def _exact_moves(offsets: Sequence[float], spread: float, words: Words, finer: Words, further: Stream) -> list[float]:
+    """The whole numbers nearest to `offsets + spread * normals`, by interval arithmetic on as many bits as it takes."""
+    from mpmath.ctx_iv import MPIntervalContext  # About one pair in fifty million gets here.
 
-
-@njit(inline="always")
-def _sine_and_cosine(x: np.float32) -> tuple[np.float32, np.float32]:
-    """Taylor series, exact to float32 within an eighth of a turn of zero."""
-    z = x * x
-    sine = x * (f32(1) + z * (f32(-1 / 6) + z * (f32(1 / 120) + z * (f32(-1 / 5040) + z * f32(1 / 362880)))))
-    cosine = f32(1) + z * (f32(-1 / 2) + z * (f32(1 / 24) + z * (f32(-1 / 720) + z * f32(1 / 40320))))
-    return sine, cosine
-
-
-@njit(inline="always")
-def _box_muller(coarse: np.int32, turn: np.int32, fine: np.int32) -> tuple[np.float32, np.float32]:
-    """Two independent standard normals from three random words.
-
-    The radius takes 62 bits of the first and third, since one word would cut the tails off at 6.7 deviations,
-    which shows in delta. The second gives an angle within the first quadrant, and spare bits give the signs.
-    """
-    fraction = (f32(i32(fine & 0x7FFFFFFF)) + f32(0.5)) * f32(2.0**-31)
-    uniform = (f32(i32(coarse & 0x7FFFFFFF)) + fraction) * f32(2.0**-31)
-    radius_over_sqrt2 = np.sqrt(abs(log(uniform)))
-    # The angle is measured from the quadrant's diagonal, where the series are short.
-    sine, cosine = _sine_and_cosine(f32(turn) * f32(math.pi / 4 * 2.0**-31))
-    along, across = radius_over_sqrt2 * (cosine - sine), radius_over_sqrt2 * (cosine + sine)
-    return -along if coarse < 0 else along, -across if i32(turn & 1) else across
-
-
-@njit(cache=True, fastmath={"contract"}, error_model="numpy")
-def add_box_muller(
-    bits: NDArray[np.int32], values: Floats, deviation: float, scale: float, onto: Floats | None
-) -> None:
-    """Column i of the bits noises value i of each half. An odd last value has a column to itself.
-
-    Without a third row of bits, every fine word has its middle value.
-    """
-    coarse, turn, fine, has_fine, pairs = bits[0], bits[1], bits[-1], len(bits) > 2, len(values) // 2
-    first, second, narrow_deviation, narrow_scale = values, values[pairs:], f32(deviation), f32(scale)
-    first_onto, second_onto = (first, second) if onto is None else (onto, onto[pairs:])
-    for i in range(pairs):
-        along, across = _box_muller(coarse[i], turn[i], fine[i] if has_fine else _MIDDLE_OF_FINE_WORD)
-        along = (first[i] + narrow_deviation * along) * narrow_scale
-        across = (second[i] + narrow_deviation * across) * narrow_scale
-        if onto is None:
-            first[i], second[i] = along, across
-        else:
-            first_onto[i] += along
-            second_onto[i] += across
-            first[i] = second[i] = 0
-    if len(values) % 2:
-        along, _ = _box_muller(coarse[pairs], turn[pairs], fine[pairs] if has_fine else _MIDDLE_OF_FINE_WORD)
-        along = (values[-1] + narrow_deviation * along) * narrow_scale
-        values[-1] = 0
-        first_onto[-1] += along
+    radius, angle = words.tolist()
+    signs = -1 if radius < 0 else 1, -1 if angle & 1 else 1
+    uniform, turn, known = radius & 0x7FFFFFFF, (angle >> 1) + 2**30, 31
+    waiting, real = finer.view(np.uint32).tolist(), MPIntervalContext()
+    while True:
+        of_uniform, of_turn = waiting.pop() if waiting else (further.integer(), further.integer())
+        uniform, turn, known = uniform << 32 | of_uniform, turn << 32 | of_turn, known + 32
+        if not 0 < uniform < 2**known - 1:
+            continue
+        real.prec = known + 32
+        length = real.sqrt(-2 * real.ln(real.mpf([uniform, uniform + 1]) / 2**known))
+        direction = real.pi / 2 * real.mpf([turn, turn + 1]) / 2**known
+        normals = signs[0] * length * real.cos(direction), signs[1] * length * real.sin(direction)
+        moved = [offset + spread * normal for offset, normal in zip(offsets, normals, strict=False)]
+        # Near an edge, a float of the middle may point to the cell beside the right one.
+        nearby = ([round(float(each.mid)) + shift for shift in (-1, 0, 1)] for each in moved)
+        cells = [
+            float(cell) for each, near in zip(moved, nearby, strict=True) for cell in near if abs(each - cell).b < 0.5
+        ]
+        if len(cells) == len(offsets):
+            return cells

@@ -8,10 +8,13 @@ from numpy.typing import NDArray
 
 from fedmeta.privacy.event import Event, merge_multipliers
 from fedmeta.privacy.mechanisms import SampledGaussian
-from fedmeta.privacy.noise import add_gaussian
+from fedmeta.privacy.noise import add_gaussian, grid_for
 from fedmeta.privacy.randomness import Stream
 
 Rows = NDArray[np.int64]
+
+# Multiples of this add up without rounding.
+_COUNT_UNIT = 2.0**-30
 
 
 def is_among(rows: Rows, ascending: Rows) -> NDArray[np.bool_]:
@@ -32,23 +35,25 @@ class SparseGaussian(SampledGaussian):
     def event(self, releases: int) -> Event:
         return Event(merge_multipliers(self.noise_multiplier, self.count_multiplier), self.rate, releases)
 
-    def select(self, lookups: Rows, table_rows: int, stream: Stream) -> Rows:
+    def select(self, lookups: Rows, table_rows: int, stream: Stream, taper: float = 1.0) -> Rows:
         """The ascending rows whose noised count reaches the threshold, at a cost that ignores the other rows.
 
         `lookups` has the rows that each record reads, filled with -1. A record counts once for each distinct
-        row, scaled so that its counts have a norm of at most `count_clip`.
+        row, scaled so that its counts have a norm of at most `count_clip`. `taper` scales all counts.
         """
         ordered = np.sort(lookups, axis=1)
         distinct = np.diff(ordered, axis=1, prepend=-1) > 0
         per_record = distinct.sum(1)
-        weights = np.minimum(1, self.count_clip / np.sqrt(np.maximum(per_record, 1)))
+        weights = np.minimum(1, self.count_clip / np.sqrt(np.maximum(per_record, 1))) // _COUNT_UNIT * _COUNT_UNIT
         touched, owners = np.unique(ordered[distinct], return_inverse=True)
-        counts = np.bincount(owners, np.repeat(weights, per_record), len(touched)).astype(np.float32)
+        counts = np.bincount(owners, np.repeat(weights, per_record), len(touched)) * taper
         deviation = self.count_multiplier * self.count_clip
+        # With the threshold on the edge between two cells, the grid does not change any row's chance to pass.
+        counts += grid_for(deviation) / 2 - self.threshold * deviation if deviation else 0
         add_gaussian(counts, deviation, stream)
         # Leaving the untouched rows out would reveal that every kept row was touched.
         by_chance = self._passing_by_chance(table_rows, stream)
-        passing = touched[counts >= self.threshold * deviation], by_chance[~is_among(by_chance, touched)]
+        passing = touched[counts > 0], by_chance[~is_among(by_chance, touched)]
         return np.sort(np.concatenate(passing))
 
     def _passing_by_chance(self, table_rows: int, stream: Stream) -> Rows:

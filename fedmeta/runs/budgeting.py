@@ -1,6 +1,7 @@
 """From a scenario and its roster to the calibrated budgets."""
 
 import math
+from dataclasses import replace
 from functools import cache, partial
 from statistics import median_low
 
@@ -26,6 +27,11 @@ def calibrate_budgets(scenario: Scenario, holdout: Holdout, deployed: bool, expe
     workload = Workload(
         client.steps, client.batch_size, client.max_participations, round_rates=sizes_are_actual, adafest=client.adafest
     )
+    sizes, spread = _nominal_sizes(scenario, holdout), holdout.federation.clients_per_record
+    if spread > 1:
+        workload = replace(
+            workload, clients_per_record=spread, highest_rate=workload.sampling(min(sizes.values())).rate
+        )
     allowance_for = cache(partial(calibrate_client, privacy, workload))
 
     affordable = affordable_rounds(scenario, len(roster))
@@ -37,7 +43,6 @@ def calibrate_budgets(scenario: Scenario, holdout: Holdout, deployed: bool, expe
         cohorts = calibrate_server(privacy.global_, len(roster), server.cohort, rounds, secret_cohorts=secret)
     else:
         rounds, cohorts = min(server.rounds or affordable, affordable), None
-    sizes = _nominal_sizes(scenario, holdout)
     return Budgets(
         settings=privacy,
         allowances={name: allowance_for(size) for name, size in sizes.items()},
@@ -47,6 +52,7 @@ def calibrate_budgets(scenario: Scenario, holdout: Holdout, deployed: bool, expe
         cohorts=cohorts,
         positions_are_public=sizes_are_actual or scenario.data.max_records is not None,
         seeded=scenario.seed is not None,
+        clients_per_record=spread,
     )
 
 

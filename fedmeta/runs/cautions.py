@@ -26,10 +26,7 @@ def cautions(scenario: Scenario, holdout: Holdout, budgets: Budgets, guarantees:
                 f"{noun} that it protects. For real data, keep it below {_LARGEST_DELTA_TIMES_UNITS / units:.1g}."
             )
         if guarantee.epsilon > _LARGEST_SAFE_EPSILON:
-            yield (
-                f"The {name} epsilon is above {_LARGEST_SAFE_EPSILON}. It promises next to nothing, and the end "
-                "of the noise's tails at 9.3 deviations starts to matter."
-            )
+            yield f"The {name} epsilon is above {_LARGEST_SAFE_EPSILON}. It promises next to nothing."
     if scenario.client.clipping is not None and "task_global" not in scenario.privacy.protect:
         yield "client.clipping has no effect, since only task-global privacy clips records."
     evaluation = scenario.evaluation

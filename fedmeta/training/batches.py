@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fedmeta.data.records import Records
 from fedmeta.models.task import Batch, Task
-from fedmeta.privacy.mechanisms import Sampling
+from fedmeta.privacy.mechanisms import RECORDS_PER_FLOAT32_SUM, Allowance
 from fedmeta.privacy.randomness import Stream
 from fedmeta.training.gradients.padding import records_per_block
 from fedmeta.training.settings import TrainingSettings
@@ -20,8 +20,6 @@ _VALUES_PER_PIECE = 3_000_000
 _VALUES_PER_SMALL_PIECE = 1_200_000
 # A GPU has no such cache to stay in.
 _DEVICE_PIECES = 8
-RECORDS_PER_FLOAT32_SUM = 256
-"""At worst, rounding adds the square of this over 2^26 clips to what one record can move such a sum by."""
 _CHANCES_AT_ONCE = 4096
 
 
@@ -38,13 +36,16 @@ def fixed_piece(task: Task, settings: TrainingSettings) -> int:
     return min(block * math.ceil(likely_most / block), most)
 
 
-def draw_batches(records: Records, sampling: Sampling, steps: int, slots: int, stream: Stream) -> Iterator[Batch]:
+def draw_batches(records: Records, allowance: Allowance, slots: int, stream: Stream) -> Iterator[Batch]:
     """An independent Poisson sample for each step. A small client's are drawn together, which is quicker."""
-    count = len(records)
-    at_once = max(1, _CHANCES_AT_ONCE // (count * slots + 1))
+    count, steps, capacity = len(records), allowance.steps, allowance.capacity
+    at_once = 1 if capacity else max(1, _CHANCES_AT_ONCE // (count * slots + 1))
     for first in range(0, steps, at_once):
         drawn_steps = min(at_once, steps - first)
-        step_of, sampled = np.divmod(sampling.draw(drawn_steps * count, stream), max(1, count))
+        drawn = allowance.batches.draw(drawn_steps * count, stream)
+        if capacity and len(drawn) > capacity:
+            drawn = drawn[np.argpartition(stream.uniform(len(drawn)), capacity)[:capacity]]
+        step_of, sampled = np.divmod(drawn, max(1, count))
         windows, present = draw_windows(records, sampled, slots, stream)
         sizes = np.bincount(step_of, minlength=drawn_steps).tolist()
         yield from map(Batch, windows.split_with_sizes(sizes), present.split_with_sizes(sizes))

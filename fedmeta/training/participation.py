@@ -1,22 +1,24 @@
 """One client's steps of noisy SGD, apart from summing each batch's gradients."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from fedmeta.data.records import Records
 from fedmeta.models.task import Batch, Task
-from fedmeta.privacy.mechanisms import Allowance, SampledGaussian
+from fedmeta.privacy.mechanisms import RECORDS_PER_FLOAT32_SUM, Allowance, SampledGaussian
 from fedmeta.privacy.randomness import Stream
 from fedmeta.privacy.selection import SparseGaussian
 from fedmeta.training.batches import draw_batches
 from fedmeta.training.flat import FlatModel, KeptRows, empty_like
+from fedmeta.training.gradients.padding import with_blanks
 from fedmeta.training.plugins.finding import Plugin
 from fedmeta.training.plugins.optimizer import ClientOptimizer
 from fedmeta.training.settings import TrainingSettings
+from fedmeta.training.summation import WideSum, stable_groups
 from fedmeta.training.tables import SparseTables
 
 StreamSource = Callable[[str], Stream]
@@ -37,7 +39,7 @@ class Change(NamedTuple):
 
 
 class Participation:
-    """For each step: `draw` a batch, add its gradients to the model's, and `step`."""
+    """For each step: `draw` a batch, add the gradients of its `groups` to the model's, and `step`."""
 
     def __init__(
         self, model: FlatModel, task: Task, settings: TrainingSettings, optimizer: Plugin, start: Tensor, turn: Turn
@@ -45,7 +47,13 @@ class Participation:
         self._model, self._task, self._settings, self._start = model, task, settings, start
         self._records, self._steps, self._batches = turn.records, turn.allowance.steps, turn.allowance.batches
         self._noise, sampling = turn.stream_for("task-global noise"), turn.stream_for("sampling")
-        self._drawn = draw_batches(turn.records, self._batches, self._steps, settings.windows, sampling)
+        self._allowance, self._drawn = (
+            turn.allowance,
+            draw_batches(turn.records, turn.allowance, settings.windows, sampling),
+        )
+        self._grouping = cache(partial(turn.stream_for, "grouping"))
+        self._taper = 1.0
+        self._wide: WideSum | None = None
         model.reset(start)
         self._tables = self._sparse_tables()
         self._optimizer = self._make_optimizer(optimizer)
@@ -54,34 +62,40 @@ class Participation:
 
     def draw(self) -> tuple[Batch, KeptRows]:
         batch, batches, tables = next(self._drawn), self._batches, self._tables
+        self._taper = self._allowance.taper(batch.size)
+        batch = with_blanks(batch, (self._allowance.capacity or batch.size) - batch.size)
         if self._kept_by_step and self._optimizer:
             (tables or self._model).zero_gradient()
         if tables is None:
             kept: KeptRows = {}
         elif isinstance(batches, SparseGaussian):
-            kept = tables.select(self._task.lookups(batch), batches, self._noise)
+            kept = tables.select(self._task.lookups(batch), batches, self._noise, self._taper)
         else:
             kept = tables.first_rows(self._settings.embedding_rows or 0)
         self._kept_by_step.append(kept)
         return batch, kept
 
-    def summed_in_float64(self, groups: Sequence[Batch]) -> Iterator[Batch]:
-        """Yields a batch's groups, and adds up what the caller has added to the gradient for each."""
-        if len(groups) < 2 or not isinstance(self._batches, SampledGaussian):
-            yield from groups
+    def groups(self, batch: Batch) -> Iterator[Batch]:
+        """The parts of a batch that may be summed in float32. Each sum is put aside when the next is asked for."""
+        is_small = batch.size <= RECORDS_PER_FLOAT32_SUM and self._allowance.capacity is None
+        if is_small or not isinstance(self._batches, SampledGaussian):
+            yield batch
             return
-        gradient = self._model.gradient
         places = slice(None) if self._tables is None else self._tables.places(self._kept_by_step[-1])
-        # In NumPy, for the reason that `empty_like` gives.
-        total = np.zeros(len(gradient[places]))
-        for group in groups:
+        self._wide = WideSum(self._model.gradient, places)
+        for group in stable_groups(batch, self._grouping()):
             yield group
-            total += gradient[places].cpu().numpy()
-            gradient[places] = 0
-        gradient[places] = torch.from_numpy(total.astype(np.float32)).to(gradient.device)
+            self._wide.take()
 
     def step(self) -> None:
         model, batches, rate = self._model, self._batches, self._settings.learning_rate
+        if self._wide is not None:
+            # Rounded to float32 before its noise, a large sum would move by more than the clip.
+            assert isinstance(batches, SampledGaussian)
+            self._wide.total *= self._taper
+            batches = batches.noised(self._wide.total, self._noise)
+            self._wide.give_back()
+            self._wide = None
         if self._optimizer is None:
             if self._tables is None:
                 batches.descend(model.weights, model.gradient, rate, self._noise)

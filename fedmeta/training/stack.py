@@ -1,7 +1,8 @@
 """Trains several clients in step, so that one batched call sums the gradients of all. A GPU idles on one client."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
+from itertools import zip_longest
 
 import torch
 from torch import Tensor
@@ -49,13 +50,14 @@ class Stack:
             for model, turn in zip(self._models, turns, strict=False)
         ]
         for _ in range(steps):
-            pieces = self._pieces([client.draw()[0] for client in clients])
-            if clip is None:
-                for piece in pieces:
-                    clipped_sum.accumulate_whole(piece)
-            else:
-                for piece in _summed_in_float64(pieces, stack.gradient):
-                    clipped_sum.accumulate(piece, clip)
+            drawn = [client.draw()[0] for client in clients]
+            nothing = Batch(*(part[:0] for part in drawn[0]))
+            for groups in zip_longest(*map(Participation.groups, clients, drawn), fillvalue=nothing):
+                for piece in self._pieces(groups):
+                    if clip is None:
+                        clipped_sum.accumulate_whole(piece)
+                    else:
+                        clipped_sum.accumulate(piece, clip)
             for client in clients:
                 client.step()
         return [protected_locally(client.change(), turn) for client, turn in zip(clients, turns, strict=True)]
@@ -65,19 +67,6 @@ class Stack:
         size = -(-max(batch.size for batch in batches) // self._piece) * self._piece
         by_client = (with_blanks(batch, size - batch.size).split(self._piece) for batch in batches)
         return [Batch(*map(torch.stack, zip(*pieces, strict=True))) for pieces in zip(*by_client, strict=True)]
-
-
-def _summed_in_float64(pieces: Sequence[Batch], gradient: Tensor) -> Iterator[Batch]:
-    """As `Participation.summed_in_float64`, on the device: a client may be far larger than its nominal size."""
-    if len(pieces) < 2:
-        yield from pieces
-        return
-    total = torch.zeros_like(gradient, dtype=torch.float64)
-    for piece in pieces:
-        yield piece
-        total += gradient
-        gradient.zero_()
-    gradient.copy_(total)
 
 
 def _clip_of(turn: Turn) -> float | None:

@@ -34,13 +34,15 @@ class SparseTables:
     def first_rows(self, count: int) -> KeptRows:
         return {name: torch.arange(min(count, len(table))) for name, table in self._tables.items()}
 
-    def select(self, lookups: Mapping[str, Tensor], mechanism: SparseGaussian, stream: Stream) -> KeptRows:
+    def select(
+        self, lookups: Mapping[str, Tensor], mechanism: SparseGaussian, stream: Stream, taper: float
+    ) -> KeptRows:
         """All tables are counted as one, so that one clip covers a record's rows in all of them."""
         starts = list(accumulate(map(len, self._tables.values()), initial=0))
         spans = dict(zip(self._tables, pairwise(starts), strict=True))
         by_table = ((rows.numpy(), spans[name][0]) for name, rows in lookups.items())
         joined = np.concatenate([np.where(rows >= 0, rows + start, -1) for rows, start in by_table], axis=1)
-        kept = mechanism.select(joined, starts[-1], stream)
+        kept = mechanism.select(joined, starts[-1], stream, taper)
         return {name: torch.from_numpy(kept[slice(*kept.searchsorted(span))] - span[0]) for name, span in spans.items()}
 
     def places(self, kept: KeptRows) -> Tensor:

@@ -1,4 +1,4 @@
-"""The number of threads changes the last bits of a sum, so everything computes with one."""
+"""The state of the processor that training runs under."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,6 +8,7 @@ import torch
 
 @contextmanager
 def one_thread() -> Iterator[None]:
+    """The number of threads changes the last bits of a sum, so everything computes with one."""
     if (threads := torch.get_num_threads()) == 1:
         yield
         return
@@ -16,3 +17,13 @@ def one_thread() -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(threads)
+
+
+@contextmanager
+def without_subnormals() -> Iterator[None]:
+    """Some processors take a hundred times as long over them, and a server can choose weights that breed them."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)

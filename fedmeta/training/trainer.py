@@ -11,8 +11,8 @@ from fedmeta.data.records import Records
 from fedmeta.kernels.devices import CPU
 from fedmeta.kernels.interface import Kernels
 from fedmeta.models.task import Batch, Task, seeded_model, seeded_torch
-from fedmeta.privacy.mechanisms import Allowance, SampledGaussian, Sampling
-from fedmeta.training.batches import RECORDS_PER_FLOAT32_SUM, fixed_piece, records_per_piece, without_spare_slots
+from fedmeta.privacy.mechanisms import RECORDS_PER_FLOAT32_SUM, Allowance, SampledGaussian, Sampling
+from fedmeta.training.batches import fixed_piece, records_per_piece, without_spare_slots
 from fedmeta.training.flat import FlatModel, KeptRows
 from fedmeta.training.gradients.choice import GradientPath, choose_clipped_sum
 from fedmeta.training.gradients.direct import DirectSum
@@ -24,7 +24,7 @@ from fedmeta.training.plugins.clipping import ClippingRule, reraise
 from fedmeta.training.plugins.finding import PluginError, Plugins
 from fedmeta.training.settings import TrainingSettings
 from fedmeta.training.stack import Stack
-from fedmeta.training.threads import one_thread
+from fedmeta.training.threads import one_thread, without_subnormals
 
 
 class Trainer:
@@ -56,7 +56,7 @@ class Trainer:
             piece = records_per_piece(task, settings.windows, len(self.model.weights))
         else:
             piece = fixed_piece(task, settings)
-        self._piece = 1 if isinstance(self._clipped_sum, LoopSum) else min(piece, RECORDS_PER_FLOAT32_SUM)
+        self._piece = 1 if isinstance(self._clipped_sum, LoopSum) else piece
         self._has_plugins = settings.optimizer not in OPTIMIZERS or rule is not None
         # Plug-ins and choices of rows are each one client's own business, and a large batch fills a GPU alone.
         trains_alone = self._has_plugins or settings.chooses_rows or settings.batch_size >= RECORDS_PER_FLOAT32_SUM
@@ -68,7 +68,7 @@ class Trainer:
         # A plug-in's own draws repeat with a seed, on whichever worker it runs.
         seeding = seeded_torch(stream_for("plug-ins").integer()) if self._has_plugins else nullcontext()
         try:
-            with one_thread(), seeding:
+            with one_thread(), seeding, without_subnormals() if allowance.capacity else nullcontext():
                 change = self._train(start.to(self._kernels.device), turn)
         except PluginError as error:
             if allowance.local is None:
@@ -91,18 +91,17 @@ class Trainer:
         participation = Participation(self.model, self._task, self._settings, self._optimizer, start, turn)
         for _ in range(turn.allowance.steps):
             batch, kept = participation.draw()
-            if not self._kernels.rounds_rows_alike:
-                batch = padded_to(batch, self._piece)
-            groups = batch.split(RECORDS_PER_FLOAT32_SUM // self._piece * self._piece)
-            for group in participation.summed_in_float64(groups):
-                for piece in self._pieces(group):
+            for group in participation.groups(batch):
+                for piece in self._pieces(group, skips_spare_slots=turn.allowance.capacity is None):
                     self._add_gradients(piece, turn.allowance.batches, kept)
             participation.step()
         return participation.change()
 
-    def _pieces(self, group: Batch) -> list[Batch]:
+    def _pieces(self, group: Batch, *, skips_spare_slots: bool) -> list[Batch]:
+        if not self._kernels.rounds_rows_alike:
+            return padded_to(group, self._piece).split(self._piece)
         slots = self._settings.windows
-        if slots == 1 or not (self._kernels.rounds_rows_alike and isinstance(self._clipped_sum, DirectSum)):
+        if slots == 1 or not (skips_spare_slots and isinstance(self._clipped_sum, DirectSum)):
             return group.split(self._piece)
         parts = without_spare_slots(group)
         return [piece for part in parts for piece in part.split(self._piece * slots // part.present.shape[1])]

@@ -16,3 +16,14 @@ def update_deviation(settings: TrainingSettings, allowance: Allowance) -> float 
     # The average holds all of the first step's noise, and a share of 1/steps of the last one's.
     squares = steps if settings.release == "last" else (steps + 1) * (2 * steps + 1) / (6 * steps)
     return settings.learning_rate * batches.deviation / batches.divisor * math.sqrt(squares)
+
+
+def noise_weight(allowance: Allowance, typical: Allowance) -> float:
+    """For a client whose gradients are noisier than a typical one's: the ratio of their variances. Else 1."""
+    own, usual = allowance.batches, typical.batches
+    # Local noise is the same for all, and drowns the difference.
+    if allowance.local or not (
+        isinstance(own, SampledGaussian) and isinstance(usual, SampledGaussian) and own.deviation
+    ):
+        return 1.0
+    return min(1.0, (usual.deviation / usual.divisor) / (own.deviation / own.divisor)) ** 2

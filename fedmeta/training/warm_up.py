@@ -19,6 +19,8 @@ def compile_kernels() -> None:
     batches = SampledGaussian(rate=1.0, divisor=4.0, clip=1.0, noise_multiplier=1.0)
     allowance = Allowance(steps=1, batches=batches, local=LocalGaussian(clip=1.0, noise_multiplier=1.0))
     trainer.update(trainer.model.weights.clone(), made_up, allowance, SecretKeys().stream)
+    trainer.update(trainer.model.weights.clone(), made_up, allowance.with_fixed_work(), SecretKeys().stream)
+    CPU.bounds_by_forming(ones := np.ones((1, 1, 1), np.float32), [ones], 1)
     CPU.take_rows(np.zeros((1, 1), np.float32), np.zeros(1, np.int64))
 
 

@@ -92,7 +92,7 @@ def test_the_rows_of_an_update_are_the_sorted_union_of_its_steps_selections(reco
 def test_under_local_privacy_the_update_is_dense():
     change = participate(client(), adafest(), local=LocalGaussian(0.2, 1.0))
     assert change.rows == {}
-    assert change.flat.all()
+    assert change.flat.count_nonzero() > 0.95 * len(change.flat)  # One release in forty is the cell at zero.
 
 
 class TableWatch(TorchFunctionMode):
@@ -131,7 +131,7 @@ def test_embedding_rows_trains_the_first_rows_alone(rows):
     assert_same_vector(-participate(trainer, Sampling(1.0, DIVISOR)).flat, masked.sum(0) / DIVISOR)
     noised = participate(trainer, full_batches(1.0), steps=2)
     assert noised.rows[TABLE].tolist() == list(range(min(rows, TASK.vocabulary)))
-    assert table_of(noised.flat)[:rows].all()
+    assert table_of(noised.flat)[:rows].any(1).all()
     assert not table_of(noised.flat)[rows:].any()
 
 

@@ -66,7 +66,10 @@ def test_the_number_of_records_changes_only_the_sum_of_clipped_gradients(records
     site = Site({"client.steps": 1, "client.batch_size": 8, "privacy.task_global.clip": 0.01})
     noise = site.update(0)
     assert noise.std() == pytest.approx(2.0 * 0.01 / 8, rel=0.02)
-    assert (site.update(records) - noise).norm() == pytest.approx(records * 0.01 / 8, rel=0.01)
+    # Along the sum, since the grid's rounding points everywhere else.
+    direction = site.update(1000) - noise
+    along = (site.update(records) - noise) @ direction / direction.norm()
+    assert along == pytest.approx(records * 0.01 / 8, rel=0.01, abs=0.1 * 0.01 / 8)
 
 
 def test_records_are_sampled_at_the_nominal_rate_whatever_their_number():

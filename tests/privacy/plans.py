@@ -28,4 +28,5 @@ def budgets(*, sizes=SIZES, participations=2, rounds=4, positions_are_public=Fal
         cohorts=calibrate_server(settings.global_, len(sizes), 1, rounds) if "global_" in tables else None,
         positions_are_public=positions_are_public,
         seeded=seeded,
+        typical=calibrate_client(settings, workload, 64),
     )

@@ -41,8 +41,9 @@ def test_local_noise_is_for_twice_the_clip():
 
 
 def test_a_local_update_is_clipped_before_its_noise():
-    signal = released(LOCAL, torch.tensor([30.0, -40.0])) - released(LOCAL, torch.zeros(2))
-    assert signal.tolist() == pytest.approx([0.3, -0.4], abs=1e-5)
+    quiet = replace(LOCAL, noise_multiplier=0.01)
+    signal = released(quiet, torch.tensor([30.0, -40.0])) - released(quiet, torch.zeros(2))
+    assert signal.tolist() == pytest.approx([0.3, -0.4], abs=quiet.deviation / 16)
 
 
 @pytest.mark.parametrize("bad", [math.nan, math.inf, -math.inf])

@@ -1,14 +1,10 @@
-import itertools
-
 import numpy as np
 import pytest
 from scipy import stats
 
-from fedmeta.privacy.noise import add_box_muller, add_gaussian
+from fedmeta.privacy.noise import add_gaussian
 from fedmeta.privacy.randomness import SeededKeys
 from tests.privacy.reference import assert_deviation, assert_uncorrelated
-
-LOWEST, HIGHEST = -(2**31), 2**31 - 1
 
 
 def noise(count, deviation=1.0, seed=0):
@@ -17,49 +13,17 @@ def noise(count, deviation=1.0, seed=0):
     return values
 
 
-def transformed(bits):
-    normals = np.zeros(2 * bits.shape[1], np.float32)
-    add_box_muller(np.ascontiguousarray(bits, np.int32), normals, 1.0, 1.0, None)
-    return normals.reshape(2, -1)
+@pytest.mark.parametrize("centre", [0.0, 0.02, -1e5 - 0.03125])
+def test_each_cell_has_the_chance_that_a_real_gaussian_gives_it(centre):
+    values = np.full(2_000_000, centre, np.float32)
+    add_gaussian(values, 1.0, SeededKeys(0).stream())
+    edges = round(centre) + np.array([-np.inf, *(np.arange(-64, 64) + 0.5) / 16, np.inf])
+    counts = np.histogram(values.astype(np.float64), edges)[0]
 
+    def fit(mean, deviation):
+        return stats.chisquare(counts, len(values) * np.diff(stats.norm.cdf(edges, mean, deviation))).pvalue
 
-def closed_form(bits):
-    coarse, turn, fine = bits.astype(np.int64)
-    uniform = ((coarse & HIGHEST) * 2.0**31 + (fine & HIGHEST) + 0.5) * 2.0**-62
-    angle = (turn - LOWEST) * 2.0**-32 * np.pi / 2
-    return np.where([coarse < 0, turn % 2 == 1], -1, 1) * np.sqrt(-2 * np.log(uniform)) * [np.cos(angle), np.sin(angle)]
-
-
-def test_box_muller_matches_the_closed_form_at_every_radius():
-    random = np.random.default_rng(0)
-    bits = random.integers(LOWEST, HIGHEST, (3, 100_001))
-    bits[::2, 50_000:] >>= random.integers(0, 32, (2, 50_001))
-    expected = closed_form(bits)
-    # float32 holds the uniform to 6e-8, and so the squared radius to about as much.
-    tolerance = 3e-6 + 2e-7 / np.hypot(*expected).clip(min=5e-4)
-    assert (np.abs(transformed(bits) - expected) <= tolerance).all()
-
-
-def test_without_a_third_row_of_bits_the_fine_words_have_their_middle_value():
-    bits = np.random.default_rng(0).integers(LOWEST, HIGHEST, (3, 1001))
-    bits[0] >>= 18
-    bits[2] = 2**30
-    assert np.array_equal(transformed(bits[:2]), transformed(bits))
-
-
-def test_extreme_bits_give_finite_tails_beyond_nine_deviations_on_both_sides():
-    normals = transformed(np.array(list(itertools.product([LOWEST, -1, 0, HIGHEST - 1, HIGHEST], repeat=3))).T)
-    assert np.isfinite(normals).all()
-    assert (normals.max(1) > 9).all()
-    assert (normals.min(1) < -9).all()
-
-
-def test_noise_is_normal_in_its_body_and_its_tails():
-    values = noise(2_000_000)
-    assert stats.kstest(values[:300_000], "norm").pvalue > 1e-3
-    assert stats.kstest(values[:300_000] * 1.05, "norm").pvalue < 1e-6
-    for bound in (2, 3, 4):
-        assert stats.binomtest((np.abs(values) > bound).sum(), len(values), 2 * stats.norm.sf(bound)).pvalue > 1e-3
+    assert fit(centre, 1) > 1e-3 > 1e-6 > max(fit(centre, 1.01), fit(centre + 0.015, 1))
 
 
 @pytest.mark.parametrize("deviation", [1e-11, 0.3, 1e18])
@@ -84,9 +48,9 @@ def test_successive_draws_from_one_stream_are_independent():
 
 @pytest.mark.parametrize("count", [0, 1, 2, 3, 17, 65_535, 65_536, 65_537, 131_075])
 def test_every_value_is_noised_at_any_length_and_none_beyond(count):
-    values = np.zeros(count + 2, np.float32)
+    values = np.full(count + 2, 0.01, np.float32)
     add_gaussian(values[1:-1], 1.0, SeededKeys(0).stream())
-    assert np.array_equal(np.flatnonzero(values), np.arange(1, count + 1))
+    assert np.array_equal(np.flatnonzero(values != np.float32(0.01)), np.arange(1, count + 1))
 
 
 def test_a_single_value_gets_the_full_deviation():
@@ -105,17 +69,9 @@ def test_the_scale_applies_to_signal_and_noise_alike():
 @pytest.mark.parametrize("count", [1, 2, 101, 70_001])
 def test_a_result_that_is_added_onto_another_array_is_the_same_and_leaves_zeros(count):
     values, onto = np.random.default_rng(0).standard_normal((2, count), np.float32)
-    expected = onto + (values + 2 * noise(count)) / -4
-    add_gaussian(values, 2.0, SeededKeys(0).stream(), scale=-0.25, onto=onto)
-    np.testing.assert_allclose(onto, expected, atol=2e-6)
+    released = values.copy()
+    add_gaussian(released, 2.0, SeededKeys(0).stream(), scale=-0.3)
+    expected = onto + released
+    add_gaussian(values, 2.0, SeededKeys(0).stream(), scale=-0.3, onto=onto)
+    assert onto.tobytes() == expected.tobytes()
     assert not values.any()
-
-
-def test_the_stream_is_asked_for_more_bits_when_a_draw_reaches_the_tail():
-    class Zeros:
-        def fill(self, array):
-            array[:] = 0
-
-    values = np.zeros(2, np.float32)
-    add_gaussian(values, 1.0, Zeros())
-    assert np.hypot(*values) > 9

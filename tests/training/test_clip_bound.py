@@ -109,8 +109,6 @@ def test_chaotic_weights_do_not_let_one_record_move_the_others(hidden, records, 
 
 @pytest.mark.parametrize(("fan_in", "fan_out", "positions"), [(3, 5, 10), (9, 7, 20), (WIDTH, WIDTH, 2)])
 def test_records_whose_positions_cancel_do_not_round_the_others_away(fan_in, fan_out, positions, path):
-    if path == "opacus":
-        pytest.skip("BLAS rounds its gradients by their place, so no site uses it")
     task = ChosenGradients(lambda: nn.Linear(fan_in, fan_out), inputs=fan_in)
     weights, generator = random_weights(task), torch.Generator().manual_seed(0)
     inputs = torch.randn(64, 1, fan_in, generator=generator).expand(-1, positions, -1)

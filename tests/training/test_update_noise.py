@@ -59,7 +59,7 @@ def test_the_whole_update_is_clipped_before_its_local_noise(release):
     def update(count, local):
         return update_of(TASK, START, records(count), Sampling(1.0, 1), steps=2, local=local, release=release)
 
-    raw, local = update(5, None), LocalGaussian(0.1, 0.1)
+    raw, local = update(5, None), LocalGaussian(0.1, 1e-5)
     assert raw.norm() > 0.2
     assert_same_vector(update(5, local) - update(0, local), 0.1 * raw / raw.norm(), tolerance=1e-3)
 
@@ -74,11 +74,12 @@ def test_under_local_privacy_a_client_that_diverges_looks_like_one_without_recor
 
 @pytest.mark.parametrize("count", [0, 2])
 def test_neighbouring_clients_differ_by_one_clipped_record_and_nothing_else(count):
-    allowance = calibrate_client(privacy(task_global=noise(1.0)), Workload(1, 16, 1), nominal_records=8)
+    allowance = calibrate_client(privacy(task_global=noise(0.01)), Workload(1, 16, 1), nominal_records=8)
     smaller, larger = (
         trainer(TASK).update(START, records(3)[:size], allowance, streams()).flat for size in (count, count + 1)
     )
-    assert 0 < (larger - smaller).norm() <= 1.0001 / 8
+    # The grid moves each weight by a sixteenth of the deviation at most.
+    assert 0 < (larger - smaller).norm() <= 1.02 / 8
 
 
 @pytest.mark.parametrize("count", [0, 1, 100_000])

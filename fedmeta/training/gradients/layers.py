@@ -16,7 +16,6 @@ from torch import Tensor
 from fedmeta.kernels.interface import Array, Kernels
 from fedmeta.privacy.selection import is_among
 from fedmeta.training.flat import KeptRows, Layout, layer_of, unflatten
-from fedmeta.training.gradients.norms import affine_bounds
 from fedmeta.training.plugins.clipping import ClippingRule, layer_factors
 
 
@@ -169,6 +168,14 @@ class Gain(Layer):
         only_row = self._kernels.from_host(np.zeros((len(factors), 1), np.int64))
         for name, formed in self._formed.items():
             self._kernels.add_rows(self._parameters[name].total[None], only_row, formed, factors)
+
+
+def affine_bounds(kernels: Kernels, gradient: Array, inputs: Sequence[Array], biases: int) -> Array:
+    """A record's gradient is the sum over its positions of `outer(gradient, input)`. A bias's input is always 1."""
+    positions, fan_out = gradient.shape[-2:]
+    fan_in = sum(each.shape[-1] for each in inputs) + biases
+    are_few = positions * (fan_in + fan_out) <= 2 * fan_in * fan_out
+    return (kernels.bounds_by_grams if are_few else kernels.bounds_by_forming)(gradient, inputs, biases)
 
 
 def add_clipped(

@@ -1,7 +1,9 @@
 """The clipped sum from Opacus's per-sample gradients. It serves layers that the fast path does not know."""
 
+import hashlib
 import warnings
 from copy import deepcopy
+from itertools import zip_longest
 
 from opacus import GradSampleModule
 from opacus.validators import ModuleValidator
@@ -10,10 +12,11 @@ from torch import Tensor, nn
 from fedmeta.models.task import Batch, Task
 from fedmeta.training.flat import FlatModel
 from fedmeta.training.gradients.formed import FormedSum
-from fedmeta.training.gradients.padding import padded_to_blocks, records_per_block
+from fedmeta.training.gradients.padding import with_blanks
 from fedmeta.training.plugins.clipping import ClippingRule
 
 _GRADIENT_VALUES_PER_PIECE = 100_000_000
+_ROWS = 8
 
 
 class OpacusSum(FormedSum):
@@ -29,11 +32,18 @@ class OpacusSum(FormedSum):
             parameter.requires_grad_().data = original.data
 
     def _pieces(self, batch: Batch) -> list[Batch]:
-        """Whole blocks or, where a block's gradients do not fit, single records."""
-        slots = batch.present.shape[1]
-        block = records_per_block(slots)
-        blocks = _GRADIENT_VALUES_PER_PIECE // (block * slots * len(self._model.weights))
-        return padded_to_blocks(batch).split(blocks * block) if blocks else batch.split(1)
+        """Of one shape, with each record in a row that its own content picks.
+
+        BLAS rounds a gradient by its row. Where positions cancel, rounding is all that is left of it, and a record
+        that pushed the others into new rows would change them all.
+        """
+        if _ROWS * batch.present.shape[1] * len(self._model.weights) > _GRADIENT_VALUES_PER_PIECE:
+            return batch.split(1)
+        queues: list[list[int]] = [[] for _ in range(_ROWS)]
+        for record, windows in enumerate(batch.windows.numpy()):
+            queues[hashlib.sha256(windows.tobytes()).digest()[0] % _ROWS].append(record)
+        padded = with_blanks(batch, 1)
+        return [Batch(*(part[list(rows)] for part in padded)) for rows in zip_longest(*queues, fillvalue=batch.size)]
 
     def _gradients(self, batch: Batch) -> list[Tensor]:
         self._hooked.zero_grad(set_to_none=True)

@@ -1,10 +1,12 @@
-"""Each record's squared gradient norm for an affine map, from the Gram matrices of its positions."""
+"""Each record's squared gradient norm for an affine map: from the Gram matrices of its positions, or by forming it."""
 
 import numpy as np
 
 from fedmeta.kernels.compiling import Doubles, Floats, kernel, routine
-from fedmeta.kernels.interface import EPSILON, UNDERFLOW
+from fedmeta.kernels.interface import EPSILON, TINY, UNDERFLOW
 from fedmeta.kernels.lanes import WIDTH, filled, load, multiply_add, total
+from fedmeta.kernels.products import add_weight_gradient
+from fedmeta.kernels.rows import squared_norms
 
 
 @routine
@@ -36,7 +38,7 @@ def _add_lower_grams(grams: Doubles, values: Floats) -> None:
 
 
 @kernel
-def bounds(gradient: Floats, inputs: tuple[Floats, ...], biases: int) -> Doubles:
+def bounds_by_grams(gradient: Floats, inputs: tuple[Floats, ...], biases: int) -> Doubles:
     records, positions, fan_out = gradient.shape
     of_gradients, of_inputs = np.zeros((records, positions, positions)), np.zeros((records, positions, positions))
     _add_lower_grams(of_gradients, gradient)
@@ -54,4 +56,21 @@ def bounds(gradient: Floats, inputs: tuple[Floats, ...], biases: int) -> Doubles
             for s in range(t):
                 square += 2 * of_gradients[record, t, s] * (of_inputs[record, t, s] + biases)
         result[record] = square + summands * EPSILON * lengths**2
+    return result
+
+
+@kernel
+def bounds_by_forming(gradient: Floats, inputs: Floats, biases: int) -> Doubles:
+    (records, positions, fan_out), fan_in = gradient.shape, inputs.shape[2]
+    result, one = np.empty(records), np.ones(1, np.float32)
+    for record in range(records):
+        own_gradient, own_inputs = gradient[record : record + 1], inputs[record : record + 1]
+        weight, bias = np.zeros((1, fan_out, fan_in), np.float32), np.zeros((1, 1, fan_out), np.float32)
+        add_weight_gradient(weight[0], bias[0, 0], own_gradient, own_inputs, one)
+        square = squared_norms(weight)[0] + biases * squared_norms(bias)[0] + fan_in * fan_out * TINY
+        # A position whose square overflows float32 gives no bound, as with Gram matrices.
+        of_gradient = squared_norms(own_gradient.reshape(positions, 1, -1)).astype(np.float32).astype(np.float64)
+        of_inputs = squared_norms(own_inputs.reshape(positions, 1, -1)).astype(np.float32).astype(np.float64) + biases
+        lengths = np.sqrt((of_gradient + UNDERFLOW) * (of_inputs + UNDERFLOW)).sum()
+        result[record] = (np.sqrt(square) + 2 * positions * EPSILON * lengths) ** 2
     return result
