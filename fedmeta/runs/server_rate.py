@@ -7,7 +7,7 @@ import math
 
 from fedmeta.privacy.budgets import Budgets
 from fedmeta.scenario.schema import Scenario
-from fedmeta.training.update_noise import update_deviation
+from fedmeta.training.update_noise import noise_weight, update_deviation
 
 _NOISE_ON_A_WEIGHT = 0.2
 # With little noise, a longer step would overshoot. The first is in clipped records' directions, the second in updates'.
@@ -43,9 +43,11 @@ def _sgd_rate(scenario: Scenario, budgets: Budgets) -> float:
 def _variance_of_a_round(scenario: Scenario, budgets: Budgets) -> float | None:
     """Of each weight of the mean update."""
     total, clients = 0.0, len(budgets.allowances)
+    is_weighted = scenario.server.weighting == "auto" and budgets.cohorts is None
     for allowance, count in budgets.census.items():
         if (of_records := update_deviation(scenario.client, allowance)) is None:
             return None
+        of_records *= noise_weight(allowance, budgets.typical) if is_weighted else 1
         total += count * (of_records**2 + (allowance.local.deviation**2 if allowance.local else 0))
     of_server = budgets.cohorts.deviation / budgets.cohorts.divisor if budgets.cohorts else 0
     return total / clients / min(scenario.server.cohort, clients) + of_server**2

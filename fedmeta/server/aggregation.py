@@ -1,6 +1,7 @@
-"""Folds a cohort's updates into their mean as they arrive."""
+"""Folds a cohort's updates into their sum as they arrive."""
 
 import logging
+import math
 
 import numpy as np
 from flwr.app import Message
@@ -9,61 +10,89 @@ from torch import Tensor
 from fedmeta.kernels.rows import squared_norms
 from fedmeta.privacy.mechanisms import clip_factors
 from fedmeta.protocol.arrays import MalformedMessageError
-from fedmeta.protocol.messages import WHOLE, SparseRows, Update, read_update
+from fedmeta.protocol.messages import WHOLE, SparseRows, read_update
+from fedmeta.server.influence import Influence
 from fedmeta.server.weighting import SignalWeighting
 from fedmeta.training.flat import Layout, unflatten
 
 logger = logging.getLogger("fedmeta.server")
+
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 _ROW = 512
+# Terms of at most so many bits add up in float64 without rounding, in a cohort of up to 16 million.
+_BITS_PER_TERM = 29
 
 
 class RunningSum:
-    """With a `clip`, one client moves the sum by at most that, whatever it sends."""
-
-    def __init__(
-        self, total: Tensor, layout: Layout, clip: float | None, weighting: SignalWeighting | None = None
-    ) -> None:
-        self._layout, self._clip, self._weighting = layout, clip, weighting
+    def __init__(self, total: Tensor, layout: Layout) -> None:
+        self._layout = layout
         self._parts = {WHOLE: total.zero_(), **unflatten(total, layout)}
         self.updates = 0
         self.bytes_sent = 0
         self.rows_sent: int | None = None
         """The rows of the tables that came sparsely, if any did."""
-        self.votes = 0.0
-        """+1/2 for each valid update that was within the clip, and -1/2 for each other."""
 
     def add(self, client: str, reply: Message) -> None:
         """An invalid reply counts as zero."""
         try:
             update = read_update(reply, self._layout)
-            factor = self._factor(client, update)
+            changes = (each.values if isinstance(each, SparseRows) else each for each in update.values())
+            # Squares that fit in float32 also keep any cohort's sum from overflowing.
+            if not (squared_norm := sum(map(_squared_norm, changes))) <= _LARGEST_FLOAT32:
+                raise MalformedMessageError("it is not finite")
         except MalformedMessageError as error:
             logger.warning("the update of client %r counts as zero: %s", client, error)
             return
+        factor = self._factor(client, math.sqrt(squared_norm))
         for name, change in update.items():
             if isinstance(change, SparseRows):
-                self._parts[name].index_add_(0, change.rows, change.values, alpha=factor)
+                values, alpha = self._term(change.values, factor)
+                self._parts[name].index_add_(0, change.rows, values, alpha=alpha)
                 self.rows_sent = (self.rows_sent or 0) + len(change.rows)
                 self.bytes_sent += change.rows.nbytes + change.values.nbytes
             else:
-                self._parts[name].add_(change, alpha=factor)
+                values, alpha = self._term(change, factor)
+                self._parts[name].add_(values, alpha=alpha)
                 self.bytes_sent += change.nbytes
         self.updates += 1
-        self.votes += 0.5 if factor == 1 else -0.5
 
-    def _factor(self, client: str, update: Update) -> float:
-        squared_norm = sum(
-            _squared_norm(each.values if isinstance(each, SparseRows) else each) for each in update.values()
-        )
-        # Squares that fit in float32 also keep any cohort's sum from overflowing.
-        if not squared_norm <= _LARGEST_FLOAT32:
-            raise MalformedMessageError("it is not finite")
-        if self._clip is not None:
-            return float(clip_factors(np.sqrt([squared_norm]), self._clip)[0])
-        if self._weighting is not None:
-            return self._weighting.weigh(client, squared_norm, len(self._parts[WHOLE]))
+    def _factor(self, client: str, length: float) -> float:
         return 1.0
+
+    def _term(self, values: Tensor, factor: float) -> tuple[Tensor, float]:
+        """What joins the sum, as a product."""
+        return values, factor
+
+
+class ClippedSum(RunningSum):
+    """For global privacy: one client moves the float64 total by at most `clip`, whatever it and the others send."""
+
+    def __init__(self, total: Tensor, layout: Layout, clip: float) -> None:
+        super().__init__(total, layout)
+        self._clip, self._unit = clip, math.ldexp(1, math.frexp(clip)[1] - _BITS_PER_TERM)
+        self.votes = 0.0
+        """+1/2 for each valid update that was within the clip, and -1/2 for each other."""
+
+    def _factor(self, client: str, length: float) -> float:
+        factor = float(clip_factors(np.array([length]), self._clip)[0])
+        self.votes += 0.5 if factor == 1 else -0.5
+        return factor
+
+    def _term(self, values: Tensor, factor: float) -> tuple[Tensor, float]:
+        """In whole units, cut toward zero. In a sum that rounds, one update would change what the later ones add."""
+        return values.double().mul_(factor / self._unit).trunc_(), self._unit
+
+
+class WeightedSum(RunningSum):
+    def __init__(self, total: Tensor, layout: Layout, influence: Influence, signal: SignalWeighting | None) -> None:
+        super().__init__(total, layout)
+        self._influence, self._signal = influence, signal
+
+    def _factor(self, client: str, length: float) -> float:
+        weight, cut = self._influence.factors(client, length)
+        if self._signal is not None:
+            weight *= self._signal.weigh(client, (cut * length) ** 2, len(self._parts[WHOLE]))
+        return weight * cut
 
 
 def _squared_norm(values: Tensor) -> float:

@@ -11,14 +11,14 @@ from flwr.serverapp import Grid, ServerApp
 from fedmeta.models.task import seeded_model
 from fedmeta.privacy.budgets import Spend
 from fedmeta.privacy.ledger import Ledger
-from fedmeta.privacy.mechanisms import Sampling
 from fedmeta.privacy.randomness import KeySource
 from fedmeta.protocol.messages import write_request
 from fedmeta.protocol.plan import Plan
 from fedmeta.scenario.server import ServerSettings
-from fedmeta.server.aggregation import RunningSum
+from fedmeta.server.aggregation import ClippedSum, RunningSum, WeightedSum
 from fedmeta.server.checkpoint import Checkpoint, Saved
 from fedmeta.server.cohorts import CohortChooser
+from fedmeta.server.influence import Influence
 from fedmeta.server.meta_model import MetaModel
 from fedmeta.server.weighting import SignalWeighting
 from fedmeta.training.plugins.finding import Plugins
@@ -64,8 +64,12 @@ class Coordinator:
         self.chooser = CohortChooser(ledger, settings.cohort, online)
         module = seeded_model(plan.task, keys.stream("initial weights").integer())
         self.meta = MetaModel(module, settings, self._budgets.rounds)
-        self._mean_update = torch.empty_like(self.meta.model.weights)
-        self._weighting = SignalWeighting.where_possible(plan, self._budgets) if settings.weighting == "auto" else None
+        weights, is_auto = self.meta.model.weights, settings.weighting == "auto"
+        self._total = torch.empty_like(weights, dtype=torch.float64 if self._mechanism else None)
+        self._weighting = SignalWeighting.where_possible(plan, self._budgets) if is_auto else None
+        self._influence = None
+        if self._mechanism is None:
+            self._influence = Influence(plan, self._budgets, plugins or Plugins(), len(weights), by_noise=is_auto)
         self.round = 0
 
     @property
@@ -107,7 +111,7 @@ class Coordinator:
         request = write_request(self._plan, round_, self.meta.model.weights)
         awaited = {nodes[client]: client for client in cohort}
         messages = [Message(request, node, MessageType.TRAIN, group_id=str(round_)) for node in awaited]
-        total = RunningSum(self._mean_update, self.meta.model.layout, clip, self._weighting)
+        total = self._empty_sum()
         for reply in grid.send_and_receive(messages):
             if (client := awaited.pop(reply.metadata.src_node_id, None)) is not None:
                 total.add(client, reply)
@@ -123,19 +127,27 @@ class Coordinator:
         present = len(cohort) - len(awaited) if self._mechanism else total.updates
         total_weight = max(1, len(cohort)) * (self._weighting.close_round() if self._weighting else 1)
         if present >= self._quorum:
-            self._step(round_, total_weight, total.votes)
+            self._step(round_, total, total_weight)
         else:
             logger.warning("round %d changes nothing: %d is below the quorum of %d", round_, present, self._quorum)
         self.round = round_
         spend = self.ledger.highest_spend(round_)
         return RoundReport(round_, cohort, total.updates, spend, clip, total.bytes_sent, total.rows_sent)
 
-    def _step(self, round_: int, total_weight: float, votes: float) -> None:
-        averaging = self._mechanism or Sampling(rate=1, divisor=total_weight)
-        averaging.release(self._mean_update, self._keys.stream(round_, "global noise"))
-        self.meta.step(round_, self._mean_update)
+    def _empty_sum(self) -> RunningSum:
         if self._mechanism:
-            self._mechanism = self._mechanism.adapted(votes, self._keys.stream(round_, "vote noise"))
+            return ClippedSum(self._total, self.meta.model.layout, self._mechanism.clip)
+        assert self._influence is not None
+        return WeightedSum(self._total, self.meta.model.layout, self._influence, self._weighting)
+
+    def _step(self, round_: int, total: RunningSum, total_weight: float) -> None:
+        if self._mechanism:
+            assert isinstance(total, ClippedSum)
+            self._mechanism.release(self._total, self._keys.stream(round_, "global noise"))
+            self._mechanism = self._mechanism.adapted(total.votes, self._keys.stream(round_, "vote noise"))
+        else:
+            self._total.div_(total_weight)
+        self.meta.step(round_, self._total.float())
 
     def _charged_cohort(self, round_: int) -> list[str]:
         if round_ <= self.ledger.rounds_charged():

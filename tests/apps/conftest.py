@@ -34,7 +34,9 @@ class Server:
         scenario, self.roster = self.preparation.scenario, self.preparation.federation.training
         self.ledger = Ledger.create(ledger_path, self.preparation.budgets)
         keys = key_source(scenario.seed)
-        self.coordinator = Coordinator(self.preparation.plan, scenario.server, self.ledger, keys, checkpoint=None)
+        self.coordinator = Coordinator(
+            self.preparation.plan, scenario.server, self.ledger, keys, checkpoint=None, plugins=self.preparation.plugins
+        )
         self.weights, self.layout = self.coordinator.meta.model.weights, self.coordinator.meta.model.layout
         self.reports, self.moves = [], []
 

@@ -4,9 +4,11 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
+from flwr.app import Message, MessageType, RecordDict
 
 from fedmeta.errors import InputError
 from fedmeta.protocol.messages import SparseRows
+from fedmeta.server.aggregation import ClippedSum
 from fedmeta.training.flat import unflatten
 from tests.support import WIDE, budget
 
@@ -97,3 +99,19 @@ def test_adaptive_clipping_with_noisier_votes_keeps_the_budget_with_a_cohort_of_
         on_updates, on_votes = float(move.std()) * 8 / report.clip, 3.0 / 0.5
         merged = (on_updates**-2 + on_votes**-2) ** -0.5
         assert merged == pytest.approx(guarantee.events[0].noise_multiplier, rel=0.02)
+
+
+def test_one_update_does_not_change_how_the_others_are_rounded(open_server):
+    # In float32, the small terms would round up after the first update, and down or not at all without it.
+    server, values = open_server(), [1.0] * 2048 + [0.6 / 4096, -0.4 / 4096] * 1024
+    request = Message(RecordDict(), 2, MessageType.TRAIN)
+
+    def total(values):
+        result = torch.empty(len(server.weights), dtype=torch.float64)
+        running = ClippedSum(result, server.layout, clip=1.001)
+        for value in values:
+            running.add("any", server.reply(request, value * torch.eye(1, len(result))[0]))
+        return float(result[0])
+
+    assert total(values) - total(values[1:]) == 1
+    assert total(values) == total(values[::-1]) == pytest.approx(2048.05, abs=1e-4)

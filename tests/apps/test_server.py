@@ -24,7 +24,7 @@ SCHEDULES = {
 @pytest.mark.parametrize(("optimizer", "momentum"), [("sgd", 0.0), ("sgd", 0.9), ("adam", 0.0)])
 def test_the_reptile_step_equals_a_plain_loop(open_server, optimizer, momentum, schedule):
     settings = {"optimizer": optimizer, "momentum": momentum, "schedule": schedule, "learning_rate": 0.3, "rounds": 4}
-    server = open_server({"server": settings})
+    server = open_server({"server": settings, "client.learning_rate": 100.0})  # So the plan allows such updates.
     optima = {client: 10 * server.direction(seed) for seed, client in enumerate(server.roster)}
     phi = server.weights.double()
 

@@ -1,0 +1,80 @@
+"""Limits what one client can do to the model, by the public plan alone. It reads only released updates."""
+
+import logging
+import math
+
+import torch
+
+from fedmeta.models.language import LanguageTask
+from fedmeta.models.task import seeded_model, seeded_torch
+from fedmeta.privacy.budgets import Budgets
+from fedmeta.privacy.mechanisms import Allowance, SampledGaussian
+from fedmeta.protocol.plan import Plan
+from fedmeta.training.flat import FlatModel
+from fedmeta.training.plugins.finding import Plugins
+from fedmeta.training.plugins.optimizer import ClientOptimizer
+from fedmeta.training.update_noise import noise_weight, update_deviation
+
+logger = logging.getLogger("fedmeta.server")
+
+# There is room for a client of so many times the typical size, whose clipped gradients all point one way.
+_SIZES = 4
+# The length of noise on d weights is above `sqrt(d)` plus so many deviations less than once in ten million times.
+_TAIL = 6
+_SLACK_OF_A_REHEARSAL = 2
+_LEAST_REHEARSED_VALUES = 64
+
+
+class Influence:
+    """No weight is above 1, and no weighted update is longer than `bound`, whatever size a site has declared."""
+
+    def __init__(self, plan: Plan, budgets: Budgets, plugins: Plugins, parameters: int, *, by_noise: bool) -> None:
+        self._allowances, self._is_deployed = budgets.allowances, plan.study is not None
+        self._typical = budgets.typical if by_noise else None
+        self.bound = _longest_update(plan, budgets.typical, plugins, parameters)
+
+    def factors(self, client: str, length: float) -> tuple[float, float]:
+        """The client's weight, and the factor that brings its weighted update within the bound."""
+        weight = noise_weight(self._allowances[client], self._typical) if self._typical else 1.0
+        if weight * length <= self.bound:
+            return weight, 1.0
+        if self._is_deployed:
+            excess = weight * length / self.bound
+            logger.warning("the update of %r is %.3g times as long as the plan allows, and is cut", client, excess)
+        return weight, self.bound / (weight * length)
+
+
+def _longest_update(plan: Plan, typical: Allowance, plugins: Plugins, parameters: int) -> float:
+    training, batches, noise_length = plan.training, typical.batches, math.sqrt(parameters) + _TAIL
+    if typical.local is not None:
+        return typical.local.clip + typical.local.deviation * noise_length
+    if not isinstance(batches, SampledGaussian):
+        return _length_of_a_new_model(plan)
+    if (deviation := update_deviation(training, typical)) is None:
+        return _SLACK_OF_A_REHEARSAL * _rehearsed_length(plan, typical.steps, batches, plugins)
+    return _SIZES * training.learning_rate * typical.steps * batches.clip + deviation * noise_length
+
+
+def _length_of_a_new_model(plan: Plan) -> float:
+    """Where nothing is clipped. A convex model starts at zero, and its clients are always simulated."""
+    if not isinstance(plan.task, LanguageTask):
+        return math.inf
+    return max(1.0, float(FlatModel(seeded_model(plan.task, seed=0)).weights.norm()))
+
+
+def _rehearsed_length(plan: Plan, steps: int, batches: SampledGaussian, plugins: Plugins) -> float:
+    """How far the plan's optimizer goes on made-up gradients: the largest signal, under the plan's noise."""
+    model, deviation = FlatModel(seeded_model(plan.task, seed=0)), batches.deviation / batches.divisor
+    start, root = model.weights.clone(), math.sqrt(len(model.weights))
+
+    def rehearse() -> float:
+        model.reset(start)
+        optimizer = ClientOptimizer(plugins.optimizer(plan.training.optimizer), plan.training, model, deviation)
+        for _ in range(steps):
+            model.zero_gradient()
+            model.gradient.normal_().mul_(deviation).add_(_SIZES * batches.clip / root)
+            optimizer.step()
+        return float(torch.dist(model.weights, start).nan_to_num(0))
+
+    with seeded_torch(0):
+        return (1 + _TAIL / root) * max(rehearse() for _ in range(math.ceil(_LEAST_REHEARSED_VALUES / len(start))))
