@@ -40,6 +40,16 @@ def skip_clipping(monkeypatch):
         monkeypatch.setattr(module, "clip_factors", lambda norms, clip: np.ones_like(norms, np.float32))
 
 
+def add_noise_in_float32(monkeypatch):
+    """The right deviation, and no grid."""
+
+    def add(values, deviation, stream, scale=1.0):
+        normals = np.random.default_rng(stream.integer()).standard_normal(len(values), np.float32)
+        values[:] = (values + np.float64(np.float32(deviation)) * normals).astype(np.float32) * np.float32(scale)
+
+    monkeypatch.setattr(mechanisms, "add_gaussian", add)
+
+
 def test_one_release_at_epsilon_2_is_found_to_within_70_percent():
     found = audit("task_global", epsilon=2.0, trials=None)
     assert 0.7 * 2 <= found.lower_bound <= found.claimed_epsilon <= 2
@@ -102,7 +112,7 @@ def test_an_adafest_that_leaves_untouched_rows_out_is_caught(monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["task_global", "local", "global"])
-@pytest.mark.parametrize("plant", [halve_noise, skip_clipping])
+@pytest.mark.parametrize("plant", [halve_noise, skip_clipping, add_noise_in_float32])
 def test_a_planted_fault_is_caught(monkeypatch, plant, name):
     plant(monkeypatch)
     assert not audit(name, trials=80).passed

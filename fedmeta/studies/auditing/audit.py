@@ -26,7 +26,7 @@ _FEWEST_TRIALS = 50
 _METHOD = (
     "The trials run the real client and server code on generated canaries, with the scenario's own noise, "
     "clip and sampling rate, and with the model shrunk to a few hundred parameters. Each has fresh noise. "
-    "Separate trials chose the attack and its threshold."
+    "The attacker sees each release's size and its low bits. Separate trials chose the attack and its threshold."
 )
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from flwr.app import Message, MessageType
 from torch import Tensor
+from torch.nn.functional import normalize
 from torch.nn.utils import parameters_to_vector
 
 from fedmeta.client.host import ClientData
@@ -27,8 +28,12 @@ from fedmeta.simulation.grid import SimulationGrid
 from fedmeta.simulation.pool import InProcessPool
 from fedmeta.simulation.worker import Hosting, Tenant
 from fedmeta.studies.auditing.game import CANARY, MOST_RELEASES, OVERSHOOT, WINDOW, View, shrunk, two_directions
+from fedmeta.studies.auditing.low_bits import beyond_pure_noise
 from fedmeta.training.flat import FlatModel, unflatten
 from fedmeta.training.plugins.finding import Plugin, Plugins
+
+# Of the clip: enough to reach the noise's low bits, and too little to show in its size.
+_FAINT = 1e-4
 
 Steer = Callable[[Tensor], Tensor | None]
 
@@ -94,7 +99,7 @@ class _Client:
         if self._steps_seen != self._steps:
             raise FedmetaError(f"the audit saw {self._steps_seen} of a client's {self._steps} steps, so it is void")
         update = torch.empty_like(weights)
-        RunningSum(update, self.model.layout, clip=None).add(CANARY, reply)
+        RunningSum(update, self.model.layout).add(CANARY, reply)
         return update
 
     def _watch(self, gradient: Tensor) -> Tensor | None:
@@ -153,6 +158,7 @@ class TaskGlobalGame:
             view.aimed.append(along[turn])
             table = unflatten(gradient, self._client.model.layout)["embedding.weight"]
             view.other.extend([along[1 - turn], float(table[self._canary_rows].any(1).sum())])
+            view.other.append(beyond_pure_noise(gradient, self._mechanism.deviation, 1 / self._mechanism.divisor))
             # The last step is left alone, so that the reply is the optimizer's own.
             return self._weights[1 - turn] if len(view.aimed) % self._steps else None
 
@@ -164,27 +170,33 @@ class TaskGlobalGame:
 
 
 class LocalGame:
-    """A client whose training ends far out in one direction, and one that ends as far out in the opposite one."""
+    """A client whose training ends far out in one direction, and one that ends as far out in the opposite one.
+
+    Only the first touches the embedding, and faintly.
+    """
 
     def __init__(self, preparation: Preparation) -> None:
         budgets = preparation.budgets
         local = next(iter(budgets.allowances.values())).local
         assert local is not None
-        self._clip = local.clip
+        self._clip, self._deviation = local.clip, local.deviation
         self.claimed = local.event(budgets.participations)
         self.played = local.event(min(budgets.participations, MOST_RELEASES))
         self._client = _Client(preparation, Allowance(1, Sampling(rate=1, divisor=1), local))
-        self._directions = two_directions(len(self._client.model.weights))
+        self._table = torch.zeros_like(self._client.model.weights)
+        unflatten(self._table, self._client.model.layout)["embedding.weight"].fill_(1)
+        self._directions = normalize(two_directions(len(self._table)) * (1 - self._table))
 
     def play(self, trial: int, present: bool) -> View:
         view = View([], [])
         start = torch.zeros_like(self._client.model.weights)
         for participation in range(self.played.compositions):
             turn = participation % 2
-            end = self._directions[turn] * (OVERSHOOT * self._clip * (1 if present else -1))
+            way = self._directions[turn] + _FAINT * self._table if present else -self._directions[turn]
+            end = way * (OVERSHOOT * self._clip)
             round_ = trial * self.played.compositions + participation
             reply = self._client.train(round_, start, with_canary=False, steer=lambda _, end=end: end)  # type: ignore[misc]
             along = ((self._directions @ reply / self._clip + 1) / 2).tolist()
             view.aimed.append(along[turn])
-            view.other.append(along[1 - turn])
+            view.other.extend([along[1 - turn], beyond_pure_noise(reply[self._table > 0], self._deviation)])
         return view

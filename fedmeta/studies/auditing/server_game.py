@@ -19,6 +19,7 @@ from fedmeta.server.app import Coordinator
 from fedmeta.simulation.grid import SimulationGrid
 from fedmeta.simulation.pool import InProcessPool
 from fedmeta.studies.auditing.game import CANARY, MOST_RELEASES, OVERSHOOT, View, shrunk, two_directions
+from fedmeta.studies.auditing.low_bits import beyond_pure_noise
 from fedmeta.training.flat import FlatModel
 
 # With these, a round moves the model by exactly the noised mean.
@@ -74,5 +75,7 @@ class GlobalGame:
                 view.aimed.append(along[turn])
                 # An adaptive bound is published too, and it carries the votes.
                 view.other.extend([along[1 - turn], math.log(server.clip / report.clip)])
+                deviation = replace(self._mechanism, clip=report.clip).deviation
+                view.other.append(beyond_pure_noise(weights, deviation, 1 / self._mechanism.divisor))
                 weights.zero_()
         return view
