@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from fedmeta.studies.comparison import compare
     from fedmeta.studies.description import describe_data
     from fedmeta.studies.planning import plan
+    from fedmeta.studies.spending import spent
     from fedmeta.studies.sweeping.api import sweep
     from fedmeta.training.plugins.conformance import check_optimizer
 
@@ -39,6 +40,7 @@ _HOMES = {
     "load_scenario": "scenario.loading",
     "plan": "studies.planning",
     "run": "runs.api",
+    "spent": "studies.spending",
     "suggest": "runs.suggestion",
     "sweep": "studies.sweeping.api",
     "write_report": "runs.reporting",
@@ -60,6 +62,7 @@ __all__ = [
     "load_scenario",
     "plan",
     "run",
+    "spent",
     "suggest",
     "sweep",
     "write_report",

@@ -1,5 +1,6 @@
 import gc
 import os
+import uuid
 
 import pytest
 import torch
@@ -19,7 +20,16 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(autouse=True, scope="session")
 def private_cache(tmp_path_factory):
-    """Keeps the tests out of the user's cache of baseline scores."""
+    """Keeps the tests out of the user's caches and ledger."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def own_ledger(tmp_path_factory):
+    """Many tests read the same text, and none is to see what another has spent of it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.getbasetemp() / "states" / uuid.uuid4().hex))
         yield

@@ -164,6 +164,24 @@ def sweep(
 
 
 @app.command()
+def spent(
+    scenario: Annotated[
+        Path | None, typer.Argument(help="A scenario file. Left out: the runs on any data.", show_default=False)
+    ] = None,
+    assignments: SetOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List the runs on your data, and the budget that they have spent together."""
+    from fedmeta.cli.spending_tables import show_spending
+
+    spending = fedmeta.spent(scenario and scenario_file(scenario), overrides=overrides_of(assignments))
+    if as_json:
+        print(spending.model_dump_json(indent=2))
+    else:
+        show_spending(spending)
+
+
+@app.command()
 def audit(
     scenario: ScenarioArgument = None,
     assignments: SetOption = None,

@@ -4,8 +4,9 @@ import json
 
 from fedmeta.cli.console import console, plain, show_table, show_verdict, warn
 from fedmeta.report import sweep_findings as findings
+from fedmeta.report.wording import describe_sweep_cost
 from fedmeta.runs.folder import SWEEP_RESULTS
-from fedmeta.studies.sweeping.result import Sweep, describe_cost
+from fedmeta.studies.sweeping.result import Sweep
 
 
 def show_sweep(sweep: Sweep) -> None:
@@ -23,6 +24,6 @@ def show_sweep(sweep: Sweep) -> None:
     console.print()
     for warning in sweep.warnings:
         warn(warning)
-    console.print(describe_cost(sweep.design, sweep.cost))
+    console.print(describe_sweep_cost(sweep.cost, sweep.reasons, sweep.all_runs))
     console.print(findings.UNPROTECTED)
     console.print(f"\nThe report, the tables, the plots and each trial's run are in {sweep.folder}", soft_wrap=True)

@@ -14,6 +14,7 @@ from fedmeta.data.records import Records
 from fedmeta.data.settings import CONVEX_SOURCES, is_built_in
 from fedmeta.errors import InputError
 from fedmeta.protocol.plan import hash_of_json
+from fedmeta.runs.lineage.marks import marked_tokenizer
 from fedmeta.runs.preparation import Preparation, prepare
 from fedmeta.scenario.schema import Scenario
 
@@ -52,7 +53,10 @@ class DeployedStudy:
             layout = Layout(text=scenario.data.text_column)
             self._evaluation = read_records(evaluation, layout, self.vocabulary, scenario.data.window)
         # The plan is the same for any roster.
-        self.plan = self.prepare({f"site-{index}": _ANY_SIZE for index in range(scenario.server.cohort)}).plan
+        preparation = self.prepare({f"site-{index}": _ANY_SIZE for index in range(scenario.server.cohort)})
+        self.plan = preparation.plan
+        self.tokenizer_json = marked_tokenizer(self.vocabulary, preparation.lineage.tokenizer)
+        """The content for a copy of the tokenizer, which keeps what it came from."""
 
     def prepare(self, sizes: Mapping[str, int]) -> Preparation:
         """`sizes` is the roster, with each site's nominal size."""

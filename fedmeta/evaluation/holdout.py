@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from fedmeta.data.federation import Federation
 from fedmeta.data.records import Records
+from fedmeta.data.settings import DataSettings
 from fedmeta.evaluation.settings import EvaluationSettings
 
 _SHARE_FOR_PERSONALISING = 0.8
@@ -22,22 +23,56 @@ class ScoredClient(NamedTuple):
     id: str = ""
 
 
+class HeldOut(NamedTuple):
+    """A part of the data, in terms that still mean the same after rows are added."""
+
+    clients: float = 0.0
+    """The clients whose ids hash to less than this."""
+    records: int = 0
+    """Each client's earliest records."""
+
+    def covers(self, other: "HeldOut") -> bool:
+        return self.clients >= other.clients and self.records >= other.records
+
+
 @dataclass(frozen=True)
 class Holdout:
+    """Under `holdout = "records"`, a client's earliest records validate, its latest test, and the rest train.
+
+    Both are fixed numbers, never shares. With a share, one more record could both enter the training records and
+    push another out of them, which is twice the accounted sensitivity. The earliest validate because they stay
+    the earliest when the data grows, so a record that has selected a winner never comes to train.
+    """
+
     federation: Federation
     settings: EvaluationSettings
     max_records: int | None
+    sets_validation_aside: bool = True
+    """False to go on with a run that was begun with its validation records, if any, just before the test ones."""
 
     def training_size(self, client: str) -> int:
         return self.trained_of(self.federation.size(client))
 
     def trained_of(self, records: int) -> int:
         """How many records train, of a client that has so many."""
-        size = self._size_before_held_back(records)
+        size = max(0, records - self._earliest - self._latest)
         return size if self.max_records is None else min(size, self.max_records)
 
     def training_records(self, client: str) -> Records:
-        return self.federation.records(client)[: self.training_size(client)]
+        return self.federation.records(client)[self._earliest : self._earliest + self.training_size(client)]
+
+    def never_trained(self, data: DataSettings) -> HeldOut:
+        if self.settings.holdout == "records":
+            return HeldOut(records=self._earliest)
+        return HeldOut(clients=round(data.test_fraction + data.validation_fraction, 12))
+
+    def scored_part(self, data: DataSettings) -> HeldOut:
+        """It holds all that a score reads, apart from the model."""
+        if not self.settings.clients:
+            return HeldOut()
+        if self.settings.holdout == "clients":
+            return HeldOut(clients=data.test_fraction) if self.settings.group == "test" else self.never_trained(data)
+        return self.never_trained(data) if self._validates_on_earliest else HeldOut(clients=1.0)
 
     @property
     def scored_group(self) -> tuple[str, ...]:
@@ -49,22 +84,29 @@ class Holdout:
         return [self._split(client) for client in self.scored_group[: self.settings.clients]]
 
     def _split(self, client: str) -> ScoredClient:
-        records = self.federation.records(client)
-        if self.settings.holdout == "records":
-            cut = self._size_before_held_back(len(records))
-            later = records[cut : max(0, len(records) - self._unseen_while_tuning())]
-        else:
+        records, held_back = self.federation.records(client), self.settings.records
+        if self.settings.holdout == "clients":
             cut = int(len(records) * _SHARE_FOR_PERSONALISING)
-            later = records[cut:]
+        elif self._validates_on_earliest:
+            # Test records come first for a client that is too small to have both.
+            records, cut = records[: min(held_back, max(0, len(records) - held_back))], held_back // 2
+        else:
+            cut = max(0, len(records) - self._latest)
+            records = records[: max(0, len(records) - self._latest + held_back)]
         optimum = self.federation.optimum
-        return ScoredClient(records[:cut].windows, later.windows, optimum(client) if optimum else None, client)
+        return ScoredClient(records[:cut].windows, records[cut:].windows, optimum(client) if optimum else None, client)
 
-    def _size_before_held_back(self, records: int) -> int:
-        """A fixed number is held back, never a share. With a share, one more record could both enter the
-        training records and push another out of them, which is twice the accounted sensitivity.
-        """
-        held_back = self.settings.records + self._unseen_while_tuning() if self.settings.holdout == "records" else 0
-        return max(0, records - held_back)
+    @property
+    def _validates_on_earliest(self) -> bool:
+        return self.sets_validation_aside and self.settings.group == "validation"
 
-    def _unseen_while_tuning(self) -> int:
-        return self.settings.records if self.settings.group == "validation" else 0
+    @property
+    def _earliest(self) -> int:
+        return self.settings.records if self.settings.holdout == "records" and self.sets_validation_aside else 0
+
+    @property
+    def _latest(self) -> int:
+        if self.settings.holdout == "clients":
+            return 0
+        validates_on_latest = not self.sets_validation_aside and self.settings.group == "validation"
+        return self.settings.records * (2 if validates_on_latest else 1)

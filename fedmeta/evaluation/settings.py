@@ -25,9 +25,9 @@ class PersonalisationSettings(Settings):
 
 class EvaluationSettings(PersonalisationSettings):
     holdout: Literal["clients", "records"] = "clients"
-    """Score held-out clients, or, for a few sites that all train, their latest records."""
+    """Score held-out clients, or, for a few sites that all train, held-back records."""
     records: int = Field(20, ge=1)
-    """With `holdout = "records"`: how many each client holds back."""
+    """With `holdout = "records"`: how many each client holds back for testing, and as many for validation."""
     group: Literal["test", "validation"] = "test"
     """Which held-out data is scored. Tune on `validation`."""
     clients: int = Field(100, ge=0)

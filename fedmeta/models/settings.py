@@ -56,7 +56,7 @@ class Architecture(Settings):
 
 class ModelSettings(Architecture):
     weights: str | None = None
-    """A safetensors file or a run folder to start from. What it was trained on is outside every guarantee."""
+    """A safetensors file or a run folder to start from. The run inherits the cost of a model that fedmeta wrote."""
     warm_start: bool = False
     """Start from the model that the public text alone gives. It costs no budget."""
 

@@ -73,5 +73,6 @@ def _score_by_epsilon(arms: Mapping[Arm, StoredRun], summary: Entry) -> Chart | 
             levels[wording.TITLES[arm]] = board.axis_factor * score
         elif epsilon := run.guarantees[arm].epsilon:
             # Calibration leaves equal budgets a hair apart, which the axis would stretch to its whole width.
-            series[wording.TITLES[arm]] = [Point(run.guarantees[arm].budget or epsilon, board.axis_factor * score)]
+            budget = None if run.guarantees.ancestors else run.guarantees[arm].budget
+            series[wording.TITLES[arm]] = [Point(budget or epsilon, board.axis_factor * score)]
     return Chart("epsilon", board.axis, series, levels, log_x=True, log_y=board.measure == "loss") if series else None

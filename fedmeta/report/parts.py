@@ -73,7 +73,7 @@ def rankings(summary: Entry, gains: Mapping[str, Mapping[str, float]]) -> dict[s
 def budget_charts(run: StoredRun) -> dict[str, Chart | None]:
     """None for a guarantee that the run does not give."""
     charts: dict[str, Chart | None] = {}
-    for name, guarantee in run.guarantees.items():
+    for name, guarantee in run.guarantees.own().items():
         spent = [Point(each["round"], each["epsilon"][name]) for each in run.history if each["epsilon"][name]]
         levels = {} if guarantee.budget is None else {"budget": guarantee.budget}
         chart = Chart("round", "epsilon", {"most spent": thinned([Point(0, 0), *spent])}, levels)
@@ -83,7 +83,8 @@ def budget_charts(run: StoredRun) -> dict[str, Chart | None]:
 
 def spending_table(run: StoredRun) -> tuple[list[str], list[Bar]]:
     """The headings, and the clients by how often they took part. A guarantee that is not given has no column."""
-    given = [name for name, each in run.guarantees.items() if each.epsilon is not None]
+    own = run.guarantees.own()
+    given = [name for name, each in own.items() if each.epsilon is not None]
 
     def bar(label: str, clients: int, most: Iterable[float | None]) -> Bar:
         return Bar(label, clients, [f"{clients:,}", *map(wording.format_epsilon, most)], is_muted=label == "0")
@@ -94,7 +95,7 @@ def spending_table(run: StoredRun) -> tuple[list[str], list[Bar]]:
         bars.append(bar(label, len(clients), (max(spend[name] or 0 for spend in spends) for name in given)))
     if unchosen := run.summary["groups"]["training"] - len(run.spending):
         # The epsilon of sampled cohorts holds for every client, chosen or not.
-        sampled = run.guarantees.global_.epsilon if run.guarantees.global_.basis == "mechanism" else 0
+        sampled = own.global_.epsilon if own.global_.basis == "mechanism" else 0
         bars.append(bar("0", unchosen, (sampled if name == "global" else 0 for name in given)))
     return ["participations", "clients", *(f"{wording.TITLES[name]} epsilon" for name in given)], bars
 

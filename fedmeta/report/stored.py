@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from fedmeta.evaluation.settings import BASELINES
-from fedmeta.privacy.guarantees import Guarantees, StudyCost
+from fedmeta.privacy.guarantees import DataTotal, Guarantees, Reason, StudyCost
 from fedmeta.privacy.ledger import ClientSpending
 from fedmeta.privacy.settings import GUARANTEE_NAMES
 from fedmeta.scenario.schema import Arm
@@ -130,6 +130,9 @@ class SweepShape(Shape):
     epsilon_key: str | None
     seeded: bool
     study: StudyCost
+    reasons: list[Reason] | None = None
+    """None in a sweep that did not yet say what its trials had started from."""
+    all_runs: DataTotal | None = None
     best: list[_Best] = Field(min_length=1)
     slopes: dict[str, _Slopes]
     crossings: list[_Crossing]

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from fedmeta.privacy.guarantees import StudyCost
+from fedmeta.privacy.guarantees import DataTotal, StudyCost
 from fedmeta.report import sweep_findings as findings
 from fedmeta.report import wording
 from fedmeta.report.charts import Chart, Point
@@ -15,6 +15,10 @@ from fedmeta.report.stored import Entry
 
 def render_sweep(sweep: Entry, scenario: str) -> str:
     cost, winners = StudyCost.model_validate(sweep["study"]), findings.winners(sweep)
+    reasons = sweep["reasons"]
+    if reasons is None:
+        reasons = ["seeded" if sweep["seeded"] else "unknown_origin"]
+    all_runs = DataTotal.model_validate(sweep["all_runs"]) if sweep["all_runs"] else None
 
     def bar(mean: Entry, *, is_muted: bool = False) -> Bar:
         return Bar(mean["contender"], mean["score"], findings.cells(sweep, mean), is_muted=is_muted)
@@ -35,7 +39,7 @@ def render_sweep(sweep: Entry, scenario: str) -> str:
         slopes=findings.slope_rows(sweep),
         crossings=findings.crossings(sweep),
         unprotected=findings.UNPROTECTED,
-        cost=wording.describe_sweep_cost(cost, seeded=sweep["seeded"]),
+        cost=wording.describe_sweep_cost(cost, reasons, all_runs),
         guarantees=wording.total_rows(cost, sweep["record"]) if sweep["clients"] == "private" else [],
         scenario=scenario,
     )

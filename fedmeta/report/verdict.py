@@ -98,6 +98,11 @@ def qualifications(summary: Summary) -> Iterator[str]:
         yield GENERATED
     if summary["scored_clients"] and summary["scored"].startswith("validation"):
         yield "These are validation scores. If they chose the settings, test scores will tend to be lower."
+        if summary["scored"].endswith("records"):
+            yield (
+                "Here a client personalises, or trains alone, on half of its validation records and no others. "
+                "A run's test scores use all its earlier records, so take the verdict from a run."
+            )
 
 
 def _protection(guarantees: Guarantees) -> str:

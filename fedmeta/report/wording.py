@@ -1,10 +1,11 @@
 """Guarantees and figures in plain words, for the terminal and the report alike."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from decimal import ROUND_CEILING, Context, Decimal
 from typing import Any, NamedTuple
 
-from fedmeta.privacy.guarantees import Guarantee, Guarantees, StudyCost
+from fedmeta.privacy.composition import compose
+from fedmeta.privacy.guarantees import Cost, DataTotal, Guarantee, Guarantees, Reason, StudyCost
 from fedmeta.privacy.settings import GuaranteeName
 
 TITLES = {"none": "no privacy", "task_global": "task-global", "local": "local", "global": "global"}
@@ -20,6 +21,26 @@ _NEIGHBOURS = {
     "record_replaced_by_blank": "what any one record ({record}) says, though not how many a client has",
     "client_data_replaced": "all that any one client holds",
     "client_contributes_nothing": "all that any one client contributes",
+}
+_REASONS: dict[Reason, str] = {
+    "seeded": "The noise is seeded, so anyone can redraw it; remove `seed` for secret noise.",
+    "no_guarantee": "This run is not private: the model can reveal the records that it was trained on.",
+    "public_fraction": (
+        "data.public_fraction makes people public whom a hash picked; list those who agreed in data.public_clients, "
+        "or give data.public."
+    ),
+    "unpublishable_weights": "model.weights come from a model that is not publishable.",
+    "unpublishable_tokenizer": "data.tokenizer holds words that are not known to be public.",
+    "unknown_origin": (
+        "fedmeta wrote the model, its first weights or its tokenizer without saying what they came from; name such a "
+        "file inside the whole folder of the run that wrote it."
+    ),
+    "other_unit": "An earlier run protected other records or clients than this one, so their guarantees do not add.",
+    "uncovered_selection": "No guarantee covers the scores by which the sweep chose among its trials.",
+    "selecting_data_trains": (
+        "It trains on data that has scored an earlier sweep or comparison; keep that study's evaluation.holdout, and "
+        "hold out at least as much. `fedmeta spent --json` shows what it read."
+    ),
 }
 
 
@@ -74,24 +95,49 @@ def _meaning(name: GuaranteeName, guarantee: Guarantee, record: str) -> str:
 
 
 def limits(guarantees: Guarantees) -> list[str]:
-    """What the guarantees leave out."""
-    if all(guarantee.basis == "none" for _, guarantee in guarantees.items()):
-        lines = ["This run is not private: the model can reveal the records that it was trained on."]
-    elif guarantees.noise == "seeded":
-        lines = ["The noise is seeded, so anyone can redraw it: the model is NOT publishable. Remove `seed` for that."]
-    else:
+    """Whether the model may be published, what the figures count, and what they leave out."""
+    if guarantees.publishable:
         lines = ["The noise is secret. Only model.safetensors, privacy.json and any tokenizer.json are publishable."]
         if guarantees.study is not None:
             lines.append("That holds for private trials: nothing of a trial without privacy is publishable.")
-    lines.append("Outside every guarantee: who is on the roster, the public data, and the scores from held-out data.")
+    else:
+        lines = [_why_not_publishable("The model is", guarantees.reasons)]
+    if guarantees.record is not None:
+        lines.append(f"A record is {guarantees.record}.")
+    lines += _inheritance(guarantees)
+    public = f" ({_counted(guarantees.public_clients, 'public client')})" if guarantees.public_clients else ""
+    lines.append(
+        f"Outside every guarantee: who is on the roster, the public data{public}, and the scores from held-out data."
+    )
     if guarantees.study is not None:
         lines.append(describe_study(guarantees.study))
-    return lines
+    return lines + describe_data_total(guarantees.all_runs)
 
 
-def describe_study(cost: StudyCost) -> str:
-    if all(total.epsilon == total.delta == 0 for _, total in cost.items()):
-        return f"All {cost.trials} trials train and score on public clients alone. No privacy budget is spent."
+def _why_not_publishable(subject: str, reasons: Sequence[Reason]) -> str:
+    return " ".join([f"{subject} NOT publishable.", *(_REASONS[each] for each in reasons)])
+
+
+def _inheritance(guarantees: Guarantees) -> Iterator[str]:
+    if runs := sum(each.trials for each in guarantees.ancestors if not each.is_free):
+        yield (
+            f"The figures include {_counted(runs, 'earlier run')} behind the first weights or the tokenizer. "
+            f"This run alone gives {_figures(compose([guarantees.own()]))}."
+        )
+    if public := max((each.public_clients for each in guarantees.ancestors), default=0):
+        yield f"Clients who were public in an earlier run stay outside every guarantee: at least {public:,}."
+    for key in guarantees.declared_public:
+        yield (
+            f"A file given as {key} was not written by fedmeta. Giving it declares it public: whatever it was made "
+            "from is outside every guarantee."
+        )
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _figures(cost: Cost) -> str:
     totals = [
         f"{TITLES[name]}: epsilon {format_epsilon(total.epsilon)}, delta {total.delta:g}"
         for name, total in cost.items()
@@ -99,13 +145,33 @@ def describe_study(cost: StudyCost) -> str:
     ]
     if missing := [TITLES[name] for name, total in cost.items() if total.epsilon is None]:
         totals.append(f"no {' or '.join(missing)} guarantee" if totals else "no guarantee")
-    return f"All {cost.trials} trials read the same clients. Together they give {'; '.join(totals)}."
+    return "; ".join(totals)
 
 
-def describe_sweep_cost(cost: StudyCost, *, seeded: bool) -> str:
-    """`seeded` is whether private clients trained with noise that anyone can redraw."""
-    caveat = " That needs secret noise: these trials are seeded, and NOT publishable." if seeded else ""
-    return describe_study(cost) + caveat
+def describe_study(cost: StudyCost) -> str:
+    if cost.is_free:
+        return f"All {cost.trials} trials train and score on public clients alone. No privacy budget is spent."
+    return f"All {cost.trials} trials read the same clients. Together they give {_figures(cost)}."
+
+
+def describe_data_total(total: DataTotal | None) -> list[str]:
+    if total is None:
+        return []
+    lines = ["No run with secret noise has spent a budget on this data."]
+    if total.runs:
+        lines = [f"The total on this data, over {_counted(total.runs, 'run')} with secret noise, is {_figures(total)}."]
+    if not total.is_bounded:
+        lines.append("A guarantee holds for the total only if every run gives it, for the same records and clients.")
+    if total.others:
+        lines.append(
+            "Seeded or unprotected runs on this data are outside the total, which holds only while they stay secret."
+        )
+    return lines
+
+
+def describe_sweep_cost(cost: StudyCost, reasons: Sequence[Reason], all_runs: DataTotal | None) -> str:
+    caveat = [_why_not_publishable("Their models are", reasons)] if reasons else []
+    return " ".join([describe_study(cost), *caveat, *describe_data_total(all_runs)])
 
 
 def describe_spent(epsilons: Mapping[GuaranteeName, float | None]) -> str:

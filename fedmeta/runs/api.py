@@ -44,14 +44,16 @@ def run(
     with launching(settings.simulation.workers, settings.simulation.address) as pool:
         # These imports take seconds, in which the workers start.
         from fedmeta.runs.execution import open_run
+        from fedmeta.runs.lineage.identity import sets_validation_aside
         from fedmeta.runs.preparation import prepare
 
-        preparation = prepare(settings)
+        as_new = out is None or not resume or sets_validation_aside(RunFolder(out))
+        preparation = prepare(settings, sets_validation_aside=as_new)
         folder = RunFolder(out or fresh_path(label_of(settings)))
         if settings.model.warm_start and not resume:
             observer.working("Training the warm start on the public text")
         with open_run(preparation, folder, resume=resume) as opened:
-            observer.prepared(preparation, folder.path)
+            observer.prepared(opened.preparation, folder.path)
             observer.working("Starting the workers")
             return opened.finish(pool(), observer)
 

@@ -36,7 +36,7 @@ def examine_model(scenario: Scenario, task: TaskSpec, federation: Federation, pl
         raise InputError(f"the model has {parameters:,} parameters; the limit is {MOST_PARAMETERS:,}")
     settings, client, preferred = scenario.model, scenario.client, scenario.simulation.gradients
     if settings.warm_start and federation.public_text is None:
-        raise InputError("model.warm_start needs public text; give data.public or data.public_fraction")
+        raise InputError("model.warm_start needs public text; give data.public or data.public_clients")
     # The LSTM and the convex models have no trial that could change their path, so `plan` need not build them.
     if settings.name == "lstm" and settings.weights is None and client.clipping is None:
         return Examination(parameters, path_without_a_trial(preferred))
@@ -51,10 +51,6 @@ def examine_model(scenario: Scenario, task: TaskSpec, federation: Federation, pl
             warnings.append("The model's logits depend on later words, so it sees its targets and its scores are void.")
     if settings.weights is None:
         return Examination(parameters, gradients, None, tuple(warnings))
-    if scenario.privacy.protect:
-        warnings.append(
-            "model.weights count as public: whatever they were trained on is outside this run's guarantees."
-        )
     return Examination(
         parameters, gradients, read_start(settings.weights, module, federation.vocabulary), tuple(warnings)
     )

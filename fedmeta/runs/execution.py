@@ -21,9 +21,13 @@ from fedmeta.privacy.randomness import key_source
 from fedmeta.protocol.internals import simulated_context
 from fedmeta.runs.folder import RunFolder, beginning, is_unbegun
 from fedmeta.runs.interruption import deferred_interrupt
+from fedmeta.runs.lineage.identity import read_lineage, write_lineage
+from fedmeta.runs.lineage.marks import marked_tokenizer
+from fedmeta.runs.lineage.spending import Account
+from fedmeta.runs.lineage.tracing import trace_resumed
 from fedmeta.runs.model_file import save_model
 from fedmeta.runs.observer import Observer
-from fedmeta.runs.preparation import Preparation
+from fedmeta.runs.preparation import Preparation, with_forecast
 from fedmeta.runs.reporting import write_report
 from fedmeta.runs.resumption import origin_of, require_same_run
 from fedmeta.runs.summary import round_entry, summarise
@@ -55,12 +59,12 @@ class OpenRun:
     """A run whose folder is locked and whose ledger is open. `finish` simulates it; a deployment has its own grid."""
 
     def __init__(self, preparation: Preparation, folder: RunFolder, coordinator: Coordinator, log: Log) -> None:
-        self._preparation, self._folder, self.coordinator, self._log = preparation, folder, coordinator, log
+        self.preparation, self._folder, self.coordinator, self._log = preparation, folder, coordinator, log
         self._latest_scores: Scores = {}
         self.restart_clock()
 
     def finish(self, pool: Pool, observer: Observer, *, with_report: bool = True) -> RunResult:
-        evaluator = Evaluator(self._preparation.plan.task, self._preparation.holdout, pool.run_all)
+        evaluator = Evaluator(self.preparation.plan.task, self.preparation.holdout, pool.run_all)
         self._train(pool, evaluator, observer)
         self.save_model()
         observer.working("Scoring the baselines")
@@ -72,8 +76,8 @@ class OpenRun:
 
     def record_round(self, report: RoundReport, evaluator: Evaluator, **counts: int) -> None:
         """Score the model if that is due, and write the round's line. Scoring is no part of any round's time."""
-        seconds, every = time.perf_counter() - self._started, self._preparation.scenario.evaluation.every
-        is_scored = report.round == self._preparation.budgets.rounds or (every and report.round % every == 0)
+        seconds, every = time.perf_counter() - self._started, self.preparation.scenario.evaluation.every
+        is_scored = report.round == self.preparation.budgets.rounds or (every and report.round % every == 0)
         self._latest_scores = evaluator.score(self.coordinator.meta.model.weights) if is_scored else {}
         self.restart_clock()
         entry = round_entry(report, seconds, self._latest_scores) | counts
@@ -81,11 +85,13 @@ class OpenRun:
         self._log(entry)
 
     def save_model(self) -> None:
-        save_model(self._folder.model, self._preparation.plan.task, self.coordinator.meta.model.module)
+        preparation = self.preparation
+        provenance = preparation.lineage.of_model(preparation.guarantees.own())
+        save_model(self._folder.model, preparation.plan.task, self.coordinator.meta.model.module, provenance)
 
     def conclude(self, evaluator: Evaluator, *, with_report: bool = True) -> RunResult:
         """After the last round: score the baselines, and write the summary and the report."""
-        preparation, folder, model = self._preparation, self._folder, self.coordinator.meta.model
+        preparation, folder, model = self.preparation, self._folder, self.coordinator.meta.model
         scores = (self._latest_scores or evaluator.score(model.weights)) | evaluator.baselines()
         history = folder.read_metrics()
         summary = summarise(preparation, history, scores, self.coordinator.chooser.all_spent)
@@ -95,7 +101,7 @@ class OpenRun:
         return RunResult(model.module, summary, history, preparation.guarantees, folder.path)
 
     def _train(self, pool: Pool, evaluator: Evaluator, observer: Observer) -> None:
-        preparation, coordinator, scenario = self._preparation, self.coordinator, self._preparation.scenario
+        preparation, coordinator, scenario = self.preparation, self.coordinator, self.preparation.scenario
         keys, simulation, roster = key_source(scenario.seed), scenario.simulation, preparation.federation.training
         pool.host(Hosting(preparation.plan, keys, simulation.gradients, preparation.plugins, simulation.device))
         attendance = Attendance(coordinator.ledger, coordinator.chooser, keys, scenario.availability.dropout)
@@ -113,8 +119,8 @@ class OpenRun:
             build_server_app(coordinator, grid.nodes, record)(grid, simulated_context())
 
     def _tenant(self, client: str) -> Tenant:
-        records = self._preparation.holdout.training_records(client)
-        return Tenant(ClientData(client, records), self._preparation.budgets.allowances[client])
+        records = self.preparation.holdout.training_records(client)
+        return Tenant(ClientData(client, records), self.preparation.budgets.allowances[client])
 
 
 def require_machine(scenario: Scenario) -> None:
@@ -128,6 +134,8 @@ def require_machine(scenario: Scenario) -> None:
 def open_run(preparation: Preparation, folder: RunFolder, *, resume: bool = False) -> Iterator[OpenRun]:
     scenario, origin = preparation.scenario, origin_of(preparation)
     require_machine(scenario)
+    # A study has entered all its trials already, and a deployment's data is in its sites' ledgers.
+    account = None if preparation.lineage.study or preparation.is_deployed else Account([scenario.data])
     with folder.locked(), ExitStack() as stack:
         checkpoint = Checkpoint(folder.checkpoint, origin)
 
@@ -152,9 +160,16 @@ def open_run(preparation: Preparation, folder: RunFolder, *, resume: bool = Fals
             history = folder.read_metrics()
             coordinator.ledger.require_rounds(history[-1]["round"] if history else 0)
             folder.write_metrics([entry for entry in history if entry["round"] <= coordinator.round])
+            # The stored one, since a resumed run may name other first weights, which it does not read.
+            lineage = read_lineage(folder) or trace_resumed(
+                folder, saved.progress.origin.scenario, preparation.lineage, deployed=preparation.is_deployed
+            )
+            preparation = preparation.with_lineage(lineage, preparation.guarantees.all_runs)
             write_atomically(folder.scenario, scenario_to_toml(scenario))
+            _write_statements(preparation, folder)
         else:
             folder.require_unused()
+            preparation = with_forecast(preparation, account) if account else preparation
             start = preparation.start()
             with beginning(folder.path):
                 _write_first_files(preparation, folder)
@@ -162,6 +177,12 @@ def open_run(preparation: Preparation, folder: RunFolder, *, resume: bool = Fals
                 if start is not None:
                     coordinator.meta.model.weights.copy_(start)
                 coordinator.save()
+        if account:
+            lineage, own = preparation.lineage, preparation.guarantees.own()
+            preparation = preparation.with_lineage(
+                lineage, account.enter([lineage.as_ancestor(own)], lineage, folder.path)
+            )
+            write_atomically(folder.privacy, preparation.guarantees.to_json())
         log = stack.enter_context(tensorboard_log(scenario, folder))
         yield OpenRun(preparation, folder, coordinator, log)
 
@@ -170,6 +191,11 @@ def _write_first_files(preparation: Preparation, folder: RunFolder) -> None:
     write_atomically(folder.scenario, scenario_to_toml(preparation.scenario))
     for left_by_an_earlier_try in (folder.ledger, Path(f"{folder.ledger}-journal"), folder.tokenizer):
         left_by_an_earlier_try.unlink(missing_ok=True)
+    _write_statements(preparation, folder)
+
+
+def _write_statements(preparation: Preparation, folder: RunFolder) -> None:
+    write_lineage(folder, preparation.lineage)
     if (vocabulary := preparation.federation.vocabulary) is not None:
-        write_atomically(folder.tokenizer, vocabulary.to_json())
+        write_atomically(folder.tokenizer, marked_tokenizer(vocabulary, preparation.lineage.tokenizer))
     write_atomically(folder.privacy, preparation.guarantees.to_json())

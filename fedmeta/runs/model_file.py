@@ -1,4 +1,4 @@
-"""`model.safetensors`: the weights, and the architecture that they belong to."""
+"""`model.safetensors`: the weights, the architecture that they belong to, and what they descend from."""
 
 import os
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 import safetensors.torch
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 from safetensors import SafetensorError, safe_open
 from torch import nn
 
@@ -16,7 +16,9 @@ from fedmeta.models.language import LanguageTask
 from fedmeta.models.spec import TaskSpec
 from fedmeta.models.task import seeded_model
 from fedmeta.plugin_names import named
+from fedmeta.privacy.provenance import UNKNOWN, Provenance
 from fedmeta.runs.folder import RunFolder
+from fedmeta.runs.lineage.marks import KEY, ModelMark
 from fedmeta.training.plugins.finding import Plugin, PluginError, Plugins
 
 _MOST_RUNS_SHOWN = 4
@@ -30,16 +32,18 @@ class SavedModel(NamedTuple):
     module: nn.Module
 
 
-class _Metadata(BaseModel):
+class _Metadata(ModelMark):
     """Published with the weights, so it holds no seed and nothing derived from private data."""
 
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
     task: TaskSpec
 
 
-def save_model(path: Path, task: TaskSpec, module: nn.Module) -> None:
+def save_model(path: Path, task: TaskSpec, module: nn.Module, provenance: Provenance = UNKNOWN) -> None:
+    """Without its provenance, neither the model nor any that starts from it is publishable."""
+    metadata = _Metadata(task=task, provenance=provenance)
     tensors = {name: tensor.contiguous().clone() for name, tensor in module.state_dict().items()}
-    write_atomically(path, safetensors.torch.save(tensors, {"fedmeta": _Metadata(task=task).model_dump_json()}))
+    write_atomically(path, safetensors.torch.save(tensors, {KEY: metadata.model_dump_json()}))
 
 
 def load_model(path: str | os.PathLike[str], factory: Factory | None = None) -> nn.Module:
@@ -56,7 +60,7 @@ def read_model(path: str | os.PathLike[str], factory: Factory | None = None) -> 
         raise InputError(_why_missing(Path(path)))
     try:
         with safe_open(file, "pt") as stored:
-            task = _Metadata.model_validate_json((stored.metadata() or {}).get("fedmeta", "")).task
+            task = _Metadata.model_validate_json((stored.metadata() or {}).get(KEY, "")).task
         if isinstance(task, LanguageTask) and not task.model.is_built_in:
             task = Plugins((named(task.model.name, _found(factory, task.model.name)),)).with_model(task)
         module = seeded_model(task, seed=0)

@@ -12,11 +12,14 @@ from fedmeta.evaluation.holdout import Holdout
 from fedmeta.evaluation.public_model import public_weights
 from fedmeta.models.language import LanguageTask
 from fedmeta.privacy.budgets import Budgets
-from fedmeta.privacy.guarantees import Guarantees, StudyCost
+from fedmeta.privacy.guarantees import DataTotal, Guarantees
+from fedmeta.privacy.provenance import Lineage
 from fedmeta.protocol.plan import Plan
 from fedmeta.runs.budgeting import calibrate_budgets
 from fedmeta.runs.cautions import cautions
 from fedmeta.runs.examination import Examination, examine_model
+from fedmeta.runs.lineage.spending import Account
+from fedmeta.runs.lineage.tracing import trace
 from fedmeta.runs.server_rate import with_server_rate
 from fedmeta.runs.tasks import task_of
 from fedmeta.scenario.schema import Scenario
@@ -32,8 +35,10 @@ class Preparation:
     model: Examination
     budgets: Budgets
     guarantees: Guarantees
+    """With what the run inherits. `guarantees.own()` has the figures of its own mechanisms."""
     warnings: tuple[str, ...]
     plugins: Plugins
+    lineage: Lineage
 
     @property
     def parameters(self) -> int:
@@ -47,9 +52,10 @@ class Preparation:
     def is_deployed(self) -> bool:
         return self.plan.study is not None
 
-    def in_study(self, cost: StudyCost) -> Self:
-        """As one of several runs, whose `privacy.json` repeats what they all cost."""
-        return replace(self, guarantees=self.guarantees.model_copy(update={"study": cost}))
+    def with_lineage(self, lineage: Lineage, all_runs: DataTotal | None) -> Self:
+        guarantees = lineage.state(self.guarantees.own()).model_copy(update={"all_runs": all_runs})
+        holdout = replace(self.holdout, sets_validation_aside=lineage.sets_validation_aside)
+        return replace(self, lineage=lineage, guarantees=guarantees, holdout=holdout)
 
     def start(self) -> Tensor | None:
         """The first weights, unless they are drawn. A warm start is trained here."""
@@ -58,6 +64,15 @@ class Preparation:
         assert isinstance(self.plan.task, LanguageTask)
         assert self.federation.public_text is not None
         return public_weights(self.plan.task, self.federation.public_text.windows)
+
+
+def with_forecast(preparation: Preparation, account: Account) -> Preparation:
+    """With what the data's ledger has to say of this run, were it to begin now."""
+    lineage = preparation.lineage
+    if account.would_train_on_selecting_data(preparation.holdout.never_trained(preparation.scenario.data)):
+        lineage = lineage.with_reasons("selecting_data_trains")
+    run = lineage.as_ancestor(preparation.guarantees.own())
+    return preparation.with_lineage(lineage, account.forecast([run], lineage))
 
 
 def federation_of(scenario: Scenario) -> Federation:
@@ -74,6 +89,7 @@ def prepare(
     *,
     deployed: bool = False,
     expected_records: int | None = None,
+    sets_validation_aside: bool = True,
 ) -> Preparation:
     """Raises `InputError` for whatever would make the run impossible. It writes only to the cache of tokens.
 
@@ -82,12 +98,17 @@ def prepare(
     scenario = scenario.resolved().model_copy(update={"data": scenario.data.resolved()})
     plugins = load_plugins(scenario.client, scenario.simulation.plugin_folder, scenario.model.name)
     federation = federation or federation_of(scenario)
-    holdout = Holdout(federation, scenario.evaluation, scenario.data.max_records)
+    holdout = Holdout(federation, scenario.evaluation, scenario.data.max_records, sets_validation_aside)
     if not any(holdout.training_size(client) for client in federation.training):
-        raise InputError(f"evaluation.records is {scenario.evaluation.records}, which leaves no record to train on")
+        raise InputError(
+            f"evaluation.records is {scenario.evaluation.records}, and each client holds back that many for validation "
+            "and as many for testing, which leaves no record to train on"
+        )
     task = plugins.with_model(task_of(scenario, federation))
     model = examine_model(scenario, task, federation, plugins)
     budgets = calibrate_budgets(scenario, holdout, deployed, expected_records)
-    scenario, guarantees = with_server_rate(scenario, budgets), budgets.guarantees()
-    warnings = (*federation.warnings, *model.warnings, *cautions(scenario, holdout, budgets, guarantees))
-    return Preparation(scenario, holdout, Plan.of(scenario, task), model, budgets, guarantees, warnings, plugins)
+    scenario, own = with_server_rate(scenario, budgets), budgets.guarantees()
+    warnings = (*federation.warnings, *model.warnings, *cautions(scenario, holdout, budgets, own))
+    lineage = trace(scenario, federation, deployed=deployed, sets_validation_aside=sets_validation_aside)
+    plan = Plan.of(scenario, task)
+    return Preparation(scenario, holdout, plan, model, budgets, lineage.state(own), warnings, plugins, lineage)

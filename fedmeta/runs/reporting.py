@@ -16,6 +16,7 @@ from fedmeta.report.run_page import render_run
 from fedmeta.report.stored import ComparisonShape, Entry, RoundShape, Shape, StoredRun, SummaryShape, SweepShape
 from fedmeta.report.sweep_page import render_sweep
 from fedmeta.runs.folder import COMPARISON_RESULTS, SWEEP_RESULTS, SWEEP_SCENARIO, RunFolder
+from fedmeta.runs.lineage.tracing import completed
 from fedmeta.scenario.schema import ARMS
 
 
@@ -46,6 +47,7 @@ def _read_run(folder: RunFolder) -> StoredRun:
     summary = _read_json(folder.summary, SummaryShape)
     with _reading(folder.privacy):
         guarantees = Guarantees.model_validate_json(folder.privacy.read_bytes())
+    guarantees = completed(guarantees, folder)
     with _reading(folder.metrics):
         history = [RoundShape.model_validate(entry).model_dump() for entry in folder.read_metrics()]
         if len(history) != summary["rounds"]:

@@ -11,8 +11,7 @@ from fedmeta.errors import InputError
 from fedmeta.evaluation.evaluator import Evaluator
 from fedmeta.evaluation.settings import BASELINES
 from fedmeta.files import write_atomically
-from fedmeta.privacy.composition import study_cost
-from fedmeta.privacy.guarantees import StudyCost
+from fedmeta.privacy.guarantees import DataTotal, StudyCost
 from fedmeta.runs.api import label_of
 from fedmeta.runs.execution import RunResult, open_run, require_machine
 from fedmeta.runs.folder import COMPARISON_RESULTS, RunFolder, fresh_path, require_empty
@@ -24,6 +23,7 @@ from fedmeta.scenario.loading import ScenarioSource, load_scenario, scenario_for
 from fedmeta.scenario.schema import ARMS, Arm, Scenario
 from fedmeta.simulation.launch import launching
 from fedmeta.simulation.pool import Pool
+from fedmeta.studies.enrolment import Enrolment, Trial
 
 FORMAT_VERSION = 1
 
@@ -36,6 +36,8 @@ class Comparison:
     cost: StudyCost
     """What all the arms cost together."""
     folder: Path
+    all_runs: DataTotal | None = None
+    """What a user's data has spent, this comparison included."""
 
 
 def compare(
@@ -49,6 +51,9 @@ def compare(
     """Run each arm with only its own mechanism on and its `[compare.ARM]` settings, in a subfolder of `out`."""
     observer = observer or WarningObserver()
     settings = load_scenario(scenario, overrides)
+    if settings.evaluation.holdout == "records":
+        # The scores rank the arms, and a test score would personalise on training records without noise.
+        settings = load_scenario(settings, {"evaluation.group": "validation"})
     folder = Path(out or fresh_path(f"{label_of(settings)}-compare"))
     require_empty(folder)
     require_machine(settings)
@@ -62,17 +67,19 @@ def compare(
 def _run_arms(
     settings: Scenario, prepared: dict[Arm, Preparation], folder: Path, pool: Pool, observer: Observer
 ) -> Comparison:
-    cost = study_cost([each.guarantees for each in prepared.values()])
+    trials = list(map(Trial, prepared.values()))
+    enrolment = Enrolment(trials[0].lineage.id, trials, picks_winner=False)
     results: dict[Arm, RunResult] = {}
     with RunFolder(folder).locked():
+        enrolment.enter(folder)
         for arm, alone in prepared.items():
-            preparation = alone.in_study(cost)
+            preparation = enrolment.enrolled(alone)
             with open_run(preparation, RunFolder(folder / arm)) as opened:
                 observer.prepared(preparation, folder / arm)
                 results[arm] = opened.finish(pool, observer)
         holdout = replace(preparation.holdout, settings=settings.evaluation)
         baselines = Evaluator(preparation.plan.task, holdout, pool.run_all).baselines()
-        comparison = Comparison(results, figures(baselines, BASELINES), cost, folder)
+        comparison = Comparison(results, figures(baselines, BASELINES), enrolment.cost, folder, enrolment.all_runs)
         write_atomically(folder / COMPARISON_RESULTS, _to_json(comparison, client_entries(baselines)))
         write_report(folder)
     return comparison
@@ -96,5 +103,6 @@ def _to_json(comparison: Comparison, scored_clients: list[dict[str, Any]]) -> st
         }
         for arm, result in comparison.arms.items()
     }
-    content = {"arms": arms, "baselines": comparison.baselines, "study": comparison.cost.model_dump()}
+    content: dict[str, Any] = {"arms": arms, "baselines": comparison.baselines, "study": comparison.cost.model_dump()}
+    content["all_runs"] = comparison.all_runs and comparison.all_runs.model_dump()
     return json.dumps({"version": FORMAT_VERSION, **content, "scored_clients": scored_clients}, indent=2) + "\n"

@@ -14,11 +14,13 @@ from fedmeta.privacy.guarantees import Guarantees
 from fedmeta.privacy.mechanisms import SampledGaussian
 from fedmeta.privacy.settings import GuaranteeName
 from fedmeta.runs.budgeting import affordable_rounds
-from fedmeta.runs.preparation import Preparation, prepare
+from fedmeta.runs.lineage.spending import Account
+from fedmeta.runs.preparation import Preparation, prepare, with_forecast
 from fedmeta.scenario.availability import AvailabilitySettings
 from fedmeta.scenario.loading import ScenarioSource, load_scenario
 
 FALSE_ALARMS = 0.01
+_LARGEST_EXPONENT = 700
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,7 @@ class Forecast:
 def plan(scenario: ScenarioSource = None, *, overrides: Mapping[str, Any] | None = None) -> Forecast:
     """What `fedmeta.run` would do with the same arguments. It reads the data, and writes only the token cache."""
     preparation = prepare(load_scenario(scenario, overrides))
+    preparation = with_forecast(preparation, Account([preparation.scenario.data]))
     budgets, federation, guarantees = preparation.budgets, preparation.federation, preparation.guarantees
     updates = _client_updates(budgets, preparation.scenario.server.cohort, preparation.scenario.availability)
     noise = tuple(_noise(budgets, preparation.parameters, updates))
@@ -116,9 +119,14 @@ def _noise(budgets: Budgets, parameters: int, updates: float) -> Iterator[NoiseF
 
 
 def _detection(guarantees: Guarantees, name: GuaranteeName) -> float:
-    guarantee = guarantees.local if guarantees[name].basis == "implied" else guarantees[name]
-    if guarantee.delta is None:
+    stated, own = guarantees[name], guarantees.own()
+    if stated.epsilon is None or stated.delta is None:
         return 1.0
+    if stated.epsilon != own[name].epsilon:  # Of an ancestor, only epsilon and delta are known.
+        odds = math.exp(min(stated.epsilon, _LARGEST_EXPONENT))
+        return min(1.0, odds * FALSE_ALARMS + stated.delta, 1 - (1 - stated.delta - FALSE_ALARMS) / odds)
+    guarantee = own.local if stated.basis == "implied" else own[name]
+    assert guarantee.delta is not None
     return max(float(best_detection(event, guarantee.delta, FALSE_ALARMS)[0]) for event in guarantee.events)
 
 

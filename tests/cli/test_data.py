@@ -44,7 +44,7 @@ def test_the_suggested_size_ignores_private_clients(tmp_path):
     assert suggestion(dict.fromkeys(CLIENTS, 99) | public, public_fraction=0.3) == median
     assert suggestion(SIZES, public_fraction=0.3, max_records=11) == 11
     held_back = {"evaluation.holdout": "records", "evaluation.records": 3}
-    assert suggestion(SIZES, held_back, public_fraction=0.3) == median - 3
+    assert suggestion(SIZES, held_back, public_fraction=0.3) == median - 2 * 3
     assert suggestion(SIZES, public=save(tmp_path / "public.csv", {"x": 2, "y": 12, "z": 14, "w": 70})) == 14
     for name, content in [("public.txt", "a b\n" * 20), ("plain.csv", "text\n" + "a b\n" * 20)]:
         (tmp_path / name).write_text(content)

@@ -45,12 +45,23 @@ def test_the_scored_clients_are_those_of_the_chosen_group(group):
         assert np.array_equal(windows, holdout.federation.records(client).windows)
 
 
-@pytest.mark.parametrize(("group", "trained"), [("test", 8), ("validation", 5)])
-def test_held_back_records_are_the_latest_and_tuning_never_sees_the_test_ones(holdout_of, group, trained):
-    holdout = holdout_of(WORDS, holdout="records", records=3, group=group)
+@pytest.mark.parametrize(
+    ("group", "sets_aside", "trained", "earlier", "later"),
+    [
+        ("test", True, WORDS[3:8], WORDS[:8], WORDS[8:]),
+        ("validation", True, WORDS[3:8], WORDS[:1], WORDS[1:3]),
+        ("test", False, WORDS[:8], WORDS[:8], WORDS[8:]),
+        ("validation", False, WORDS[:5], WORDS[:5], WORDS[5:8]),
+    ],
+)
+def test_which_records_train_personalise_and_score(holdout_of, group, sets_aside, trained, earlier, later):
+    holdout = replace(holdout_of(WORDS, holdout="records", records=3, group=group), sets_validation_aside=sets_aside)
     scored = holdout.scored_clients()[0]
-    assert trained_words(holdout) == spell(holdout, scored.earlier) == WORDS[:trained]
-    assert spell(holdout, scored.later) == WORDS[trained : trained + 3]
+    assert (trained_words(holdout), spell(holdout, scored.earlier), spell(holdout, scored.later)) == (
+        trained,
+        earlier,
+        later,
+    )
 
 
 @pytest.mark.parametrize("removed", range(len(WORDS)))

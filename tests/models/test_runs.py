@@ -98,10 +98,10 @@ def first(tmp_path_factory):
     return run_tiny(tmp_path_factory.mktemp("first"))
 
 
-def test_a_run_starts_from_a_run_folder_and_says_that_it_is_public(first, tmp_path):
+def test_a_run_starts_from_a_run_folder_and_counts_it(first, tmp_path):
     second = run_tiny(tmp_path, STILL | {"model.weights": str(first.folder), "seed": 1})
     assert torch.equal(weights_of(second.model), weights_of(first.model))
-    assert any("count as public" in each for each in second.metrics["warnings"])
+    assert len(second.guarantees.ancestors) == 1
     assert str(first.folder).encode() not in (tmp_path / "model.safetensors").read_bytes()
 
 

@@ -32,7 +32,7 @@ def read_json(result, name):
 def test_the_folder_holds_the_files_of_a_run_and_no_others(result):
     assert {path.name for path in result.folder.iterdir()} - {".lock"} == {
         *("model.safetensors", "tokenizer.json", "privacy.json", "scenario.toml", "summary.json"),
-        *("metrics.jsonl", "report.html", "ledger.sqlite", "checkpoint.safetensors"),
+        *("metrics.jsonl", "report.html", "ledger.sqlite", "checkpoint.safetensors", "lineage.json"),
     }
 
 
@@ -66,10 +66,9 @@ def test_metrics_have_a_line_a_round_and_scores_when_due(result):
 
 def test_privacy_json_always_states_all_three_guarantees(result):
     privacy = read_json(result, "privacy.json")
-    assert (privacy.pop("version"), privacy.pop("noise")) == (1, "seeded")
-    assert list(privacy) == ["task_global", "local", "global"]
-    for guarantee in privacy.values():
-        assert set(guarantee) == {"epsilon", "delta", "budget", "basis", "neighbours", "accountant", "events"}
+    assert (privacy.pop("version"), privacy.pop("noise")) == (2, "seeded")
+    keys = {"epsilon", "delta", "budget", "basis", "neighbours", "accountant", "events", "own"}
+    assert all(set(privacy[name]) == keys for name in ("task_global", "local", "global"))
 
 
 def test_the_stored_scenario_loads_as_the_one_that_ran(result, settings):
@@ -78,10 +77,10 @@ def test_the_stored_scenario_loads_as_the_one_that_ran(result, settings):
     assert fedmeta.load_scenario(result.folder / "scenario.toml").model_dump() == ran.model_dump()
 
 
-def test_the_models_metadata_holds_only_its_architecture(result):
+def test_the_models_metadata_holds_only_its_architecture_and_provenance(result):
     with safe_open(result.folder / "model.safetensors", "pt") as stored:
         (metadata,) = map(json.loads, stored.metadata().values())
-    assert set(metadata) == {"version", "task"}
+    assert set(metadata) == {"version", "task", "provenance"}
     assert set(metadata["task"]) == {"kind", "model", "vocabulary", "window", "unknown_id"}
 
 

@@ -44,13 +44,6 @@ def test_trials_with_other_public_clients_share_no_guarantee(tmp_path):
     assert any("share no guarantee" in each for each in sweep.warnings)
 
 
-@pytest.mark.parametrize(("metric", "warns"), [(None, True), ("loss.meta", False)])
-def test_a_sweep_says_when_its_winner_depends_on_training_records_without_noise(tmp_path, metric, warns):
-    records = QUADRATIC | {"evaluation.holdout": "records", "evaluation.records": 2}
-    sweep = sweep_tiny(tmp_path, {"seeds": [0], "metric": metric}, records)
-    assert any("choice of a winner" in each for each in sweep.warnings) == warns
-
-
 def test_without_seeds_each_trial_has_its_own_secret_noise(tmp_path):
     sweep = sweep_tiny(tmp_path, {"repeats": 2}, QUADRATIC | {"seed": None})
     assert sweep.trials[0].score != sweep.trials[1].score

@@ -10,8 +10,10 @@ from typing import Any
 
 from fedmeta.errors import InputError
 from fedmeta.models.language import LanguageTask
+from fedmeta.report.wording import describe_sweep_cost
 from fedmeta.runs.api import label_of
 from fedmeta.runs.folder import RunFolder, fresh_path, is_unbegun
+from fedmeta.runs.lineage.identity import write_lineage
 from fedmeta.runs.observer import Observer
 from fedmeta.scenario.loading import ScenarioSource
 from fedmeta.scenario.sweep import Metric
@@ -23,7 +25,7 @@ from fedmeta.studies.sweeping.design import Design, Trial, describe
 from fedmeta.studies.sweeping.folder import SweepFolder
 from fedmeta.studies.sweeping.output import write_results
 from fedmeta.studies.sweeping.paths import load_sweep_scenario
-from fedmeta.studies.sweeping.result import Sweep, describe_cost, doubts
+from fedmeta.studies.sweeping.result import Sweep, doubts
 from fedmeta.studies.sweeping.trials import Outcome, is_finished, read_outcome, run_trial
 
 
@@ -50,47 +52,45 @@ def sweep(
         SweepFolder(out).require_unused()
     design = Design(load_sweep_scenario(scenario, overrides))
     folder = SweepFolder(out or fresh_path(f"{label_of(design.scenario)}-sweep"))
-    result = _Runner(design, folder, observer or Observer()).finish(resume=resume)
+    result = _Runner(design, folder, observer or Observer(), resume=resume).finish()
     for warning in () if observer else result.warnings:
         logging.getLogger("fedmeta").warning(warning)
     return result
 
 
 class _Runner:
-    def __init__(self, design: Design, folder: SweepFolder, observer: Observer) -> None:
-        self._design, self._folder, self._observer = design, folder, observer
+    def __init__(self, design: Design, folder: SweepFolder, observer: Observer, *, resume: bool) -> None:
+        self._design, self._folder, self._observer, self._resume = design, folder, observer, resume
         observer.working(f"Loading the data and calibrating the noise of {len(design.trials):,} trials")
-        self._admission = Admission(design)
+        self._admission = Admission(design, RunFolder(folder.path), goes_on=self._goes_on)
         self._metric = _metric(design.settings.metric, is_text=isinstance(self._admission.task, LanguageTask))
 
-    def finish(self, *, resume: bool) -> Sweep:
+    @property
+    def _goes_on(self) -> bool:
+        return self._resume and not is_unbegun(self._folder.path)
+
+    def finish(self) -> Sweep:
         design, folder, admission = self._design, self._folder, self._admission
+        enrolment = admission.enrolment
         workers, address = design.scenario.simulation.workers, design.scenario.simulation.address
         left = sum(not is_finished(folder.trial(each)) for each in design.trials)
         if address is None or not left:
             workers = min(left, default_workers() if workers is None else workers)
         with launching(workers, address) as await_pool, RunFolder(folder.path).locked():
-            goes_on = resume and not is_unbegun(folder.path)
-            (folder.require_same if goes_on else folder.begin)(design.scenario, admission.fingerprint)
-            self._observer.working(describe_cost(design, admission.cost))
+            (folder.require_same if self._goes_on else folder.begin)(design.scenario, admission.fingerprint)
+            write_lineage(RunFolder(folder.path), enrolment.lineage)
+            enrolment.enter(folder.path)
+            self._observer.working(describe_sweep_cost(enrolment.cost, enrolment.reasons, enrolment.all_runs))
             pool = await_pool()
             outcomes = list(self._run(pool, [each for each in design.trials if not each.awaits_tuning]))
             tuning = Analysis(outcomes, self._metric)
             outcomes += self._run(pool, [self._tuned(each, tuning) for each in design.trials if each.awaits_tuning])
             analysis = Analysis(outcomes, self._metric)
-            warnings = (*admission.warnings, *self._uncovered_choice(), *doubts(outcomes, analysis))
-            result = Sweep(design, self._metric, outcomes, analysis, admission.cost, warnings, folder.path)
+            warnings = (*admission.warnings, *doubts(outcomes, analysis))
+            privacy = enrolment.reasons, enrolment.all_runs
+            result = Sweep(design, self._metric, outcomes, analysis, enrolment.cost, warnings, folder.path, *privacy)
             write_results(result)
         return result
-
-    def _uncovered_choice(self) -> Iterator[str]:
-        is_protected = any(total.epsilon for _, total in self._admission.cost.items())
-        if is_protected and self._design.scenario.evaluation.holdout == "records" and "personalized" in self._metric:
-            yield (
-                'With evaluation.holdout = "records", a client personalises on its training records without noise, so '
-                "the sweep's epsilon covers neither these scores nor the choice of a winner or of a tuned rate. "
-                f'Set sweep.metric = "{self._metric.replace("personalized", "meta")}" to avoid that.'
-            )
 
     def _tuned(self, trial: Trial, tuning: Analysis) -> Trial:
         rate = tuning.tuned_rate(trial.setting.contender, self._design.reference)

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedmeta.privacy.guarantees import StudyCost
-from fedmeta.report.wording import describe_sweep_cost
+from fedmeta.privacy.guarantees import DataTotal, Reason, StudyCost
 from fedmeta.scenario.sweep import Metric
 from fedmeta.studies.sweeping.analysis import Analysis
 from fedmeta.studies.sweeping.design import Design
@@ -23,15 +22,15 @@ class Sweep:
     """What all the trials cost the private clients together."""
     warnings: tuple[str, ...]
     folder: Path
+    reasons: tuple[Reason, ...]
+    """Why the trials' models are not publishable."""
+    all_runs: DataTotal | None
+    """What a user's data has spent, this sweep included."""
 
 
 def is_seeded(design: Design) -> bool:
     """Whether private clients train with noise that anyone can redraw."""
     return design.settings.clients == "private" and any(trial.seed is not None for trial in design.trials)
-
-
-def describe_cost(design: Design, cost: StudyCost) -> str:
-    return describe_sweep_cost(cost, seeded=is_seeded(design))
 
 
 def doubts(outcomes: Sequence[Outcome], analysis: Analysis) -> Iterator[str]:

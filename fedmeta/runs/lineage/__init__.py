@@ -1,0 +1,1 @@
+"""How budgets follow the data: through the files that a run starts from, and from one run to the next."""

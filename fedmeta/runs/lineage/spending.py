@@ -1,0 +1,79 @@
+"""Enters runs in the ledger of a user's data, and adds up what that data has spent."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import astuple
+from datetime import UTC, datetime
+from pathlib import Path
+
+from fedmeta.data.digest import digest
+from fedmeta.data.loading import _layout_of
+from fedmeta.data.rows import SourceRows
+from fedmeta.data.settings import DataSettings, is_built_in
+from fedmeta.data.sketch import sketch_of
+from fedmeta.data.sources import find_source
+from fedmeta.evaluation.holdout import HeldOut
+from fedmeta.privacy.composition import compose, cost_for
+from fedmeta.privacy.guarantees import Ancestor, DataTotal, Units
+from fedmeta.privacy.provenance import Lineage
+from fedmeta.runs.lineage.data_ledger import DataSet, Entry, enter, known_sketch, read_entries
+
+
+class Account:
+    """The ledger's entries for the files that these settings read. A built-in source has none."""
+
+    def __init__(self, sources: Iterable[DataSettings]) -> None:
+        found: dict[tuple[str, str], DataSet] = {}
+        for data in sources:
+            if not is_built_in(data.source):
+                rows = SourceRows(find_source(data.source, "data.source"), _layout_of(data))
+                fingerprint, path = digest(rows.fingerprint(), astuple(rows.layout)), str(Path(data.source).resolve())
+                if (fingerprint, path) not in found:
+                    sketch = known_sketch(fingerprint) or sketch_of(rows.tables())
+                    found[fingerprint, path] = DataSet(fingerprint, path, sketch)
+        self._data = list(found.values())
+        self.entries = read_entries(self._data) if self._data else []
+
+    def would_train_on_selecting_data(self, held_out: HeldOut) -> bool:
+        """Whether a run that holds out no more than this trains on what an earlier study has selected by."""
+        return any(each.selected_on and not held_out.covers(each.selected_on) for each in self.entries)
+
+    def forecast(self, runs: Sequence[Ancestor], lineage: Lineage) -> DataTotal | None:
+        """The total if these runs were entered. It writes nothing."""
+        if not self._data:
+            return None
+        known = {each.run.id for each in self.entries}
+        new = [each for each in self._entries_of(runs, lineage, None, None) if each.run.id not in known]
+        return total_of([*self.entries, *new], lineage.units)
+
+    def enter(
+        self, runs: Sequence[Ancestor], lineage: Lineage, folder: Path, selected_on: HeldOut | None = None
+    ) -> DataTotal | None:
+        """Enter the runs and their ancestors, each at most once, and return the total."""
+        if not self._data:
+            return None
+        if entries := self._entries_of(runs, lineage, str(folder.absolute()), selected_on):
+            self.entries = enter(entries, self._data)
+        return total_of(self.entries, lineage.units)
+
+    def _entries_of(
+        self, runs: Sequence[Ancestor], lineage: Lineage, folder: str | None, selected_on: HeldOut | None
+    ) -> list[Entry]:
+        # A file does not tell which data its run read, so an ancestor counts against this data too.
+        ancestors = [each for each in lineage.inherited.ancestors if each.noise == "secret"]
+        now, data = datetime.now(UTC).replace(microsecond=0), self._data[0].path
+        entries = [
+            *(Entry(run=_known(each), entered=now, data=data, folder=None) for each in ancestors),
+            *(Entry(run=_known(each), entered=now, data=data, folder=folder, selected_on=selected_on) for each in runs),
+        ]
+        return [each for each in entries if each.run.id and each.run.units and not each.run.is_free]
+
+
+def _known(run: Ancestor) -> Ancestor:
+    """Of a study with no guarantee, the one trial whose cost is known."""
+    return run if run.alone is None else run.model_copy(update={**dict(run.alone), "trials": 1, "alone": None})
+
+
+def total_of(entries: Sequence[Entry], units: Units | None) -> DataTotal:
+    counted = [each.run for each in entries if each.is_counted]
+    total = compose([cost_for(units, each) for each in counted])
+    return DataTotal(runs=sum(each.trials for each in counted), others=len(counted) < len(entries), **dict(total))
