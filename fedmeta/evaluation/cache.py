@@ -16,6 +16,7 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from fedmeta.evaluation.scores import Score
+from fedmeta.files import PRIVATE_FOLDER, make_private, open_private
 from fedmeta.models.language import LanguageTask
 from fedmeta.models.spec import TaskSpec
 
@@ -31,6 +32,7 @@ class BaselineCache:
         inputs = (_code(), task.model_dump_json().encode(), *(array.tobytes() for array in data))
         self._inputs = b"".join(hashlib.sha256(part).digest() for part in inputs)
         self._folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "fedmeta", "baselines")
+        make_private(self._folder)  # The scores are of held-out text, which no guarantee covers.
 
     def scores(self, key: str) -> list[Score] | None:
         try:
@@ -53,8 +55,9 @@ class BaselineCache:
     def _write(self, path: Path, content: bytes) -> None:
         if self._keeps:
             with suppress(OSError):
-                self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-                path.write_bytes(content)
+                self._folder.mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)
+                with open_private(path, "wb") as file:
+                    file.write(content)
 
     def _path(self, key: str, suffix: str) -> Path:
         return self._folder / f"{hashlib.sha256(self._inputs + key.encode()).hexdigest()}.{suffix}"

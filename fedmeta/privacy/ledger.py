@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from fedmeta.errors import FedmetaError, InputError
+from fedmeta.files import PRIVATE_FILE
 from fedmeta.privacy.budgets import Budgets, Spend
 from fedmeta.privacy.event import Event
 from fedmeta.privacy.settings import GUARANTEE_NAMES
@@ -68,7 +69,7 @@ class Ledger:
     def create(cls, path: Path | None, budgets: Budgets) -> Self:
         """Start a ledger in a new file. Without a path it lives in memory, for trials on invented data."""
         if path is not None:
-            path.touch(exist_ok=False)
+            path.touch(PRIVATE_FILE, exist_ok=False)
         ledger = cls(sqlite3.connect(path or ":memory:"), budgets)
         with ledger._connection as connection:
             connection.executescript(_SCHEMA)

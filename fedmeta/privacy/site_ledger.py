@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from fedmeta.errors import InputError
+from fedmeta.files import PRIVATE_FILE
 from fedmeta.privacy.lifetime import SITE_GUARANTEES, Bound, Bounds, RefusalError, require_within
 
 FORMAT_VERSION = 1
@@ -56,7 +57,7 @@ class SiteLedger:
 
     @classmethod
     def create(cls, path: Path) -> Self:
-        path.touch(exist_ok=False)
+        path.touch(PRIVATE_FILE, exist_ok=False)
         with closing(sqlite3.connect(path)) as connection, connection:
             connection.executescript(_SCHEMA)
             connection.execute("UPDATE seal SET digest = ?", (_digest(connection),))

@@ -1,4 +1,4 @@
-"""The run folder: its files' names, and who may write to it."""
+"""The run folder: its files' names, and who may read it or write to it."""
 
 import errno
 import json
@@ -14,9 +14,10 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from fedmeta.errors import FedmetaError, InputError
-from fedmeta.files import sync_folder, write_atomically
+from fedmeta.files import PRIVATE_FOLDER, make_private, open_private, sync_folder, write_atomically
 
 COMPARISON_RESULTS = "comparison.json"
+SWEEP_ORIGIN = "origin.json"
 SWEEP_RESULTS = "sweep.json"
 SWEEP_SCENARIO = "sweep.toml"
 
@@ -55,10 +56,11 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Create the folder if need be, and keep every other run out of it. A full disk is reported as such."""
+        """Create the folder if need be, and keep other runs and users out of it. A full disk is reported as such."""
         lock = FileLock(self.path / _LOCK, blocking=False)
         try:
-            self.path.mkdir(parents=True, exist_ok=True)
+            self.path.mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)
+            self._close_to_others()
             lock.acquire()
         except Timeout:
             raise InputError(f"another run is using {self.path}") from None
@@ -75,6 +77,13 @@ class RunFolder:
         finally:
             lock.release()
 
+    def _close_to_others(self) -> None:
+        """Unless it is some other folder, which `--out` names by mistake."""
+        entries = [entry for entry in self.path.iterdir() if entry.name != _LOCK]
+        if not entries or any(entry.name in (self.ledger.name, SWEEP_ORIGIN, _UNBEGUN) for entry in entries):
+            # Its entries too, since the folder itself may be another user's.
+            make_private(self.path, *(entry for entry in entries if not entry.is_symlink()))
+
     def read_metrics(self) -> list[dict[str, Any]]:
         """One entry a round. A last line that a crash cut short is left out."""
         lines = self.metrics.read_bytes().splitlines(keepends=True) if self.metrics.exists() else []
@@ -87,8 +96,8 @@ class RunFolder:
         write_atomically(self.metrics, "".join(json.dumps(entry) + "\n" for entry in rounds))
 
     def append_metrics(self, entry: dict[str, Any]) -> None:
-        with self.metrics.open("a") as file:
-            file.write(json.dumps(entry) + "\n")
+        with open_private(self.metrics, "ab") as file:
+            file.write(json.dumps(entry).encode() + b"\n")
             file.flush()
             os.fsync(file.fileno())  # A checkpoint must not outlast the lines of its rounds.
 

@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from fedmeta.errors import InputError
+from fedmeta.files import PRIVATE_FOLDER
 from fedmeta.runs.folder import RunFolder
 from fedmeta.scenario.schema import Scenario
 
@@ -29,6 +30,7 @@ def tensorboard_log(scenario: Scenario, folder: RunFolder) -> Iterator[Log]:
         return
     from torch.utils.tensorboard import SummaryWriter
 
+    folder.tensorboard.mkdir(PRIVATE_FOLDER, exist_ok=True)
     for earlier in folder.tensorboard.glob("events.out.tfevents.*"):
         earlier.unlink()
     # Purging makes a TensorBoard that is already open forget the earlier files too.

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from fedmeta.errors import InputError
 from fedmeta.files import write_atomically
-from fedmeta.runs.folder import SWEEP_SCENARIO, RunFolder, beginning, is_unbegun, require_empty
+from fedmeta.runs.folder import SWEEP_ORIGIN, SWEEP_SCENARIO, RunFolder, beginning, is_unbegun, require_empty
 from fedmeta.runs.resumption import PLACES, declarations_in
 from fedmeta.scenario.schema import Scenario
 from fedmeta.scenario.sweep import dotted
@@ -37,7 +37,7 @@ class SweepFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
         self.scenario = self.path / SWEEP_SCENARIO
-        self._origin = self.path / "origin.json"
+        self._origin = self.path / SWEEP_ORIGIN
 
     def trial(self, trial: Trial) -> RunFolder:
         return RunFolder(self.path.absolute() / "trials" / f"{trial.number:04}")
