@@ -25,11 +25,11 @@ def launching(workers: int | None, address: str | None = None) -> Iterator[Calla
     A cluster that the caller has already joined is used as it is.
     """
     with ExitStack() as stack:
-        private_address = None
+        private_access = None
         if workers != 0 and not is_connected():
             if address is None:
                 workers = workers or default_workers()
-                private_address = stack.enter_context(private_cluster(workers))
+                private_access = stack.enter_context(private_cluster(workers))
             else:
                 stack.enter_context(connection_to_users_cluster(address))
 
@@ -42,9 +42,9 @@ def launching(workers: int | None, address: str | None = None) -> Iterator[Calla
                 return InProcessPool()
             from fedmeta.simulation.ray_pool import RayPool  # A run in process never imports Ray.
 
-            if private_address is not None:
-                stack.enter_context(connection_on_loopback(private_address()))
-            return stack.enter_context(closing(RayPool(workers, is_private=private_address is not None)))
+            if private_access is not None:
+                stack.enter_context(connection_on_loopback(private_access()))
+            return stack.enter_context(closing(RayPool(workers, is_private=private_access is not None)))
 
         yield pool
 

@@ -1,14 +1,19 @@
-"""Starts a private Ray cluster that listens on loopback and contacts no outside address, or joins the user's."""
+"""Starts a private Ray cluster, or joins the user's.
+
+A private one listens on loopback, answers only to a secret of its own, and contacts no outside address.
+"""
 
 import json
 import logging
 import os
+import secrets
 import socket
 import subprocess
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +34,14 @@ _PRIVATE_NAMESPACE = "fedmeta-private"
 _SECONDS_TO_ANSWER = 10
 
 
+@dataclass(frozen=True)
+class Access:
+    """What it takes to use a private cluster."""
+
+    address: str
+    token: str = field(repr=False)
+
+
 def is_connected() -> bool:
     return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
 
@@ -41,36 +54,37 @@ def worker_runtime_environment() -> dict[str, Any] | None:
 
 
 @contextmanager
-def private_cluster(workers: int, *, lean: bool = True) -> Iterator[Callable[[], str]]:
-    """It starts in the background. The function that is yielded waits for it, and returns its address.
+def private_cluster(workers: int, *, lean: bool = True) -> Iterator[Callable[[], Access]]:
+    """It starts in the background. The function that is yielded waits for it, and returns the way in.
 
     A lean cluster takes 170 MB less, and cannot make the runtime environments that other users of Ray may need.
     """
+    token = secrets.token_hex(32)
     head = subprocess.Popen(
         [sys.executable, "-P", Path(__file__).with_name("ray_head.py"), str(workers), "lean" if lean else "whole"],
-        env={**os.environ, **WORKER_ENVIRONMENT, **_PRIVATE_ENVIRONMENT},
+        env={**os.environ, **WORKER_ENVIRONMENT, **_PRIVATE_ENVIRONMENT, **_authentication(token)},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
         process_group=0,  # Ctrl-C is for the driver, which may want to finish its round.
     )
 
-    def address() -> str:
+    def access() -> Access:
         assert head.stdout is not None
         answer: dict[str, str] = next((json.loads(line) for line in head.stdout if line.startswith(b"{")), {})
         if "address" not in answer:
             cause = answer.get("error", "its process ended")
             raise FedmetaError(f"Ray did not start ({cause}); simulation.workers = 0 runs without it")
-        return answer["address"]
+        return Access(answer["address"], token)
 
     try:
-        yield address
+        yield access
     finally:
         head.communicate(b"\n")
 
 
 @contextmanager
-def connection_on_loopback(address: str) -> Iterator[None]:
+def connection_on_loopback(access: Access) -> Iterator[None]:
     from ray._private import ray_constants
 
     # Ray would swap the address for this machine's outer one. It read the variable for that on import.
@@ -78,15 +92,45 @@ def connection_on_loopback(address: str) -> Iterator[None]:
     before = ray_constants.ENABLE_RAY_CLUSTER, ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV
     ray_constants.ENABLE_RAY_CLUSTER = ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
     try:
-        with _connection(address, namespace=_PRIVATE_NAMESPACE, _skip_env_hook=True):
+        with _presenting(access.token), _connection(access.address, namespace=_PRIVATE_NAMESPACE, _skip_env_hook=True):
             yield
     finally:
         ray_constants.ENABLE_RAY_CLUSTER, ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = before
 
 
+def _authentication(token: str) -> dict[str, str]:
+    """Only its owner can read a process's environment. This token wins over one in a file."""
+    return {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": token}
+
+
+@contextmanager
+def _presenting(token: str) -> Iterator[None]:
+    """Afterwards this process has the user's own settings again, for the user's own clusters."""
+    from ray._raylet import AuthenticationTokenLoader, Config
+
+    def set_variables(variables: Mapping[str, str | None]) -> None:
+        for name, value in variables.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+        # Ray reads the mode and the token once, and keeps them.
+        Config.initialize("")
+        AuthenticationTokenLoader.instance().reset_cache()
+
+    before = {name: os.environ.get(name) for name in _authentication(token)}
+    try:
+        set_variables(_authentication(token))
+        yield
+    finally:
+        set_variables(before)
+
+
 @contextmanager
 def connection_to_users_cluster(address: str) -> Iterator[None]:
     """The cluster is left running."""
+    from ray.exceptions import AuthenticationError
+
     with ExitStack() as stack:
         try:
             if address != "auto":
@@ -94,9 +138,10 @@ def connection_to_users_cluster(address: str) -> Iterator[None]:
                 host, _, port = address.rpartition(":")
                 socket.create_connection((host.strip("[]"), int(port)), _SECONDS_TO_ANSWER).close()
             stack.enter_context(_connection(address))
-        except (OSError, RuntimeError, ValueError, OverflowError) as error:
+        except (OSError, RuntimeError, ValueError, OverflowError, AuthenticationError) as error:
             raise InputError(
-                f"simulation.address is {address!r}, and no Ray cluster there can be joined: {error}"
+                f"simulation.address is {address!r}, and no Ray cluster there can be joined ({error}). "
+                "One that has a token needs RAY_AUTH_MODE=token here too, and that token"
             ) from None
         yield
 

@@ -107,7 +107,7 @@ def _start(workers: int, scratch: str, *, lean: bool) -> Any:
         object_store_memory=_OBJECT_STORE_BYTES_PER_WORKER * (workers + 1),
         include_dashboard=False,
         no_monitor=True,
-        temp_dir=scratch,
+        temp_dir=str(Path(scratch, "ray")),  # Ray opens this folder to every user. The one above it stays closed.
         _system_config=configuration,  # type: ignore[arg-type]
     )
     return (LeanHead if lean else Head)(parameters, head=True, shutdown_at_exit=False, ray_init_cluster=True)

@@ -17,6 +17,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fedmeta.files import PRIVATE_FILE
+
 Bytes = NDArray[np.uint8]
 _ALIGNMENT = 64
 
@@ -55,6 +57,7 @@ class Slabs:
             self._free.remove(slab)
         else:
             self._files.append(file := os.memfd_create("fedmeta"))
+            os.fchmod(file, PRIVATE_FILE)
             os.ftruncate(file, size)
             slab = (f"/proc/{os.getpid()}/fd/{file}", mmap.mmap(file, size))
         memory = np.frombuffer(slab[1], np.uint8)
