@@ -15,7 +15,7 @@ from fedmeta.server.checkpoint import Origin
 
 PLACES = ("source", "tokenizer", "public", "public_clients")
 """The keys of `[data]` that may change, since the data's fingerprint covers what they name."""
-DECLARATIONS = {"data.record_scope": "client", "data.each_row_is_a_record": True, "data.merge_alike_clients": False}
+DECLARATIONS = {"data.record_scope": "client", "data.each_row_is_a_record": True}
 """These only state how the data is read without them, so what was begun without one may go on with it.
 
 Another value would change the records or the noise, and claim for the earlier rounds what they never gave.

@@ -106,7 +106,7 @@ def _authentication(token: str) -> dict[str, str]:
 @contextmanager
 def _presenting(token: str) -> Iterator[None]:
     """Afterwards this process has the user's own settings again, for the user's own clusters."""
-    from ray._raylet import AuthenticationTokenLoader, Config
+    from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
 
     def set_variables(variables: Mapping[str, str | None]) -> None:
         for name, value in variables.items():
