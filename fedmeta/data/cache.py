@@ -3,7 +3,7 @@
 import os
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import astuple
 from functools import cache
@@ -13,6 +13,7 @@ from typing import IO
 import tokenizers
 
 from fedmeta.data.digest import digest
+from fedmeta.data.findings import Check
 from fedmeta.data.spool import Spool
 from fedmeta.data.store import VERSION, DamagedStoreError, TokenStore, write_store
 from fedmeta.data.table import Rows, Table
@@ -29,14 +30,20 @@ def cache_folder() -> Path:
 
 def cached_store(
     rows: Rows,
-    choose_vocabulary: Callable[[Table], Vocabulary],
+    complete: Callable[[Table], Vocabulary],
     recipe: object,
     *,
     window: int,
     is_public: bool = False,
+    merges_clients: bool = False,
+    checks: Sequence[Check] = (),
 ) -> TokenStore:
-    """`recipe` is JSON that holds all that `choose_vocabulary` depends on, apart from the table."""
-    key = digest(VERSION, _code(), rows.fingerprint(), astuple(rows.layout), recipe, is_public)
+    """`complete` may change the table, and gives its vocabulary.
+
+    `recipe` is JSON that holds all that `complete` and the checks depend on, apart from the table.
+    """
+    reading = astuple(rows.layout), rows.file_names, is_public, merges_clients
+    key = digest(VERSION, _code(), rows.fingerprint(), reading, recipe)
     entry = cache_folder() / f"{key}.tokens"
     with suppress(OSError, DamagedStoreError), entry.open("rb") as found:
         store = TokenStore(found, name=rows.name, window=window)
@@ -47,8 +54,8 @@ def cached_store(
     def build(file: IO[bytes], folder: Path | None) -> TokenStore:
         # The text waits in a file without a name, so not even a killed process leaves it behind.
         with tempfile.TemporaryFile(dir=folder) as scratch:
-            table = Table(rows, Spool(scratch), is_public=is_public)
-            write_store(file, table, choose_vocabulary(table))
+            table = Table(rows, Spool(scratch), is_public=is_public, merges_clients=merges_clients, checks=checks)
+            write_store(file, table, complete(table))
         return TokenStore(file, name=rows.name, window=window)
 
     partial = _new_file(entry.parent)

@@ -45,6 +45,8 @@ class Federation:
     """How many clients are too small for the roster."""
     clients_per_record: int = 1
     """A public bound on the clients that hold a part of one record. Loading enforces it."""
+    blanked_records: int = 0
+    """How many records were emptied for that. If any, one client's data has changed another's. Never publish it."""
 
     def records(self, client: str) -> Records:
         """All of a client's records, in order. The arrays are shared: do not write to them."""

@@ -1,11 +1,12 @@
 """Splits a roster into public, training, validation and test clients."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from fedmeta.data.public_clients import PublicList
 from fedmeta.data.settings import DataSettings
 from fedmeta.errors import InputError
 
@@ -27,31 +28,43 @@ class _Clients(Protocol):
     def roster(self, min_records: int) -> list[str]: ...
 
 
-def form_groups(corpus: _Clients, settings: DataSettings, hold_out_clients: bool) -> Groups:
+def form_groups(
+    corpus: _Clients, settings: DataSettings, hold_out_clients: bool, listed_public: Collection[str] = ()
+) -> Groups:
+    """A listed client is public whatever its size: its text is of use, and it does not train."""
     roster = corpus.roster(settings.min_records)
     if not roster:
         raise InputError(
             f"no client of {corpus.name} has data.min_records = {settings.min_records} records "
             f"(a record is {corpus.record_unit}); lower data.min_records"
         )
+    listed = set(listed_public)
     groups = split_roster(
-        roster,
+        [client for client in roster if client not in listed],
         public=settings.public_fraction or 0,
         validation=settings.validation_fraction if hold_out_clients else 0,
         test=settings.test_fraction if hold_out_clients else 0,
     )
+    if listed:
+        groups = groups._replace(public=split_roster(list(listed), public=1, validation=0, test=0).public)
     if not groups.training:
         raise InputError(
             f"no client of {corpus.name} is left to train ({len(groups.public)} public, "
-            f"{len(groups.validation)} validation, {len(groups.test)} test); lower data.public_fraction, "
+            f"{len(groups.validation)} validation, {len(groups.test)} test); make fewer clients public, lower "
             'data.validation_fraction or data.test_fraction, or set evaluation.holdout = "records"'
         )
     if settings.public_fraction is not None and not groups.public:
         raise InputError(
             f"data.public_fraction is {settings.public_fraction:g}, which catches none of the {len(roster)} "
-            f"clients of {corpus.name}; raise it, or give data.public or data.tokenizer in its place"
+            f"clients of {corpus.name}; give data.public_clients, data.public or data.tokenizer in its place"
         )
     return groups
+
+
+def form_generated_groups(corpus: _Clients, settings: DataSettings, hold_out_clients: bool) -> Groups:
+    everyone = corpus.roster(0) if settings.public_clients else ()
+    listed = PublicList(settings).among({client: client for client in everyone})
+    return form_groups(corpus, settings, hold_out_clients, listed)
 
 
 def split_roster(roster: Sequence[str], *, public: float, validation: float, test: float) -> Groups:

@@ -1,12 +1,23 @@
 """How a user's rows are laid out, and how their columns are found."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fedmeta.errors import InputError
 
+PERSON = "person:"
+"""Before a column's name, the role of one that is not in use and looks as if it names a person."""
+
 _MOST_COLUMNS_SHOWN = 40
+_ID = "(id|identifier|uuid|guid|key|code|ref|no|nr|nbr|num|number)"
+_NAMES_A_PERSON = re.compile(
+    rf"(patient|person|participant|respondent|individual)({_ID}|name)?"
+    rf"|(subject|subj|usubj|pat|pt|member|customer|student|employee|beneficiary|bene|user){_ID}"
+    rf"|(record|medicalrecord|mrn|empi|ssn){_ID}?|(nhs|socialsecurity){_ID}"
+    rf"|.+(patient|person|subject){_ID}|.+mrn"
+)
 
 
 @dataclass(frozen=True)
@@ -38,6 +49,9 @@ class Layout:
         found = {role: _find(role, name, present, where) for role, name in self.columns.items()}
         if fold(self.text) == "x" and (after := [column for column in present if fold(column) == "y"]):
             found["next"] = after[0]
+        if self.record is None:
+            unused = (column for column in present if column not in found.values())
+            found |= {PERSON + column: column for column in unused if _names_a_person(column)}
         return found
 
     def refuse_columns(self, kind: str) -> None:
@@ -49,6 +63,10 @@ class Layout:
 def fold(column: str) -> str:
     """Column names match whatever their case and spacing: `Patient ID` is `patient_id`."""
     return "_".join(unicodedata.normalize("NFKC", column).casefold().replace("-", " ").split())
+
+
+def _names_a_person(column: str) -> bool:
+    return _NAMES_A_PERSON.fullmatch(re.sub(r"[\W_]", "", fold(column))) is not None
 
 
 def _find(role: str, name: str, present: Sequence[str], where: str) -> str:

@@ -4,15 +4,21 @@ from dataclasses import astuple, replace
 from functools import lru_cache
 
 from fedmeta.data.cache import cached_store
+from fedmeta.data.checks import record_checks, refuse_objections
 from fedmeta.data.convex import convex_problems
 from fedmeta.data.digest import digest
 from fedmeta.data.encoding import build_vocabulary
 from fedmeta.data.federation import Federation
+from fedmeta.data.findings import Check
 from fedmeta.data.generated import GeneratedCorpus
-from fedmeta.data.groups import form_groups
+from fedmeta.data.groups import form_generated_groups, form_groups
+from fedmeta.data.ids import AlikeClients
 from fedmeta.data.layout import Layout
-from fedmeta.data.public import load_public
+from fedmeta.data.overlaps import PublicOverlap
+from fedmeta.data.public import Public, load_public
+from fedmeta.data.public_clients import PublicList
 from fedmeta.data.rows import SourceRows
+from fedmeta.data.scope import bound_clients_per_record, object_to_recurring_ids, object_to_unnamed_people, record_unit
 from fedmeta.data.settings import CONVEX_SOURCES, GENERATED_SOURCES, PUBLIC_CHOICES, DataSettings, is_built_in
 from fedmeta.data.shakespeare import ShakespeareRows
 from fedmeta.data.sources import Source, find_source
@@ -24,28 +30,29 @@ from fedmeta.errors import InputError
 SHAKESPEARE_PUBLIC_FRACTION = 0.1
 SAY_WHAT_IS_PUBLIC = (
     "Say what is public: data.tokenizer (a ready tokenizer.json), data.public (a public corpus) or "
-    "data.public_fraction (a share of the clients, who get no guarantee)"
+    "data.public_clients (the ids of clients who agreed to have no guarantee)"
 )
 
 
 def load_federation(settings: DataSettings, *, protected: bool, hold_out_clients: bool = True) -> Federation:
-    """When `protected`, the vocabulary depends on no training, validation or test client's text.
+    """When `protected`, the vocabulary depends on no training, validation or test client's text, and data
+    that would be protected less than a guarantee says is refused.
 
     Without `hold_out_clients`, the validation and test clients train too.
     """
     if settings.source in CONVEX_SOURCES:
         return _load_convex(settings, hold_out_clients)
     if settings.source in GENERATED_SOURCES:
-        reads_files = settings.tokenizer is not None or settings.public is not None
+        reads_files = any(isinstance(getattr(settings, key), str) for key in PUBLIC_CHOICES)
         return (_load_generated if reads_files else _load_generated_again)(settings, hold_out_clients)
     if settings.source == "shakespeare":
         if not _names_public_text(settings):
             settings = settings.model_copy(update={"public_fraction": SHAKESPEARE_PUBLIC_FRACTION})
-        return _load_rows(ShakespeareRows(), None, settings, hold_out_clients)
+        return _load_rows(ShakespeareRows(), None, settings, hold_out_clients, protected)
     source = find_source(settings.source, "data.source")
     if protected and lacks_public_text(settings):
         raise InputError(f"a vocabulary built from {source.name} would reveal its private words. {SAY_WHAT_IS_PUBLIC}")
-    return _load_rows(SourceRows(source, _layout_of(settings)), source, settings, hold_out_clients)
+    return _load_rows(SourceRows(source, _layout_of(settings)), source, settings, hold_out_clients, protected)
 
 
 def lacks_public_text(settings: DataSettings) -> bool:
@@ -80,7 +87,7 @@ def public_corpus_sizes(settings: DataSettings, federation: Federation) -> list[
 
 def _load_convex(settings: DataSettings, hold_out_clients: bool) -> Federation:
     problems = convex_problems(settings)
-    groups = form_groups(problems, settings, hold_out_clients)
+    groups = form_generated_groups(problems, settings, hold_out_clients)
     return Federation(
         name=problems.name,
         generated=True,
@@ -97,9 +104,9 @@ def _load_convex(settings: DataSettings, hold_out_clients: bool) -> Federation:
 
 
 def _load_generated(settings: DataSettings, hold_out_clients: bool) -> Federation:
-    vocabulary, public_text, public_fingerprint = load_public(settings, None)
+    vocabulary, public_text, public_fingerprint, _ = load_public(settings, None)
     corpus = GeneratedCorpus(settings)
-    groups = form_groups(corpus, settings, hold_out_clients)
+    groups = form_generated_groups(corpus, settings, hold_out_clients)
     if groups.public or vocabulary is None:
         texts = corpus.texts(groups.public) if groups.public else corpus.public_texts()
         vocabulary = vocabulary or Vocabulary.build(texts.rows, settings.vocabulary)
@@ -122,13 +129,26 @@ def _load_generated(settings: DataSettings, hold_out_clients: bool) -> Federatio
 _load_generated_again = lru_cache(maxsize=2)(_load_generated)
 
 
-def _load_rows(rows: Rows, source: Source | None, settings: DataSettings, hold_out_clients: bool) -> Federation:
-    given, public_text, public_fingerprint = load_public(settings, source)
+def _load_rows(
+    rows: Rows, source: Source | None, settings: DataSettings, hold_out_clients: bool, protected: bool
+) -> Federation:
+    listed, public = PublicList(settings), load_public(settings, source)
+    # A client's last records may be held back, and a blank among them would push another person's into training.
+    # Under a cap, neighbours differ by a blank anyway.
+    blanks_first = settings.record_scope == "federation" and not hold_out_clients and settings.max_records is None
 
-    def choose_vocabulary(table: Table) -> Vocabulary:
-        groups = form_groups(table, settings, hold_out_clients)
-        if given is not None:
-            return given
+    def complete(table: Table) -> Vocabulary:
+        table.findings.listed_public = listed.among(table.clients_by_id())
+        groups = form_groups(table, settings, hold_out_clients, table.findings.listed_public)
+        if rows.layout.record is None:
+            if not settings.each_row_is_a_record:
+                object_to_unnamed_people(table)
+        elif settings.record_scope is None:
+            object_to_recurring_ids(table, rows.layout.record)
+        elif settings.record_scope == "federation":
+            bound_clients_per_record(table, settings, groups.public, blanks_first=blanks_first)
+        if public.vocabulary is not None:
+            return public.vocabulary
         # Only an unprotected run gets here without public clients.
         built = build_vocabulary(table.texts(groups.public or groups.training), settings.vocabulary)
         if not groups.public and built.size == len((UNKNOWN, START)):
@@ -136,29 +156,57 @@ def _load_rows(rows: Rows, source: Source | None, settings: DataSettings, hold_o
         return built
 
     split = settings.min_records, settings.public_fraction, settings.validation_fraction, settings.test_fraction
-    recipe = given.to_json() if given else (settings.vocabulary, split, hold_out_clients)
-    store = cached_store(rows, choose_vocabulary, recipe, window=settings.window)
-    groups = form_groups(store, settings, hold_out_clients)
-    if groups.public:
-        public_text = store.records_of(groups.public)
-        if not len(public_text.windows):
-            raise InputError(
-                f"data.public_fraction is {settings.public_fraction:g}, and the clients that it catches "
-                "hold no word; raise it, or check data.text_column"
-            )
-    content = rows.fingerprint(), astuple(rows.layout), store.record_unit, public_fingerprint
+    recipe = (
+        public.vocabulary.to_json() if public.vocabulary else settings.vocabulary,
+        (public.fingerprint, public.rows and public.rows.file_names, listed.entries, listed.is_file),
+        (settings.record_scope, settings.max_clients_per_record, settings.each_row_is_a_record, blanks_first),
+        (split, hold_out_clients) if public.vocabulary is None or settings.record_scope == "federation" else None,
+    )
+    store = cached_store(
+        rows,
+        complete,
+        recipe,
+        window=settings.window,
+        merges_clients=bool(settings.merge_alike_clients),
+        checks=_checks(rows, settings, public) if isinstance(rows, SourceRows) else (),
+    )
+    findings = store.findings
+    if protected:
+        refuse_objections(findings, rows.name)
+    groups = form_groups(store, settings, hold_out_clients, findings.listed_public)
+    public_text = store.records_of(groups.public) if groups.public else public.text
+    if public_text is not None and not len(public_text.windows):
+        left = " once the people who are also at a private client are left out" if findings.blanked_records else ""
+        raise InputError(
+            f"the public clients of {rows.name} hold no word{left}; name others, or check data.text_column"
+        )
+    read = source.fingerprint(without=set(findings.copies)) if source else rows.fingerprint()
+    # Stored runs resume by this fingerprint: what is read as it stands must add nothing to it.
+    content = read, astuple(rows.layout), store.record_unit, public.fingerprint, *findings.changes
+    objections = (f"A protected run will be refused. {objection}" for objection in findings.objections)
     return Federation(
         name=rows.name,
         generated=False,
-        record_unit=store.record_unit,
+        record_unit=record_unit(settings, store.record_unit) if source else store.record_unit,
         vocabulary=store.vocabulary,
         **groups._asdict(),
         public_text=public_text,
         fingerprint=digest(content, groups, store.vocabulary.to_json(), settings.window),
-        warnings=(*(source.warnings() if source else ()), *store.warnings),
+        warnings=(*(source.warnings() if source else ()), *findings.warnings, *objections),
         store=store,
         left_off=len(store.roster(0)) - sum(map(len, groups)),
+        clients_per_record=settings.max_clients_per_record or 1,
+        blanked_records=findings.blanked_records,
     )
+
+
+def _checks(rows: SourceRows, settings: DataSettings, public: Public) -> list[Check]:
+    checks = record_checks(rows, each_row_is_a_record=bool(settings.each_row_is_a_record))
+    if not settings.merge_alike_clients:
+        checks.append(AlikeClients())
+    if public.rows is not None:
+        checks.append(PublicOverlap(public.rows))
+    return checks
 
 
 def _names_public_text(settings: DataSettings) -> bool:

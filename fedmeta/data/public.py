@@ -17,6 +17,7 @@ class Public(NamedTuple):
     vocabulary: Vocabulary | None
     text: Records | None = None
     fingerprint: str | None = None
+    rows: SourceRows | None = None
 
 
 def load_public(settings: DataSettings, private: Source | None) -> Public:
@@ -37,4 +38,4 @@ def load_public(settings: DataSettings, private: Source | None) -> Public:
     text = store.records(ONLY_CLIENT)
     if not len(text.windows):
         raise InputError(f"data.public ({settings.public}) holds no word; check it and data.text_column")
-    return Public(store.vocabulary, text, rows.fingerprint())
+    return Public(store.vocabulary, text, rows.fingerprint(), rows)

@@ -6,7 +6,9 @@ from datetime import UTC, datetime
 
 import polars as pl
 
-from fedmeta.data.layout import Layout, fold
+from fedmeta.data.copies import Copies
+from fedmeta.data.findings import Findings
+from fedmeta.data.layout import Layout
 from fedmeta.data.readers.batches import Batch
 from fedmeta.data.readers.delimited import read_delimited
 from fedmeta.data.readers.json_files import read_json, read_json_lines
@@ -26,23 +28,24 @@ _READERS = {
     "json": read_json,
     "parquet": read_parquet,
 }
-_LIKELY_RECORD_COLUMNS = {"record", "record_id", "patient", "patient_id"}
 _YEAR_FIRST = re.compile(r"^(\d{4})[/.](\d\d)[/.](\d\d)")
 
 
 class SourceRows:
-    """Tables with the columns `client` and `text`, and `record`, `time` and `next` where the source has them."""
+    """Tables with the columns `client`, `text` and `file` (a place), and any other role that the source has."""
 
     def __init__(self, source: Source, layout: Layout) -> None:
         self.name = source.name
         self.layout = layout
+        self.is_text = source.is_text
+        self.file_names = source.names if len(source.files) > 1 else ()
         if layout.record is not None:
             self.record_unit = f"all rows that share {layout.record!r}"
         else:
             self.record_unit = text_record_unit(source, layout) if source.is_text else "one row"
         self._source = source
         self._stamps = source.stamps()
-        self._columns: set[str] = set()
+        self._copies = Copies(source)
         self._times_are_numbers: bool | None = None
 
     def fingerprint(self) -> str:
@@ -50,35 +53,30 @@ class SourceRows:
 
     def tables(self) -> Iterator[pl.DataFrame]:
         rows = 0
-        for batch in self._batches():
-            self._columns.update(batch.columns)
+        for batch, file in self._batches():
             if rows_read := len(batch.table):
                 rows += rows_read
-                yield self._checked(batch)
+                table = self._checked(batch).with_columns(file=file.cast(pl.UInt32)).drop("at")
+                if self.file_names:
+                    self._copies.see(table)
+                yield table
         if not rows:
             raise InputError(f"{self._source.path} is empty: it holds no row")
         # Else the cache would keep these rows under the hash of other content.
         if self._source.stamps() != self._stamps:
             raise InputError(f"{self._source.path} changed while it was read; try again when it is complete")
 
-    def warnings(self) -> list[str]:
-        """Complete once the tables are read."""
-        if self.layout.record is not None:
-            return []
-        unused = _LIKELY_RECORD_COLUMNS - set(map(fold, self.layout.columns.values()))
-        return [
-            f"The data has a column {column!r}, but data.record_column is not set, so each row is protected "
-            f'on its own. To protect the rows that share it together, set data.record_column = "{column}".'
-            for column in sorted(self._columns)
-            if fold(column) in unused
-        ]
+    def findings(self) -> Findings:
+        self._copies.report(findings := Findings())
+        return findings
 
-    def _batches(self) -> Iterator[Batch]:
+    def _batches(self) -> Iterator[tuple[Batch, pl.Expr]]:
+        """Each with the place of its rows' files."""
         if self._source.is_text:
-            yield from read_text_files(self._source, self.layout)
+            yield from ((batch, pl.col("at") - 1) for batch in read_text_files(self._source, self.layout))
         else:
-            for file in self._source.files:
-                yield from _READERS[file.format](file, self.layout)
+            for place, file in enumerate(self._source.files):
+                yield from ((batch, pl.lit(place)) for batch in _READERS[file.format](file, self.layout))
 
     def _checked(self, batch: Batch) -> pl.DataFrame:
         table = batch.table
@@ -96,7 +94,7 @@ class SourceRows:
                 columns.append(ids)
         if "time" in table.columns:
             columns.append(self._times(batch))
-        table = table.with_columns(columns).drop("at")
+        table = table.with_columns(columns)
         return table if "client" in table.columns else table.with_columns(client=pl.lit(ONLY_CLIENT))
 
     def _times(self, batch: Batch) -> pl.Series:

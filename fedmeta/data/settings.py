@@ -9,7 +9,7 @@ from fedmeta.settings import Settings
 CONVEX_SOURCES = ("quadratic", "logistic")
 GENERATED_SOURCES = ("phones", "hospitals", *CONVEX_SOURCES)
 BUILT_IN_SOURCES = (*GENERATED_SOURCES, "shakespeare")
-PUBLIC_CHOICES = ("tokenizer", "public", "public_fraction")
+PUBLIC_CHOICES = ("tokenizer", "public", "public_clients", "public_fraction")
 LARGEST_VOCABULARY = 2_000_000
 
 _SHARED_DEFAULTS = {"dimension": 16, "spread": 0.1, "centre": 1.0}

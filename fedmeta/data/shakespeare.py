@@ -8,6 +8,7 @@ from pathlib import Path
 import polars as pl
 
 from fedmeta.data.digest import digest
+from fedmeta.data.findings import Findings
 from fedmeta.data.layout import Layout
 from fedmeta.errors import InputError
 
@@ -20,6 +21,7 @@ class ShakespeareRows:
     name = "Shakespeare roles"
     record_unit = "one line of a role"
     layout = Layout(client="role", sliding_windows=False)
+    file_names: tuple[str, ...] = ()
 
     def __init__(self) -> None:
         self._plays = [(play.stem, play.read_text(encoding="utf-8")) for play in _play_files()]
@@ -31,8 +33,8 @@ class ShakespeareRows:
         rows = [(f"{play}/{role}", line) for play, text in self._plays for role, line in spoken_lines(text)]
         yield pl.DataFrame(rows, schema=["client", "text"], orient="row")
 
-    def warnings(self) -> list[str]:
-        return []
+    def findings(self) -> Findings:
+        return Findings()
 
 
 def spoken_lines(markdown: str) -> Iterator[tuple[str, str]]:

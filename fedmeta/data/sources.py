@@ -5,7 +5,7 @@ import glob
 import hashlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -70,11 +70,17 @@ class Source:
     def is_one_file(self) -> bool:
         return self.files[0].path == self.path
 
-    def fingerprint(self) -> str:
-        """Follows the content, and names only where they can be ids."""
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """Of its files, for messages."""
+        return tuple(os.fsencode("/".join(file.parts)).decode(errors="backslashreplace") for file in self.files)
+
+    def fingerprint(self, without: Collection[int] = ()) -> str:
+        """Follows the content, and names only where they can be ids. `without` holds places in `files`."""
+        files = (file for place, file in enumerate(self.files) if place not in without)
         return digest(
             self.is_one_file,
-            [(file.format, file.parts if self.is_text else file.parts[:-1], file.content) for file in self.files],
+            [(file.format, file.parts if self.is_text else file.parts[:-1], file.content) for file in files],
         )
 
     def stamps(self) -> list[tuple[int, int]]:
@@ -87,14 +93,6 @@ class Source:
                 f"Files of {self.name} that are not read, since their names give another format: "
                 f"{len(self.skipped):,}, such as {self.skipped[0].name}."
             )
-        originals: dict[object, SourceFile] = {}
-        for file in () if self.is_text else self.files:
-            if (original := originals.setdefault((file.parts[:-1], file.content), file)) is not file:
-                yield (
-                    f"{file.path.name} is a copy of {original.path.name}. Records that repeat each other are "
-                    "protected more weakly."
-                )
-                return
 
 
 def find_source(path: str | Path, key: str) -> Source:
@@ -126,7 +124,7 @@ def refuse_overlap(private: Source, public: Source) -> None:
         if file.content in contents and file.path.stat().st_size:
             raise InputError(
                 f"data.public ({file.path}) is data.source, a part of it or a copy of one, which would make "
-                "private text public; name another file, or use data.public_fraction"
+                "private text public; name another file, or list those who agreed in data.public_clients"
             )
 
 

@@ -29,15 +29,15 @@ class Spool:
         self._file.seek(start)
         return pl.read_ipc_stream(self._file.read(length))
 
-    def by_client(self, tables: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-        """The same rows in parts of about `PART_BYTES`. A client's rows are all in one part, in their order."""
+    def grouped(self, tables: Iterable[pl.DataFrame], by: str) -> Iterator[pl.DataFrame]:
+        """The same rows in parts of about `PART_BYTES`. Rows that share `by` are in one part, in their order."""
         buckets: list[list[Handle]] = [[] for _ in range(_BUCKETS)]
         for index, table in enumerate(gathered := _gathered(tables)):
             if index == 0 and _size(table) < PART_BYTES:
                 # The source has ended, and only its last checks are left.
                 yield _joined([table, *gathered])
                 return
-            bucketed = table.with_columns(bucket=(pl.col("client").hash() % _BUCKETS).cast(pl.UInt8))
+            bucketed = table.with_columns(bucket=(pl.col(by).hash() % _BUCKETS).cast(pl.UInt8))
             for (bucket,), rows in bucketed.partition_by("bucket", as_dict=True, include_key=False).items():
                 buckets[bucket].append(self.put(rows))
         yield from _gathered(_joined([self.get(handle) for handle in bucket]) for bucket in buckets if bucket)
@@ -60,4 +60,5 @@ def _joined(tables: list[pl.DataFrame]) -> pl.DataFrame:
 
 
 def _size(table: pl.DataFrame) -> int:
-    return int(table["text"].str.len_bytes().cast(pl.Int64).sum()) + _BYTES_PER_ROW * len(table)
+    texts = (column for column in table if column.dtype == pl.String)
+    return sum(int(column.str.len_bytes().cast(pl.Int64).sum()) for column in texts) + _BYTES_PER_ROW * len(table)

@@ -11,6 +11,7 @@ import json
 import mmap
 import struct
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from typing import IO
 
 import numpy as np
@@ -18,6 +19,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from fedmeta.data.encoding import Encoder
+from fedmeta.data.findings import Findings
 from fedmeta.data.records import Records, offsets_of
 from fedmeta.data.table import Table, count_rows
 from fedmeta.data.vocabulary import Vocabulary
@@ -46,7 +48,7 @@ class TokenStore:
         notes = json.loads(content[notes_start:trailer_start])
         self.name, self._window = name, window
         self.record_unit: str = notes["record_unit"]
-        self.warnings = tuple(notes["warnings"])
+        self.findings = Findings(**notes["findings"])
         self.vocabulary = Vocabulary.from_json(notes["tokenizer"])
         self._numbers = np.frombuffer(content, _NUMBER, index_start // _NUMBER.itemsize)
         index = pl.read_ipc_stream(content[index_start:notes_start])
@@ -110,7 +112,7 @@ def write_store(file: IO[bytes], table: Table, vocabulary: Vocabulary) -> None:
             entries |= {f"{span}_start": start + bounds[:-1], span: np.diff(bounds)}
         index.append(pl.DataFrame(entries))
     index_start = write(pl.concat(index).write_ipc_stream(None, compat_level=pl.CompatLevel.oldest()).getbuffer())
-    notes = {"record_unit": table.record_unit, "warnings": table.warnings, "tokenizer": vocabulary.to_json()}
+    notes = {"record_unit": table.record_unit, "findings": asdict(table.findings), "tokenizer": vocabulary.to_json()}
     notes_start = write(json.dumps(notes).encode())
     write(_TRAILER.pack(index_start, notes_start, VERSION))
     file.write(checksum.digest())

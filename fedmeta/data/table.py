@@ -1,22 +1,28 @@
 """Groups rows into clients and records, whatever format they were read from."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import NoReturn, Protocol
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from fedmeta.data.layout import Layout
+from fedmeta.data.findings import Check, Findings
+from fedmeta.data.ids import plain_ids
+from fedmeta.data.layout import PERSON, Layout
 from fedmeta.data.sliding import are_windows, sentences_of
-from fedmeta.data.spool import Spool
+from fedmeta.data.spool import Handle, Spool
 from fedmeta.errors import InputError
+
+_KEPT = ("client", "record", "record_id", "person", "text", "next")
 
 
 class Rows(Protocol):
     name: str
     record_unit: str
     layout: Layout
+    file_names: tuple[str, ...]
+    """Empty unless there are several files."""
 
     def fingerprint(self) -> str:
         """A hash that changes when any row does."""
@@ -24,50 +30,102 @@ class Rows(Protocol):
     def tables(self) -> Iterator[pl.DataFrame]:
         """With the columns `client` and `text`, and optionally `record`, `time` and `next`."""
 
-    def warnings(self) -> list[str]: ...
+    def findings(self) -> Findings:
+        """Once the tables are read."""
 
 
 class Table:
     """All rows, in parts with the columns `client`, `record` (a number) and `text`.
 
+    Under a record column, `record_id` is its value and `person` that value in its plain spelling.
     A client's rows are together in one part, and so are a record's. Only one part at a time is in memory.
     """
 
-    def __init__(self, rows: Rows, spool: Spool, *, is_public: bool = False) -> None:
-        """A public corpus has no record to protect: each row is one, and overlaps are no fault."""
-        self.name, self.record_unit = rows.name, rows.record_unit
-        self._spool = spool
-        self._handles = []
-        joins, warning, sizes = rows.layout.sliding_windows, None, []
-        for part in spool.by_client(rows.tables()):
+    def __init__(
+        self,
+        rows: Rows,
+        spool: Spool,
+        *,
+        is_public: bool = False,
+        merges_clients: bool = False,
+        checks: Sequence[Check] = (),
+    ) -> None:
+        """A public corpus has no record to protect: each row is one, and overlaps and copies are no fault."""
+        self.name, self.record_unit, self.spool = rows.name, rows.record_unit, spool
+        self._handles: list[Handle] = []
+        self._merged_ids: dict[str, str] = {}
+        self.person_columns: set[str] = set()
+        tables = map(self._with_plain_clients, rows.tables()) if merges_clients else rows.tables()
+        joins, merged_records, sizes = rows.layout.sliding_windows, [], []
+        for part in spool.grouped(tables, by="client"):
+            if not self._handles:  # Every row has been read before the first part comes.
+                self.findings = Findings() if is_public else rows.findings()
+            if self.findings.copies:
+                part = part.filter(~pl.col("file").is_in(self.findings.copies))
+            for check in checks:
+                check.see(part)
             if is_public:
                 part = part.drop("record", strict=False)
-            if warning is None and rows.layout.record is not None:
-                warning = _alike_ids(part.select("client", id="record"), "record")
+            elif rows.layout.record is not None:
+                person = plain_ids(part["record"])
+                part = part.with_columns(record_id="record", person=person, record=person)
+                merged_records += _one_merged_record(part)
             part = _arranged(part)
+            self.person_columns.update(column for column in part.columns if column.startswith(PERSON))
             if joins is None and (client := _client_with_windows(part)) is not None:
                 if not is_public:
                     _refuse_windows(client, rows)
                 joins = True
             self._handles.append(spool.put(part))
             sizes.append(_sizes(part))
-        self.warnings = [*rows.warnings(), *filter(None, [warning])]
         if joins:
             self._handles = [spool.put(_as_sentences(part)) for part in self.parts()]
             sizes = [_sizes(part) for part in self.parts()]
             self.record_unit = "one sentence of the text that the sliding windows were cut from"
         self._sizes = pl.concat(sizes)
-        self.warnings += filter(None, [_alike_ids(self._sizes.select(id="client"), "client")])
+        for check in checks:
+            check.report(self.findings)
+        self._note_merges(merged_records)
 
     def roster(self, min_records: int) -> list[str]:
         return self._sizes.filter(pl.col("records") >= min_records)["client"].to_list()
 
+    def count_records(self) -> int:
+        return int(self._sizes["records"].cast(pl.Int64).sum())
+
+    def clients_by_id(self) -> dict[str, str]:
+        """The client that each id in the source is read as."""
+        return self._merged_ids or {client: client for client in self.roster(0)}
+
     def parts(self) -> Iterator[pl.DataFrame]:
-        return map(self._spool.get, self._handles)
+        return map(self.spool.get, self._handles)
+
+    def blank(self, part: int, records: pl.Series, *, first: bool) -> None:
+        """Removes the text of these records of a part. They keep their places, or else come `first` in their client."""
+        rows, stays = self.spool.get(self._handles[part]), ~pl.col("record").is_in(records.implode())
+        rows = rows.with_columns(text=pl.when(stays).then("text").otherwise(pl.lit("")))
+        if first:
+            rows = rows.sort(pl.col("client").rle_id(), stays, maintain_order=True)
+        self._handles[part] = self.spool.put(rows)
 
     def texts(self, clients: Collection[str]) -> Iterator[pl.Series]:
         chosen = pl.DataFrame({"client": list(clients)}, schema={"client": pl.String})
         return (part.join(chosen, on="client", how="semi")["text"] for part in self.parts())
+
+    def _with_plain_clients(self, table: pl.DataFrame) -> pl.DataFrame:
+        merged = table.with_columns(client=plain_ids(table["client"]))
+        self._merged_ids.update(pl.DataFrame([table["client"].alias("id"), merged["client"]]).unique().iter_rows())
+        return merged
+
+    def _note_merges(self, records: list[list[str]]) -> None:
+        if records:
+            self.findings.changes.append("alike record ids merged")
+            first, second = min(records)[:2]
+            self.findings.warnings.append(
+                f"Record ids that differ only in spelling, such as {first!r} and {second!r}, are read as one record."
+            )
+        if len(self._merged_ids) > len(self._sizes):
+            self.findings.changes.append("alike client ids merged")
 
 
 def count_rows(part: pl.DataFrame) -> NDArray[np.integer]:
@@ -82,7 +140,8 @@ def _arranged(part: pl.DataFrame) -> pl.DataFrame:
     position = pl.col("position")
     record = position.min().over("client", "record") if "record" in part.columns else position
     part = part.with_row_index("position").with_columns(record=record, first=position.min().over("client"))
-    return part.sort("first", "record", maintain_order=True).drop("first", "position")
+    kept = [column for column in part.columns if column in _KEPT or column.startswith(PERSON)]
+    return part.sort("first", "record", maintain_order=True).select(kept)
 
 
 def _sizes(part: pl.DataFrame) -> pl.DataFrame:
@@ -122,15 +181,8 @@ def _as_sentences(part: pl.DataFrame) -> pl.DataFrame:
     return pl.DataFrame(rows, schema={"client": pl.String, "text": pl.String}, orient="row").with_row_index("record")
 
 
-def _alike_ids(ids: pl.DataFrame, noun: str) -> str | None:
-    """A warning if two values of `id`, alike in any other column, look like one id typed in two ways."""
-    plain = pl.col("id").str.normalize("NFKC").str.to_lowercase().str.strip_suffix(".0").str.strip_chars_end(".")
-    ids = ids.unique().with_columns(plain=plain)
-    keys = [column for column in ids.columns if column != "id"]
-    alike = ids.filter(pl.len().over(keys) > 1).sort(*keys, "id")["id"]
-    if alike.is_empty():
-        return None
-    return (
-        f"The {noun} ids {alike[0]!r} and {alike[1]!r} differ only in spelling, and count as two {noun}s. If they are "
-        "one, spell them alike, or each part is protected on its own."
-    )
+def _one_merged_record(part: pl.DataFrame) -> list[list[str]]:
+    """The spellings of a record that has several, if there is one."""
+    ids = part.select("client", "person", "record_id").unique()
+    merged = ids.filter(pl.struct("client", "person").is_duplicated()).group_by("client", "person")
+    return sorted(merged.agg(pl.col("record_id").sort())["record_id"].to_list())[:1]

@@ -117,14 +117,15 @@ def _suggest_nominal_size(scenario: Scenario, federation: Federation) -> tuple[i
     """A nominal size is published with the plan, so no private client's size may enter it."""
     if federation.public:
         sizes, whose = list(map(federation.size, federation.public)), "public clients"
+        sizes = [size for size in sizes if size >= scenario.data.min_records] or sizes
     elif federation.generated:
         sizes, whose = list(map(federation.size, federation.training)), "generated clients, which hold no secret"
     else:
         sizes, whose = public_corpus_sizes(scenario.data, federation), "clients in the public corpus"
     if not sizes:
         return None, (
-            "No client is public. Set data.public_fraction, or give a data.public with the source's client and record "
-            "columns, or choose the size from what is known without this data."
+            "No client is public. List those who agreed in data.public_clients, or give a data.public with the "
+            "source's client and record columns, or choose the size from what is known without this data."
         )
     median = int(np.quantile(sizes, 0.5, method="inverted_cdf"))
     trained = Holdout(federation, scenario.evaluation, scenario.data.max_records).trained_of(median)

@@ -74,8 +74,6 @@ def test_one_id_in_two_spellings(save, load_file):
     federation = load_file(save("a.csv", "client,text\nJos\xe9,x\nJose\u0301,x\nanna,x\nAnna,x\n"))
     assert {client: federation.size(client) for client in federation.training} == {"Jos\xe9": 2, "anna": 1, "Anna": 1}
     assert ["client ids 'Anna' and 'anna'" in warning for warning in federation.warnings] == [True]
-    path = save("b.csv", "client,patient,text\na,p1,x\nb,P1,x\nb,7,x\nb,7.0,x\n")
-    assert ["record ids '7' and '7.0'" in each for each in load_file(path, record_column="patient").warnings] == [True]
 
 
 @pytest.mark.parametrize(
@@ -200,10 +198,8 @@ def test_a_site_reads_its_own_files_and_writes_nothing(tmp_path, save, monkeypat
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     save("notes-1.csv", "patient,note\n007,a b c\n7,\n")
     save("notes-2.jsonl", '{"patient": "007", "note": "c new"}')
-    vocabulary, warnings = Vocabulary.build(["a b c"], 5), []
+    vocabulary = Vocabulary.build(["a b c"], 5)
     records = read_records(tmp_path / "notes-*", Layout(text="note", record="patient"), vocabulary, 2)
     assert records.windows.tolist() == [[1, 2, 3], [3, 4, -1], [1, 4, 0]]
     assert records.offsets.tolist() == [0, 3, 3]
-    assert len(read_records(tmp_path / "notes-*", Layout(text="note"), vocabulary, 2, warn=warnings.append)) == 3
-    assert ['data.record_column = "patient"' in warning for warning in warnings] == [True]
     assert not (tmp_path / "cache").exists()

@@ -51,7 +51,7 @@ def test_a_given_tokenizer_is_the_whole_vocabulary(tmp_path, write_rows, public_
 
 def test_a_protected_file_with_nothing_public_is_refused_unread(tmp_path):
     (tmp_path / "a.jsonl").write_text("not JSON")
-    with pytest.raises(InputError, match=r"data\.tokenizer .* data\.public .* data\.public_fraction"):
+    with pytest.raises(InputError, match=r"data\.tokenizer .* data\.public .* data\.public_clients"):
         load(str(tmp_path / "a.jsonl"))
 
 

@@ -292,7 +292,8 @@ def test_hostile_weights_give_the_same_kind_of_reply_whatever_the_records(hospit
 def test_a_patients_rows_are_one_record_and_a_fixed_number_is_held_back(hospital):
     assert [len(part) for part in hospital().site.records] == [8, 2]
     rows = {"data": {"file": "notes.jsonl", "one_row_per_person": True, "nominal_records": 8, "window": 5}}
-    assert [len(part) for part in hospital(rows, "rows").site.records] == [28, 2]
+    with pytest.raises(InputError, match="one_row_per_person = true, but 3 rows share"):
+        hospital(rows, "rows")
 
 
 def test_a_fixed_reply_time_covers_updates_and_refusals_and_their_timestamps(hospital, monkeypatch):

@@ -19,6 +19,7 @@ from tests.docs.pages import PAGES, ROOT, blocks, commands, pages_with
 from tests.support import run_tiny, weights_of
 
 SMALL = ("simulation.workers=0", "model.embedding=8", "model.hidden=8", "evaluation.clients=2")
+AGREED = 8
 
 
 def write_messages(folder):
@@ -27,6 +28,8 @@ def write_messages(folder):
     with (folder / "messages.csv").open("w", newline="") as file:
         file.write(*blocks("tutorial.md", "csv"))
         csv.writer(file).writerows((f"user-{row // 12}", " ".join(draw.choices(words, k=4))) for row in range(960))
+        csv.writer(file).writerows((f"user-{user}", f"4111111111{user:06}") for user in range(AGREED - 1, 80))
+    (folder / "agreed.txt").write_text("".join(f"user-{user}\n" for user in range(AGREED)))
     (folder / "mine.txt").write_text("See you at noon\n" * 5)
 
 
@@ -60,6 +63,12 @@ def test_the_tutorial_leads_to_a_private_model(tutorial):
     assert "top-1 accuracy (%) by round" in (folder / "runs/first/report.html").read_text(encoding="utf-8")
     assert "Personalised in memory on 20 words" in printed["suggest"]
     assert len(list(folder.glob("runs/compared/*/model.safetensors"))) == 4
+
+
+def test_the_tutorial_publishes_no_word_of_a_client_who_did_not_agree(tutorial):
+    tokens = json.loads((tutorial[0] / "runs/first/tokenizer.json").read_text(encoding="utf-8"))["model"]["vocab"]
+    assert [token for token in tokens if token.startswith("4111")] == [f"4111111111{AGREED - 1:06}"]
+    assert "public_fraction" not in (ROOT / "fedmeta/cli/starter.toml").read_text() + PAGES["tutorial.md"].read_text()
 
 
 @pytest.mark.parametrize("name", pages_with("python"))

@@ -58,7 +58,7 @@ def test_a_run_ends_cleanly_and_says_why(tmp_path, overrides, reason):
 
 def test_a_users_file_with_nothing_public_is_refused_with_the_three_choices(tmp_path):
     data = own_file(tmp_path / "rows.jsonl", chatter()) | {"data.public_fraction": None}
-    with pytest.raises(InputError, match=r"data\.tokenizer .* data\.public .* data\.public_fraction"):
+    with pytest.raises(InputError, match=r"data\.tokenizer .* data\.public .* data\.public_clients"):
         run_tiny(tmp_path / "run", data)
     assert not (tmp_path / "run").exists()
 

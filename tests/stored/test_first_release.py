@@ -131,6 +131,9 @@ def test_an_interrupted_run_finishes_and_loses_no_charge(home, name):
 )
 @pytest.mark.parametrize("bound", [1, 24])
 def test_what_was_begun_for_numbered_records_cannot_go_on_for_people_at_many_clients(home, command, folder, bound):
+    # Else every public client's people are at private clients too, and that is refused first.
+    messages = Path("messages.csv")
+    messages.write_text(messages.read_text() + "".join(f"user-{each},own{each},hello\n" for each in range(24)))
     before = contents(home)
     people = MOVED | {"data.record_scope": "federation", "data.max_clients_per_record": bound}
     with pytest.raises(fedmeta.InputError, match=r"cannot resume: data\.record_scope"):

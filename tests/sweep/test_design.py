@@ -56,7 +56,7 @@ def test_nested_keys_are_dotted_keys_and_a_noise_level_replaces_the_other():
         ({"protocol": "B"}, {"privacy.protect": []}, "privacy.protect is empty"),
         ({"protocol": "B", "grid": {"privacy.local.epsilon": [1]}}, {}, "leaves that mechanism off"),
         ({"metric": "accuracy.meta"}, {}, "is for text"),
-        ({"clients": "public"}, {}, "data.public_fraction"),
+        ({"clients": "public"}, {}, "data.public_clients"),
         ({}, {"data.validation_fraction": 0.0}, "validation clients, and there are none"),
         ({}, {"evaluation.clients": 0}, "needs scores"),
     ],

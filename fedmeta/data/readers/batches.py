@@ -16,8 +16,6 @@ class Batch(NamedTuple):
     """A column for each role, and the rows' numbers in `at`."""
     where: str
     """What stands before a row's number in a message, such as `notes.csv, line`."""
-    columns: Sequence[str] = ()
-    """The names of all the file's columns."""
 
 
 def in_tables(rows: Iterable[Row], roles: Sequence[str]) -> Iterator[pl.DataFrame]:

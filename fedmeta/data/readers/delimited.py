@@ -39,7 +39,7 @@ def read_delimited(file: SourceFile, layout: Layout) -> Iterator[Batch]:
     places = [header.columns.index(column) for column in found.values()]
     rows = _rows(file.path, chain(top[header.line :], lines), header, places)
     for table in in_tables(rows, list(found)):
-        yield Batch(table, f"{file.path}, line", header.columns)
+        yield Batch(table, f"{file.path}, line")
 
 
 def _find_header(top: Sequence[str], separators: str, layout: Layout) -> _Header:

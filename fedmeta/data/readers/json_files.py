@@ -3,6 +3,8 @@
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -75,21 +77,25 @@ def _parse(text: str, path: Path, first_line: int, advice: str) -> Any:
 
 
 def _batches(objects: Iterable[tuple[int, Any]], where: str, layout: Layout) -> Iterator[Batch]:
-    roles = [*layout.columns, *(["next"] if fold(layout.text) == "x" else [])]
+    for roles, rows in groupby(_rows(objects, where, layout), key=itemgetter(0)):
+        for table in in_tables(map(itemgetter(1), rows), roles):
+            yield Batch(table, where)
+
+
+def _rows(objects: Iterable[tuple[int, Any]], where: str, layout: Layout) -> Iterator[tuple[tuple[str, ...], Row]]:
+    """Each with the roles of its values. They grow when a row brings a new key that names a person."""
+    roles = (*layout.columns, *(["next"] if fold(layout.text) == "x" else []))
     keys_by_shape: dict[tuple[str, ...], list[str | None]] = {}
-
-    def rows() -> Iterator[Row]:
-        for number, row in objects:
-            if not isinstance(row, dict):
-                example = '{"client": "a", "text": "hi"}'
-                raise InputError(f"{where} {number}: not a JSON object; each row must be one, such as {example}")
-            if (keys := keys_by_shape.get(shape := tuple(row))) is None:
-                found = layout.find(shape, f"{where} {number}")
-                keys = keys_by_shape[shape] = [found.get(role) for role in roles]
-            try:
-                yield number, [as_text(row.get(key), role) for role, key in zip(roles, keys, strict=True)]
-            except ValueError as error:
-                raise InputError(f"{where} {number}: {error}") from None
-
-    for table in in_tables(rows(), roles):
-        yield Batch(table, where, list({key for shape in keys_by_shape for key in shape}))
+    for number, row in objects:
+        if not isinstance(row, dict):
+            example = '{"client": "a", "text": "hi"}'
+            raise InputError(f"{where} {number}: not a JSON object; each row must be one, such as {example}")
+        if (keys := keys_by_shape.get(shape := tuple(row))) is None:
+            found = layout.find(shape, f"{where} {number}")
+            if new := [role for role in found if role not in roles]:
+                roles, keys_by_shape = (*roles, *new), {}
+            keys = keys_by_shape[shape] = [found.get(role) for role in roles]
+        try:
+            yield roles, (number, [as_text(row.get(key), role) for role, key in zip(roles, keys, strict=True)])
+        except ValueError as error:
+            raise InputError(f"{where} {number}: {error}") from None

@@ -1,5 +1,7 @@
 """JSON values as the text that a CSV file would hold."""
 
+from fedmeta.data.layout import PERSON
+
 _LARGEST_EXACT_FLOAT = 2**53
 
 
@@ -9,7 +11,7 @@ def as_text(value: object, role: str) -> str | None:
         return value if value.isascii() else value.encode(errors="replace").decode()
     if value is None or role == "next":
         return None
-    if isinstance(value, list | dict):
+    if isinstance(value, list | dict) and not role.startswith(PERSON):
         raise ValueError(f"data.{role}_column holds a JSON list or object; it must be text")
     if isinstance(value, float) and value.is_integer():
         if role in ("client", "record") and abs(value) >= _LARGEST_EXACT_FLOAT:

@@ -5,7 +5,7 @@ from urllib.parse import unquote
 
 import polars as pl
 
-from fedmeta.data.layout import Layout
+from fedmeta.data.layout import PERSON, Layout
 from fedmeta.data.readers.batches import Batch
 from fedmeta.data.readers.json_values import as_text
 from fedmeta.data.sources import SourceFile
@@ -24,12 +24,12 @@ def read_parquet(file: SourceFile, layout: Layout) -> Iterator[Batch]:
         for role, column in list(found.items()):
             if role == "next" and schema[column] != pl.String:
                 del found[role]
-            elif schema[column].is_nested():
+            elif schema[column].is_nested() and not role.startswith(PERSON):
                 raise InputError(f"{file.path}: data.{role}_column holds {schema[column]}; it must be text")
         chosen = rows.select(pl.nth(schema.names().index(column)).alias(role) for role, column in found.items())
         for table in chosen.with_row_index("at", 1).collect_batches(chunk_size=_ROWS):
             columns = [_plain(table[role], file) for role in found]
-            yield Batch(table.with_columns(columns), f"{file.path}, row", schema.names())
+            yield Batch(table.with_columns(columns), f"{file.path}, row")
     except (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         raise InputError(f"cannot read {file.path} as Parquet: {str(error).splitlines()[0]}") from error
 
@@ -51,6 +51,8 @@ def _plain(values: pl.Series, file: SourceFile) -> pl.Series:
         except ValueError as error:
             raise InputError(f"{file.path}: {error}") from None
         return values.replace_strict(distinct, pl.Series(spelt, dtype=pl.String), default=None)
-    if values.dtype == pl.Binary and values.name in ("client", "record"):
+    if values.name.startswith(PERSON) and (values.dtype.is_nested() or values.dtype.is_temporal()):
+        return values.hash().cast(pl.String).zip_with(values.is_not_null(), pl.Series([None], dtype=pl.String))
+    if values.dtype == pl.Binary and (values.name in ("client", "record") or values.name.startswith(PERSON)):
         return values.bin.encode("hex")
     return values.cast(pl.String)

@@ -28,7 +28,7 @@ def public_federation(whole: Federation, *, hold_out_clients: bool) -> Federatio
     if len(clients) < 1 + hold_out_clients:
         raise InputError(
             f'sweep.clients = "public" needs public clients to train and to score, and {whole.name} has '
-            f"{len(clients)}; set data.public_fraction, or raise it"
+            f"{len(clients)}; list enough clients who agreed in data.public_clients"
         )
     # A larger public share adds clients at the front, so the last ones stay the validation clients.
     cut = len(clients) - (max(1, len(clients) // _CLIENTS_PER_VALIDATION_CLIENT) if hold_out_clients else 0)
