@@ -74,7 +74,7 @@ def choose_path(module: nn.Module, task: Task, preferred: GradientPath = "fast")
         against_fast = fault
     else:
         return _FAST
-    # A site trains this model in batches, and with Opacus a server's chosen weights could break the clip bound.
+    # A site trains this model in batches, and the work of Opacus would depend on the records.
     if preferred == "fast" and isinstance(module, TransformerLanguageModel):
         return Choice("loop", against_fast)
     if (against_opacus := fault_in_a_trial("opacus")) is None:

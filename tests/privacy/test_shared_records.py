@@ -1,0 +1,40 @@
+"""A person who is at several clients takes part in the releases of all of them."""
+
+from dataclasses import replace
+
+import pytest
+from dp_accounting import get_epsilon_gaussian
+from dp_accounting.pld import PLDAccountant
+
+from fedmeta.runs.preparation import federation_of, prepare
+from tests.support import budget, tiny
+
+
+def budgets_for(clients_per_record, changes):
+    scenario = tiny(changes)
+    return prepare(scenario, replace(federation_of(scenario), clients_per_record=clients_per_record)).budgets
+
+
+def test_the_noise_keeps_the_budget_for_any_three_clients_together():
+    roster = federation_of(tiny()).training
+    sizes = {client: (8, 20, 200)[index % 3] for index, client in enumerate(roster)}
+    budgets = budgets_for(3, budget("task_global", 2.0) | {"client.nominal_records": sizes})
+    stated = budgets.guarantees().task_global
+    assert 1.99 < stated.epsilon <= 2
+    assert budgets.spend(roster[0], 1, 1).task_global == stated.epsilon
+
+    def together(clients):
+        accountant = PLDAccountant(value_discretization_interval=1e-3)
+        for client in clients:
+            accountant.compose(budgets.allowances[client].task_global_event(1).dp_event())
+        return accountant.get_epsilon(stated.delta)
+
+    assert together(roster[:3]) < together(roster[:9:3]) == pytest.approx(stated.epsilon, abs=0.005)
+
+
+def test_local_privacy_implies_less_for_a_person_than_for_one_client():
+    budgets = budgets_for(4, {"privacy.protect": ["local"]})
+    stated = budgets.guarantees()
+    assert stated.local.epsilon == stated.global_.epsilon == pytest.approx(get_epsilon_gaussian(3.0, 1e-5))
+    assert stated.task_global.epsilon == pytest.approx(get_epsilon_gaussian(3.0 / 4**0.5, 1e-5))
+    assert budgets.spend(next(iter(budgets.allowances)), 1, 1).task_global == stated.task_global.epsilon
