@@ -68,10 +68,14 @@ def multiply_strip_by_record(out: Floats, left: Floats, strip: Floats, positions
     """
     zero = filled(0)
     for r0 in range(0, len(left), _ROWS):
-        rows, t = _tile(left, r0, soon), (zero, zero, zero, zero, zero, zero)
-        for first in range(0, left.shape[1], positions):
-            s = _with_terms(zero, left, rows, strip, first, positions)
-            t = t[0] + s[0], t[1] + s[1], t[2] + s[2], t[3] + s[3], t[4] + s[4], t[5] + s[5]
+        rows, nothing = _tile(left, r0, soon), (zero, zero, zero, zero, zero, zero)
+        t, s, remaining = nothing, nothing, positions
+        # One loop, since a second would set its addresses up anew for every record.
+        for k in range(left.shape[1]):
+            s, remaining = _with_term(s, left, rows, strip, k), remaining - 1
+            if not remaining:
+                t = t[0] + s[0], t[1] + s[1], t[2] + s[2], t[3] + s[3], t[4] + s[4], t[5] + s[5]
+                s, remaining = nothing, positions
         _put_tile(out, r0, 0, t, np.False_)
 
 
