@@ -29,7 +29,7 @@ from fedmeta.runs.model_file import save_model
 from fedmeta.runs.observer import Observer
 from fedmeta.runs.preparation import Preparation, with_forecast
 from fedmeta.runs.reporting import write_report
-from fedmeta.runs.resumption import origin_of, require_same_run
+from fedmeta.runs.resumption import origin_of, require_same_run, with_first_rate
 from fedmeta.runs.summary import round_entry, summarise
 from fedmeta.runs.tensorboard_log import Log, require_tensorboard, tensorboard_log
 from fedmeta.scenario.loading import scenario_to_toml
@@ -132,11 +132,16 @@ def require_machine(scenario: Scenario) -> None:
 
 @contextmanager
 def open_run(preparation: Preparation, folder: RunFolder, *, resume: bool = False) -> Iterator[OpenRun]:
-    scenario, origin = preparation.scenario, origin_of(preparation)
+    scenario = preparation.scenario
     require_machine(scenario)
     # A study has entered all its trials already, and a deployment's data is in its sites' ledgers.
     account = None if preparation.lineage.study or preparation.is_deployed else Account([scenario.data])
     with folder.locked(), ExitStack() as stack:
+        saved = None
+        if resume and not is_unbegun(folder.path):
+            saved = Checkpoint(folder.checkpoint, origin_of(preparation)).load()
+            preparation = with_first_rate(preparation, saved.progress.origin)
+        scenario, origin = preparation.scenario, origin_of(preparation)
         checkpoint = Checkpoint(folder.checkpoint, origin)
 
         def coordinator_on(ledger: Ledger) -> Coordinator:
@@ -152,8 +157,7 @@ def open_run(preparation: Preparation, folder: RunFolder, *, resume: bool = Fals
                 warns_of_absence=preparation.is_deployed,  # A simulation expects absences, and counts them.
             )
 
-        if resume and not is_unbegun(folder.path):
-            saved = checkpoint.load()
+        if saved is not None:
             require_same_run(saved.progress.origin, origin)
             coordinator = coordinator_on(Ledger.reopen(folder.ledger, preparation.budgets))
             coordinator.restore(saved)

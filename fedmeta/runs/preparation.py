@@ -39,6 +39,8 @@ class Preparation:
     warnings: tuple[str, ...]
     plugins: Plugins
     lineage: Lineage
+    has_automatic_rate: bool
+    """Whether the server's learning rate was derived, and not given."""
 
     @property
     def parameters(self) -> int:
@@ -107,8 +109,9 @@ def prepare(
     task = plugins.with_model(task_of(scenario, federation))
     model = examine_model(scenario, task, federation, plugins)
     budgets = calibrate_budgets(scenario, holdout, deployed, expected_records)
+    is_automatic = scenario.server.learning_rate == "auto"
     scenario, own = with_server_rate(scenario, budgets), budgets.guarantees()
     warnings = (*federation.warnings, *model.warnings, *cautions(scenario, holdout, budgets, own))
     lineage = trace(scenario, federation, deployed=deployed, sets_validation_aside=sets_validation_aside)
-    plan = Plan.of(scenario, task)
-    return Preparation(scenario, holdout, plan, model, budgets, lineage.state(own), warnings, plugins, lineage)
+    plan, guarantees = Plan.of(scenario, task), lineage.state(own)
+    return Preparation(scenario, holdout, plan, model, budgets, guarantees, warnings, plugins, lineage, is_automatic)

@@ -2,6 +2,7 @@
 
 import tomllib
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from fedmeta.errors import InputError
@@ -26,15 +27,20 @@ def origin_of(preparation: Preparation) -> Origin:
     return Origin(scenario=scenario_to_toml(preparation.scenario), data=preparation.federation.fingerprint)
 
 
+def with_first_rate(preparation: Preparation, stored: Origin) -> Preparation:
+    """An automatic server rate stays the one that the run began with, though a later version may derive another."""
+    if not preparation.has_automatic_rate:
+        return preparation
+    scenario = preparation.scenario
+    first = _first_scenario(stored, scenario.model_dump()).server.learning_rate
+    server = scenario.server.model_copy(update={"learning_rate": first})
+    return replace(preparation, scenario=scenario.model_copy(update={"server": server}))
+
+
 def require_same_run(stored: Origin, given: Origin) -> None:
     """`stored` comes from the checkpoint, since a user may edit the folder's own scenario."""
-    try:
-        old, new = (tomllib.loads(each.scenario) for each in (stored, given))
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"cannot resume: the checkpoint's scenario is damaged: {error}") from None
-    # Before it is validated, since it may no longer be valid without them.
-    declared = {key: value for key, value in declarations_in(new).items() if key not in dict(dotted(old))}
-    before, after = _fixed_settings(load_scenario(old, declared)), _fixed_settings(load_scenario(new))
+    now = tomllib.loads(given.scenario)
+    before, after = _fixed_settings(_first_scenario(stored, now)), _fixed_settings(load_scenario(now))
     for key in before | after:
         if before.get(key) != after.get(key):
             raise InputError(f"cannot resume: {key} was {before.get(key)!r} and is now {after.get(key)!r}")
@@ -44,6 +50,16 @@ def require_same_run(stored: Origin, given: Origin) -> None:
 
 def declarations_in(table: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in dotted(table) if (key, value) in list(DECLARATIONS.items())}
+
+
+def _first_scenario(stored: Origin, now: Mapping[str, Any]) -> Scenario:
+    """With the declarations made since, without which it may no longer be valid."""
+    try:
+        first = tomllib.loads(stored.scenario)
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"cannot resume: the checkpoint's scenario is damaged: {error}") from None
+    stated = dict(dotted(first))
+    return load_scenario(first, {key: value for key, value in declarations_in(now).items() if key not in stated})
 
 
 def _fixed_settings(scenario: Scenario) -> dict[str, Any]:

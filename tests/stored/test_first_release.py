@@ -126,6 +126,16 @@ def test_an_interrupted_run_finishes_and_loses_no_charge(home, name):
     assert all(each.isfinite().all() for each in fedmeta.load_model(folder.path).parameters())
 
 
+def test_a_run_keeps_the_automatic_rate_that_it_began_with_and_refuses_a_given_one(monkeypatch):
+    folder = RunFolder("interrupted/own-file")
+    first = fedmeta.load_scenario(folder.scenario).server.learning_rate
+    monkeypatch.setattr("fedmeta.runs.server_rate._sgd_rate", lambda *_: 2 * first)  # as a later version might
+    with pytest.raises(fedmeta.InputError, match=r"server\.learning_rate was"):
+        fedmeta.run("messages.toml", overrides={"server.learning_rate": 2 * first}, out=folder.path, resume=True)
+    fedmeta.run("messages.toml", out=folder.path, resume=True)
+    assert fedmeta.load_scenario(folder.scenario).server.learning_rate == first
+
+
 @pytest.mark.parametrize(
     ("command", "folder"), [("run", "interrupted/numbered-records"), ("sweep", "interrupted-sweep")]
 )
