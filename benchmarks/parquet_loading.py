@@ -44,7 +44,9 @@ def write_rows(path: Path, rows: int) -> None:
 
 
 def load(path: Path, rows: int) -> None:
-    settings = DataSettings(source=str(path), record_column="record", time_column="sent", public_fraction=0.1)
+    settings = DataSettings(
+        source=str(path), record_column="record", record_scope="client", time_column="sent", public_fraction=0.1
+    )
     started, cpu = time.perf_counter(), time.process_time()
     federation = load_federation(settings, protected=True)
     took = {"seconds": time.perf_counter() - started, "cpu": time.process_time() - cpu}

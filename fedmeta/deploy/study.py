@@ -106,5 +106,6 @@ def _public_side(scenario: Scenario) -> Federation:
         if data.tokenizer is None and data.public is None:
             raise InputError("a coordinator holds no client's text, so give data.tokenizer or data.public")
         # One generated client stands in for the private file.
-        data = data.model_copy(update={"source": "phones", "clients": 1, "min_records": 0, "public_fraction": None})
+        no_public_group = {"public_fraction": None, "public_clients": None}
+        data = data.model_copy(update={"source": "phones", "clients": 1, "min_records": 0, **no_public_group})
     return load_federation(data, protected=True, hold_out_clients=False)

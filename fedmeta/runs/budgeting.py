@@ -23,6 +23,12 @@ def calibrate_budgets(scenario: Scenario, holdout: Holdout, deployed: bool, expe
     roster = holdout.federation.training
     if server.quorum is not None and server.quorum > len(roster):
         raise InputError(f"server.quorum is {server.quorum}, and only {len(roster)} clients train")
+    if holdout.federation.blanked_records and (whole := {"local", "global"}.intersection(privacy.protect)):
+        raise InputError(
+            f"{min(whole)} privacy hides each client's data on its own, and here one client's people decide which "
+            "records another keeps: some are at more than data.max_clients_per_record clients, or at a public one "
+            "too. Raise that bound or remove those rows, or protect task_global alone"
+        )
     sizes_are_actual = client.nominal_records == "actual"
     workload = Workload(
         client.steps, client.batch_size, client.max_participations, round_rates=sizes_are_actual, adafest=client.adafest

@@ -18,7 +18,7 @@ class ServerSettings(Settings):
     timeout: float = Field(600.0, ge=1, le=604_800)
     """The seconds that a deployed round waits for its sites. A simulation waits for every client."""
     weighting: Literal["auto", "equal"] = "auto"
-    """`auto` gives less weight to noisier updates, and more to those that stand out from their noise, [where it can](training.md#weights)."""
+    """`auto` weighs each update by its noise and its signal, [where it can](training.md#weights)."""
     optimizer: Literal["sgd", "adam"] = "sgd"
     """It takes minus the mean update as its gradient. Left out, an untuned LSTM without privacy gets `adam`."""
     learning_rate: float | Literal["auto"] = 1.0

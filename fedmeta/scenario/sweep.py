@@ -24,6 +24,7 @@ OPTIMIZER_KEY, RATE_KEY = "client.optimizer", "client.learning_rate"
 EPSILON_KEYS = tuple(f"privacy.{name}.epsilon" for name in GUARANTEE_NAMES)
 
 _MOVES_TEST_DATA = "one trial's test data would score another"
+_CHANGES_THE_UNIT = "trials with different record units share no guarantee"
 _FIXED_KEYS = {
     "seed": "list the seeds in sweep.seeds",
     "sweep": "a trial is one run",
@@ -37,7 +38,10 @@ _FIXED_KEYS = {
     "data.test_fraction": _MOVES_TEST_DATA,
     "data.client_column": _MOVES_TEST_DATA,
     "data.time_column": _MOVES_TEST_DATA,
-    "data.record_column": "trials with different record units share no guarantee",
+    "data.merge_alike_clients": _MOVES_TEST_DATA,
+    "data.record_column": _CHANGES_THE_UNIT,
+    "data.record_scope": _CHANGES_THE_UNIT,
+    "data.max_clients_per_record": _CHANGES_THE_UNIT,
 }
 
 

@@ -6,6 +6,7 @@ import pytest
 from dp_accounting import get_epsilon_gaussian
 from dp_accounting.pld import PLDAccountant
 
+import fedmeta
 from fedmeta.runs.preparation import federation_of, prepare
 from tests.support import budget, tiny
 
@@ -38,3 +39,16 @@ def test_local_privacy_implies_less_for_a_person_than_for_one_client():
     assert stated.local.epsilon == stated.global_.epsilon == pytest.approx(get_epsilon_gaussian(3.0, 1e-5))
     assert stated.task_global.epsilon == pytest.approx(get_epsilon_gaussian(3.0 / 4**0.5, 1e-5))
     assert budgets.spend(next(iter(budgets.allowances)), 1, 1).task_global == stated.task_global.epsilon
+
+
+@pytest.mark.parametrize("name", ["local", "global"])
+def test_a_guarantee_for_whole_clients_is_refused_where_one_clients_people_blank_anothers_records(tmp_path, name):
+    path = tmp_path / "notes.csv"
+    path.write_text("client,patient,text\n" + "".join(f"site{i},p{i},own words\nsite{i},ann,more\n" for i in range(20)))
+    data = {"source": str(path), "clients": None, "records": None, "public": str(tmp_path / "public.txt")}
+    (tmp_path / "public.txt").write_text("some public words")
+    changes = {"data": data | {"record_column": "patient", "record_scope": "federation"}, "privacy.protect": [name]}
+
+    assert fedmeta.plan(tiny(changes | {"data.max_clients_per_record": 20})).guarantees[name].epsilon
+    with pytest.raises(fedmeta.InputError, match="one client's people decide"):
+        fedmeta.plan(tiny(changes | {"data.max_clients_per_record": 3}))

@@ -25,10 +25,10 @@ def test_a_trial_is_the_run_of_its_settings_on_validation_clients(tmp_path):
 
 
 def test_protocol_a_carries_the_best_rate_and_every_trial_repeats_the_cost_of_both_stages(tmp_path):
-    table = {"protocol": "A", "grid": {EPSILON: [1, 4, 9]}, "rates": {"sgd": [1e-6, 0.3, 30]}}
+    table = {"protocol": "A", "grid": {EPSILON: [1, 4, 9]}, "rates": {"sgd": [1e-6, 0.1, 30]}}
     sweep = sweep_tiny(tmp_path, table, QUADRATIC | {"sweep.metric": "loss.meta"})
-    assert [(each.trial.setting.epsilon, each.trial.setting.rate) for each in sweep.trials[3:]] == [(1, 0.3), (9, 0.3)]
-    assert fedmeta.load_scenario(sweep.trials[-1].folder / "scenario.toml").client.learning_rate == 0.3
+    assert [(each.trial.setting.epsilon, each.trial.setting.rate) for each in sweep.trials[3:]] == [(1, 0.1), (9, 0.1)]
+    assert fedmeta.load_scenario(sweep.trials[-1].folder / "scenario.toml").client.learning_rate == 0.1
     files = [json.loads((each.folder / "privacy.json").read_text()) for each in sweep.trials]
     total = sum(each["task_global"]["epsilon"] for each in files)
     assert total == pytest.approx(3 * 4 + 1 + 9, rel=0.01)
