@@ -8,6 +8,7 @@ from typing import NamedTuple
 from fedmeta.data.vocabulary import Vocabulary
 from fedmeta.deploy.policy import Policy
 from fedmeta.models.language import LanguageTask
+from fedmeta.models.spec import TaskSpec
 from fedmeta.privacy.accounting import account
 from fedmeta.privacy.calibration import Workload, calibrate_client
 from fedmeta.privacy.event import Event
@@ -53,7 +54,12 @@ class Admission:
         size = accepted[plan.study].nominal_records if plan.study in accepted else self.policy.data.nominal_records
         allowance, cost = calibrated(text, size)
         require_within([cost], self.policy.demands, "the policy's demand of one study")
+        if plan.task_global or plan.local:
+            allowance = allowance.with_fixed_work()
         return Terms(Study(plan.study, plan.digest(), text, size, plan.training.max_participations, cost), allowance)
+
+    def task_of(self, plan: Plan) -> TaskSpec:
+        return self.plugins.with_model(plan.task)
 
     @property
     def plugins(self) -> Plugins:

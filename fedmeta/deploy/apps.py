@@ -4,13 +4,14 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 
-from flwr.app import Context, Message
+from flwr.app import Context, Message, MessageType
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid, ServerApp
 
 from fedmeta.client.app import hiding_failures
 from fedmeta.deploy.coordination import coordinate
 from fedmeta.deploy.logs import show_logs
+from fedmeta.deploy.personalising import personalising_afterwards
 from fedmeta.deploy.site import Site, log_failure
 
 server_app = ServerApp()
@@ -31,8 +32,9 @@ def client_app(load: Callable[[Context], Iterable[str | Sequence[str]]] | None =
 
     def answer(message: Message, context: Context) -> Message:
         show_logs()
-        site = Site(Path(str(context.node_config["site"])), partial(load, context) if load else None)
-        return site.client_app()(message, context)
+        site = Site(Path(str(context.node_config["site"])), partial(load, context) if load else None, reads_late=True)
+        with personalising_afterwards(site, expects_a_model=message.metadata.message_type == MessageType.EVALUATE):
+            return site.client_app()(message, context)
 
     app = ClientApp()
     for register in (app.query, app.train, app.evaluate):

@@ -29,6 +29,13 @@ def prepare_site(path: Path, scenario: Path, hospital: str, public: Path) -> Non
         write_policy(public, folder, SiteChoices(notes, _LIFETIME_BUDGET, record_column="patient"))
 
 
+def open_to_the_host(run: Path) -> None:
+    """The host's user is not the container's. Nothing here is private, since the hospitals are generated."""
+    for path in run.rglob("*"):
+        if not path.is_symlink():
+            path.chmod(0o777 if path.is_dir() else 0o644)
+
+
 def write_notes(path: Path, scenario: Path, hospital: str) -> None:
     """The patients that this hospital has in a simulation of the scenario."""
     texts = GeneratedCorpus(load_scenario(scenario).data).texts([hospital])

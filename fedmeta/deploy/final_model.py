@@ -34,10 +34,16 @@ def store_model(path: Path, task: TaskSpec, weights: Array, vocabulary: Vocabula
         return False
     model = FlatModel(seeded_model(task, seed=0))
     model.reset(to_tensor(weights, "float32", tuple(model.weights.shape)))
-    path.mkdir(parents=True, exist_ok=True)
+    path.mkdir(mode=0o700, parents=True, exist_ok=True)
     write_atomically(folder.tokenizer, vocabulary.to_json())
     save_model(folder.model, task, model.module)
     return True
+
+
+def awaiting_personalisation(models: Path) -> set[str]:
+    """The studies that have their model and no scores, which are written last."""
+    received = (path for path in models.glob("*") if RunFolder(path).model.exists())
+    return {path.name for path in received if not (path / _SCORES_FILE).exists()}
 
 
 def personalise_model(path: Path, task: TaskSpec, records: SiteRecords, settings: SiteEvaluation) -> str:

@@ -1,5 +1,6 @@
 """`policy.toml`: all that a site will do for a coordinator."""
 
+import json
 import tomllib
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -17,6 +18,8 @@ from fedmeta.training.settings import MOST_NOMINAL_RECORDS
 Names = Annotated[tuple[str, ...], Field(strict=False)]
 PlanHash = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True, pattern=r"^[0-9a-fA-F]{64}$")]
 
+LOADER_UNIT = "one person: one item of the site's own loader, which the site declares to be all of that person's texts"
+
 
 class SiteData(Settings):
     file: str | None = None
@@ -28,6 +31,16 @@ class SiteData(Settings):
     nominal_records: int = Field(ge=1, le=MOST_NOMINAL_RECORDS)
     tokenizer: str = "tokenizer.json"
     window: int = Field(10, ge=1, le=1024)
+
+    @property
+    def unit(self) -> str:
+        """What one record is, in plain words."""
+        file, column = (json.dumps(name, ensure_ascii=False) for name in (self.file, self.record_column))
+        if self.file is None:
+            return LOADER_UNIT
+        if self.record_column is None:
+            return f"one person: one row of {file}, where the site declares that each row is a different person"
+        return f"one person: all rows of {file} that share the column {column}"
 
     @model_validator(mode="after")
     def _require_the_protected_unit(self) -> Self:

@@ -2,14 +2,18 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NoReturn
 
 from fedmeta.client.app import hiding_failures
+from fedmeta.deploy.folders import SiteFolder
 from fedmeta.deploy.health import Health
 from fedmeta.deploy.keys import read_runner_secret
+from fedmeta.deploy.personalising import Personaliser
+from fedmeta.deploy.policy import read_policy
 from fedmeta.deploy.site import Site, log_failure
+from fedmeta.deploy.slots import Slot, loading_seconds
 from fedmeta.errors import InputError
 from fedmeta.protocol.supernode import serve_tasks
 from fedmeta.training.warm_up import compile_kernels
@@ -18,33 +22,40 @@ logger = logging.getLogger("fedmeta.site")
 
 
 class _Supervisor:
-    def __init__(self, site: Site, health: Health) -> None:
-        self._site, self._health = site, health
+    def __init__(self, site: Site, health: Health, personaliser: Personaliser) -> None:
+        self._site, self._health, self._personaliser = site, health, personaliser
 
     def report(self, problem: str | None) -> None:
         self._health.report(problem)
 
     @contextmanager
     def answering(self) -> Iterator[None]:
-        yield
+        with self._personaliser.paused():
+            yield
         self._site.ledger.verify()
 
     def idle(self) -> None:
-        pass
+        self._personaliser.go_on()
 
 
 def serve(path: Path, supernode: str, secret_file: Path, ready_file: Path | None) -> NoReturn:
     """Raises `InputError` at once for a bad policy or data file, and at any time for a damaged ledger."""
     health = Health(ready_file)
     try:
-        secret, site = read_runner_secret(secret_file), Site(path)
+        secret = read_runner_secret(secret_file)
+        # After a restart, a message may be waiting for this.
+        loading = Slot(loading_seconds(read_policy(SiteFolder(path).policy)))
+        site = Site(path)
+        loading.wait()
         # Flower itself raises on a kind of message that the app does not know.
         app = hiding_failures(site.client_app(), log_failure)
-        # It would take a round's time, and more with some data than with other.
+        # It could take longer than the coordinator waits for its first answer.
         compile_kernels()
-        logger.info("ready, with %d records to train on and %d held back", *map(len, site.records))
+        sizes = map(len, site.records)
+        logger.info("ready, with %d records to train on and %d held back. One record is %s", *sizes, site.unit)
         health.report(None)
-        serve_tasks(supernode, secret, app, _Supervisor(site, health))
+        with closing(Personaliser(site)) as personaliser:
+            serve_tasks(supernode, secret, app, _Supervisor(site, health, personaliser))
     except InputError as error:
         health.show(str(error))
         raise

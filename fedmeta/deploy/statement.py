@@ -7,6 +7,7 @@ from fedmeta.deploy.folders import SiteFolder
 from fedmeta.deploy.invitation import read_invitation
 from fedmeta.deploy.policy import read_policy
 from fedmeta.deploy.site_records import vocabulary_of
+from fedmeta.deploy.slots import loading_seconds
 from fedmeta.deploy.templating import render
 from fedmeta.errors import InputError
 from fedmeta.privacy.lifetime import SITE_GUARANTEES, RefusalError, total
@@ -32,8 +33,9 @@ def statement(path: Path, invitation: Path | None = None) -> str:
         policy=policy,
         address=invited.address,
         plan=invited.plan,
-        parameters=admission.plugins.with_model(invited.plan.task).count_parameters(),
+        parameters=admission.task_of(invited.plan).count_parameters(),
         study=study,
         allowance=allowance,
+        loading_seconds=loading_seconds(policy),
         totals={guarantee: total(each.reserved[guarantee] for each in studies) for guarantee in SITE_GUARANTEES},
     )

@@ -14,6 +14,12 @@ def with_changes(table, changes):
     return table
 
 
+def shorten_personalisation(site):
+    """At the lowest priority, the default eight passes would wait long for the other tests."""
+    with site.policy.open("a") as policy:
+        policy.write("passes = 1\n")
+
+
 def changed(plan, changes):
     """A plan's JSON, whether or not the changes leave it valid."""
     return json.dumps(with_changes(json.loads(plan.model_dump_json()), changes))

@@ -6,6 +6,7 @@ import re
 import shutil
 import sqlite3
 import ssl
+import stat
 from contextlib import closing
 from types import SimpleNamespace
 
@@ -18,6 +19,7 @@ from fedmeta.privacy.site_ledger import SiteLedger
 from fedmeta.runs.folder import RunFolder
 from fedmeta.scenario.loading import scenario_to_toml
 from tests.deploy.compose import Project
+from tests.deploy.plans import shorten_personalisation
 from tests.deploy.processes import ROOT, Program, free_port, wait_for
 
 HOSPITALS = range(3)
@@ -40,6 +42,8 @@ def demo(tmp_path_factory):
         folder = RunFolder(clone / "demo-run")
         sites = [SiteFolder(project.volume(f"hospital-{index}")) for index in HOSPITALS]
         project.up()
+        for site in sites:
+            shorten_personalisation(site)
 
         wait_for(lambda: 2 in replies_sent(project["supernode-0"]), "a second reply", pause=0.05)
         project["runner-0"].kill()
@@ -53,6 +57,8 @@ def demo(tmp_path_factory):
         project["superlink"].kill()
 
         wait_for(project["run"].has_succeeded, "the run to finish", seconds=400)
+        runners = [project[f"runner-{index}"] for index in HOSPITALS]
+        wait_for(lambda: all("once personalised" in each.log for each in runners), "the scores", seconds=600)
         yield SimpleNamespace(project=project, folder=folder, sites=sites, after_the_kill=after_the_kill)
 
 
@@ -65,6 +71,7 @@ def test_the_run_finishes_after_every_kill_and_leaves_its_folder_on_the_host(dem
     assert privacy["noise"] == "secret"
     assert 7.9 < privacy["task_global"]["epsilon"] <= 8
     assert "task-global" in folder.report.read_text()
+    assert all(path.stat().st_mode & stat.S_IROTH for path in folder.path.iterdir())
     assert f"round {ROUNDS}: 3 of 3 updates" in demo.project["run"].log
 
 
@@ -75,7 +82,7 @@ def test_each_site_gets_the_final_model_and_its_own_accuracy(demo):
         assert all(final[name].equal(received[name]) for name in final)
         # Always guessing the commonest word gets 6%.
         assert json.loads((site.models / "demo" / "scores.json").read_text())["accuracy"]["personalized"] > 0.09
-        assert "once personalised" in demo.project[f"runner-{index}"].log
+        assert "One record is one person: all rows of" in demo.project[f"runner-{index}"].log
 
 
 def test_a_site_killed_just_after_it_replies_still_has_the_charge(demo):

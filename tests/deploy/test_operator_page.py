@@ -31,7 +31,7 @@ from fedmeta.protocol.messages import write_update
 from fedmeta.runs.folder import RunFolder
 from tests.deploy.compose import Project
 from tests.deploy.earlier import as_first_released
-from tests.deploy.plans import changed
+from tests.deploy.plans import changed, shorten_personalisation
 from tests.deploy.processes import ROOT, Program, environment, free_port, wait_for
 from tests.deploy.supervisors import serve_until
 from tests.deploy.tunnel import tunnel_to
@@ -51,7 +51,7 @@ SCENARIO = {
     },
     "server": {"cohort": 2, "learning_rate": 1.5, "timeout": 120},
     "privacy": {"protect": ["task_global"], "task_global": {"epsilon": 8.0, "delta": 1e-6, "clip": 0.1}},
-    "evaluation": {"holdout": "records", "records": 100, "baselines": ["unigram"]},
+    "evaluation": {"holdout": "records", "records": 100, "passes": 1, "baselines": ["unigram"]},
     "simulation": {"workers": 0},
 }
 
@@ -80,11 +80,14 @@ class Machine:
                 settings = self.project.proxies | {"FEDMETA_SUPERLINK": container.env["FEDMETA_SUPERLINK"]}
                 return self._fedmeta_in(container.folder, *arguments, **settings)
             case ["docker", "compose", "logs", service]:
+                wait_for(lambda: "once personalised" in self.project[service].log, "the scores", seconds=600)
                 return 0, self.project[service].log, ""
             case ["docker", "compose", "up", "--detach", "--wait"]:
                 if self.home.name != "north":
                     as_first_released(self.folder)
                     self.run("fedmeta deploy upgrade")
+                if (site := SiteFolder(self.folder)).policy.exists():
+                    shorten_personalisation(site)
                 self.project = self._stack.enter_context(
                     closing(Project(self.folder / "compose.yml", self.home / "vm", way_out=self._way_out))
                 )

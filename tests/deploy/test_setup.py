@@ -149,7 +149,9 @@ def test_the_statement_names_all_that_an_officer_signs(home, fedmeta_in):
     text = fedmeta_in(home / "ward", "deploy", "statement").out
     for part in (
         read_invitation(home / "ward").plan.digest(),
+        "One record is one person: all rows of",
         'that share the column "patient',
+        "a rehearsal that reads no record",
         "| task-global | epsilon 2 and delta 1e-05 | epsilon 2 and delta 1e-05 | epsilon 3 and delta 0.0001 |",
         "## What leaves the site",
         "old copy of the ledger",

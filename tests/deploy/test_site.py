@@ -5,102 +5,30 @@ import math
 import multiprocessing
 import sqlite3
 import sys
-import time
 import tomllib
 from contextlib import closing
-from types import SimpleNamespace
 
 import pytest
-import tomli_w
 import torch
 from dp_accounting import get_sigma_gaussian
-from flwr.app import Message, MessageType
+from flwr.app import MessageType
 from flwr.common.serde import message_to_proto
 from opacus.accountants import PRVAccountant
 
 from fedmeta import InputError
 from fedmeta.client.app import FAILURE_TEXT
 from fedmeta.deploy.admission import calibrated
-from fedmeta.deploy.apps import client_app
-from fedmeta.deploy.folders import SiteFolder
-from fedmeta.deploy.keys import ensure_runner_secret
-from fedmeta.deploy.site import Site
-from fedmeta.deploy.site_setup import create_ledger
 from fedmeta.deploy.spending import spending
-from fedmeta.deploy.study import DeployedStudy
 from fedmeta.models.language import LanguageTask
 from fedmeta.privacy.lifetime import Bound, RefusalError
 from fedmeta.privacy.site_ledger import SiteLedger
-from fedmeta.protocol.bundles import unbundle
 from fedmeta.protocol.enrolment import read_acceptance
-from fedmeta.protocol.internals import FIRST_NODE_ID, begin_simulated_run, simulated_context
-from fedmeta.protocol.messages import write_request
+from fedmeta.protocol.internals import FIRST_NODE_ID, simulated_context
 from fedmeta.protocol.plan import Plan
-from tests.deploy.plans import changed, with_changes
+from tests.deploy.hospital import LOCAL, POLICY
+from tests.deploy.plans import changed
 from tests.deploy.processes import ROOT
-from tests.support import WIDE, budget, tiny, weights_of
-
-POLICY = {
-    "data": {"file": "notes.jsonl", "record_column": "patient", "nominal_records": 8, "window": 5},
-    "budget": {"task_global": {"epsilon": 5.0, "delta": 1e-4}},
-    "evaluation": {"records": 2, "steps": 2},
-}
-LOCAL = {"epsilon": 2.0, "delta": 1e-5, "clip": 0.1}
-
-
-@pytest.fixture(scope="module")
-def study():
-    begin_simulated_run()
-    settings = {"seed": None, "client.steps": 1, "client.batch_size": 8, "client.max_participations": 2}
-    return DeployedStudy("first", tiny(WIDE | settings | budget("task_global", 2.0)), evaluation=None)
-
-
-class Hospital:
-    def __init__(self, path, study, policy=None, patients=10):
-        self.path, self.plan = path, study.plan
-        path.mkdir(exist_ok=True)
-        words = " ".join(study.vocabulary.word(index) for index in range(2, 7))
-        rows = ({"patient": patient, "text": words} for patient in range(patients) for _ in range(3))
-        (path / "notes.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-        (path / "tokenizer.json").write_text(study.vocabulary.to_json())
-        self.write_policy(policy)
-        create_ledger(path)
-        ensure_runner_secret(SiteFolder(path).runner_secret)
-        self.restart()
-
-    def write_policy(self, changes=None):
-        (self.path / "policy.toml").write_text(tomli_w.dumps(with_changes(POLICY, changes or {})))
-
-    def restart(self):
-        self.site = Site(self.path)
-        self.app = self.site.client_app()
-
-    def request(self, changes=None, round_=1, kind=MessageType.TRAIN, weights=None):
-        weights = torch.full([self.parameters], 0.01) if weights is None else weights
-        content = write_request(self.plan, round_, weights)
-        content["config"]["plan"] = changed(self.plan, changes or {})
-        return Message(content, FIRST_NODE_ID, kind)
-
-    def ask(self, *arguments, **options):
-        reply = self.app(self.request(*arguments, **options), simulated_context(FIRST_NODE_ID))
-        if reply.has_content():
-            unbundle(reply.content)
-        return reply
-
-    def trains(self, *arguments, **options):
-        reply = self.ask(*arguments, **options)
-        assert reply.has_content() or reply.error.reason == FAILURE_TEXT
-        return reply.has_content()
-
-    def update(self, *arguments):
-        arrays = self.ask(*arguments).content["update"].values()
-        return torch.cat([torch.frombuffer(bytearray(array.data), dtype=torch.float32) for array in arrays])
-
-
-@pytest.fixture
-def hospital(tmp_path, study):
-    Hospital.parameters = study.plan.task.count_parameters()
-    return lambda policy=None, name="site", **options: Hospital(tmp_path / name, study, policy, **options)
+from tests.support import weights_of
 
 
 def by_multiplier(multiplier):
@@ -259,7 +187,7 @@ def test_a_listed_model_trains_and_its_options_need_an_approved_plan(hospital, c
     weights = weights_of(factory(study.vocabulary.size))
     assert site.trains(plain, weights=weights)
     assert site.trains(plain, weights=weights, kind=MessageType.EVALUATE)
-    assert (site.path / "models/first/scores.json").exists()
+    assert "once personalised" in site.site.personalise("first")
 
 
 def test_a_model_of_ones_own_gets_the_records_one_at_a_time(hospital, study, monkeypatch):
@@ -296,47 +224,11 @@ def test_a_patients_rows_are_one_record_and_a_fixed_number_is_held_back(hospital
         hospital(rows, "rows")
 
 
-def test_a_fixed_reply_time_covers_updates_and_refusals_and_their_timestamps(hospital, monkeypatch):
-    site, clock = hospital({"reply_seconds": 1000.0}), SimpleNamespace(now=0.0, work=0.0)
-
-    def admit(*arguments):
-        clock.now += clock.work
-        return Site.admit(site.site, *arguments)
-
-    def sleep(seconds):
-        clock.now, clock.woke = clock.now + seconds, time.time()
-
-    site.site.admit = admit
-    monkeypatch.setattr("fedmeta.deploy.site.time", SimpleNamespace(monotonic=lambda: clock.now, sleep=sleep))
-    for round_, clock.work, expected in ((1, 3.0, 1000), (1, 700.0, 1000), (2, 1001.0, 2000)):
-        started, reply = clock.now, site.ask(round_=round_)
-        assert clock.now - started == expected
-        assert reply.metadata.created_at >= clock.woke - 1e-6
-
-
-def test_only_a_studys_first_model_is_personalised_and_the_receipt_is_empty(hospital, monkeypatch):
+@pytest.mark.parametrize("kind", [MessageType.QUERY, MessageType.TRAIN])
+def test_a_loaders_error_reaches_the_server_as_fixed_text_and_stays_in_the_log(hospital, caplog, kind):
     site = hospital()
-    assert site.trains()
-    assert dict(site.ask(kind=MessageType.EVALUATE).content) == {}
-    assert json.loads((site.path / "models/first/scores.json").read_text())["scored_words"] == 2 * 3 * 5
-    monkeypatch.setattr(site.site, "personalise", lambda study: pytest.fail("the records were read again"))
-    assert site.trains(kind=MessageType.EVALUATE)
-
-
-def test_a_failure_to_personalise_does_not_show_in_the_receipt(hospital, monkeypatch, caplog):
-    site = hospital()
-    assert site.trains()
-    monkeypatch.setattr(site.site, "personalise", lambda study: int("my diagnosis"))
-    assert site.trains(kind=MessageType.EVALUATE)
-    assert "my diagnosis" in caplog.text
-
-
-def test_a_loaders_error_reaches_the_server_as_fixed_text_and_stays_in_the_log(hospital, caplog):
-    site, context = hospital(), simulated_context(FIRST_NODE_ID)
-    context.node_config = {"site": str(site.path)}
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("fedmeta.deploy.apps.show_logs", lambda: None)
-        reply = client_app(lambda context: int("my diagnosis"))(site.request(), context)
+    reply = site.ask_a_stock_node(lambda context: int("my diagnosis"), kind=kind)
+    assert len(spending(site.path)) == (kind == MessageType.TRAIN)
     assert reply.error.reason == FAILURE_TEXT
     assert b"diagnosis" not in message_to_proto(reply).SerializeToString()
     assert "my diagnosis" in caplog.text

@@ -55,6 +55,7 @@ def test_a_team_runs_both_apps_with_its_own_loader(tmp_path, fedmeta_in):
         submission = start("flwr", "run", ROOT / "server" / "flower_app", "own")
         assert submission.finish() == 0, submission.log
         wait_for(lambda: run.report.exists() or "Traceback" in link.log, "the run to end", seconds=400)
+        wait_for((site / "models/study-1/scores.json").exists, "the scores", seconds=600)
 
     assert [entry["updates"] for entry in run.read_metrics()] == [1], link.log
     assert [(each.used, each.study.reserved["task_global"]) for each in spending(site)] == [(1, (2.0, 1e-5))]

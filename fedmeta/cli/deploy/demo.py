@@ -79,3 +79,6 @@ def run(out: Path, superlink: Address) -> None:
             operation.stop(link, study)
             operation.start(link, study, out)
         show_rounds(link, study, out)
+    from fedmeta.deploy.demo import open_to_the_host
+
+    open_to_the_host(out)

@@ -34,6 +34,7 @@ def site(
     local: Annotated[bool, typer.Option("--local", help="Budget local privacy, in place of task-global.")] = False,
 ) -> None:
     """Create a site: its key, policy, ledger and compose file."""
+    from fedmeta.deploy.policy import read_policy
     from fedmeta.deploy.site_setup import SiteChoices, create_site
     from fedmeta.privacy.lifetime import Bound
 
@@ -49,6 +50,7 @@ def site(
     create_site(invitation, folder, choices)
     created = SiteFolder(folder)
     print(f"Created the site. Read {created.policy}, then send the coordinator {created.public_key} and nothing else.")
+    print(f"One record is {read_policy(created.policy).data.unit}.")
 
 
 @command()
@@ -76,13 +78,14 @@ def ledger(
 
     if create:
         create_ledger(folder)
-    caps, studies = read_policy(SiteFolder(folder).policy).caps, spending(folder)
+    policy, studies = read_policy(SiteFolder(folder).policy), spending(folder)
+    print(f"One record is {policy.data.unit}.")
     for study, used, epsilons in studies:
         print(f"{study.name} (plan {study.plan_hash}): {used} of {study.participations} participations")
         for name, epsilon in epsilons.items():
             if epsilon is not None:
                 print(f"  {TITLES[name]}: epsilon {format_epsilon(epsilon)} spent, of {study.reserved[name]}")
-    for name, cap in caps.items():
+    for name, cap in policy.caps.items():
         reserved = total(each.study.reserved[name] for each in studies)
         print(f"Lifetime {TITLES[name]} budget: {reserved} reserved, of {cap}")
 

@@ -1,0 +1,85 @@
+"""A site personalises its final model where no reply waits for it."""
+
+import json
+import multiprocessing
+from contextlib import closing
+
+import psutil
+import pytest
+from flwr.app import MessageType
+
+from fedmeta.deploy.personalising import Personaliser
+from fedmeta.deploy.site import Site
+from tests.deploy.processes import wait_for
+
+
+def test_the_receipt_is_empty_and_reads_no_record(hospital, monkeypatch):
+    site = hospital()
+    assert site.trains()
+    monkeypatch.setattr(Site, "records", property(lambda _: pytest.fail("the records were read")))
+    assert dict(site.ask(kind=MessageType.EVALUATE).content) == {}
+    assert {path.name for path in (site.path / "models/first").iterdir()} == {"model.safetensors", "tokenizer.json"}
+
+
+def test_it_stands_still_for_every_message_and_goes_on_after_a_restart(hospital, clock):
+    site = hospital()
+    assert site.trains()
+    scores = site.path / "models/first/scores.json"
+    with closing(Personaliser(site.site)) as personaliser:
+        with personaliser.paused():
+            assert site.trains(kind=MessageType.EVALUATE)
+        personaliser.go_on()
+        assert personaliser.process is None
+        clock.sleep(5)
+        personaliser.go_on()
+        process = psutil.Process(personaliser.process.pid)
+        with personaliser.paused():
+            wait_for(lambda: process.status() == psutil.STATUS_STOPPED, "it to stop")
+            assert site.trains(round_=2)
+        personaliser.go_on()
+        assert process.status() == psutil.STATUS_STOPPED
+        clock.sleep(5)
+        personaliser.go_on()
+        wait_for(lambda: process.status() != psutil.STATUS_STOPPED, "it to go on")
+    assert not scores.exists()
+
+    site.restart()
+    with closing(Personaliser(site.site)) as personaliser:
+        personaliser.go_on()
+        assert personaliser.process.wait(600) == 0
+        personaliser.go_on()
+        assert personaliser.process is None
+    assert json.loads(scores.read_text())["scored_words"] == 2 * 3 * 5
+
+
+def test_a_failure_is_logged_once_and_stops_nothing(hospital, caplog, capfd):
+    site = hospital()
+    assert site.trains()
+    assert site.trains(kind=MessageType.EVALUATE)
+    (site.path / "notes.jsonl").unlink()
+    with closing(Personaliser(site.site)) as personaliser:
+        personaliser.go_on()
+        personaliser.process.wait(600)
+        for _ in range(2):
+            personaliser.go_on()
+            assert personaliser.process is None
+    assert caplog.text.count("a restart tries it again") == 1
+    assert "notes.jsonl" in capfd.readouterr().err
+    assert site.trains(round_=2)
+
+
+@pytest.mark.parametrize("kind", [MessageType.EVALUATE, MessageType.QUERY], ids=["at once", "after a restart"])
+def test_a_stock_node_answers_before_its_loader_runs(hospital, kind):
+    site, answered = hospital(), multiprocessing.get_context("fork").Event()
+    assert site.trains()
+    if kind != MessageType.EVALUATE:
+        assert site.trains(kind=MessageType.EVALUATE)
+
+    def load(context):
+        assert answered.wait(60)
+        return ["a b c"] * 5
+
+    assert site.ask_a_stock_node(load, kind=kind).has_content()
+    answered.set()
+    wait_for((scores := site.path / "models/first/scores.json").exists, "the scores", seconds=600)
+    assert json.loads(scores.read_text())["scored_words"] == 2 * 3
