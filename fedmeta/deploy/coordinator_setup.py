@@ -55,7 +55,7 @@ def _write_study(coordinator: CoordinatorFolder, address: str, study: DeployedSt
     folder, scenario = coordinator.study(study.name), study.scenario
     for each in (folder.path, folder.invitation):
         each.mkdir(parents=True)
-        RunFolder(each).tokenizer.write_text(study.vocabulary.to_json(), encoding="utf-8")
+        RunFolder(each).tokenizer.write_text(study.tokenizer_json, encoding="utf-8")
     if evaluation is not None:
         _copy_source(evaluation, folder.path / "evaluation")
     files = {}

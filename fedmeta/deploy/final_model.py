@@ -17,9 +17,11 @@ from fedmeta.evaluation.scores import score_client
 from fedmeta.files import write_atomically
 from fedmeta.models.spec import TaskSpec
 from fedmeta.models.task import seeded_model
+from fedmeta.privacy.provenance import UNKNOWN, UNPROTECTED, Provenance
 from fedmeta.protocol.arrays import to_tensor
 from fedmeta.report.wording import format_percent
 from fedmeta.runs.folder import RunFolder
+from fedmeta.runs.lineage.marks import ModelMark, marked_tokenizer, model_mark, tokenizer_mark
 from fedmeta.runs.model_file import save_model
 from fedmeta.runs.summary import figures
 from fedmeta.training.flat import FlatModel
@@ -27,7 +29,7 @@ from fedmeta.training.flat import FlatModel
 _SCORES_FILE = "scores.json"
 
 
-def store_model(path: Path, task: TaskSpec, weights: Array, vocabulary: Vocabulary) -> bool:
+def store_model(path: Path, task: TaskSpec, weights: Array, provenance: Provenance, tokenizer: str) -> bool:
     """False if the study has its model already."""
     folder = RunFolder(path)
     if folder.model.exists():
@@ -35,9 +37,15 @@ def store_model(path: Path, task: TaskSpec, weights: Array, vocabulary: Vocabula
     model = FlatModel(seeded_model(task, seed=0))
     model.reset(to_tensor(weights, "float32", tuple(model.weights.shape)))
     path.mkdir(mode=0o700, parents=True, exist_ok=True)
-    write_atomically(folder.tokenizer, vocabulary.to_json())
-    save_model(folder.model, task, model.module)
+    write_atomically(folder.tokenizer, tokenizer)
+    save_model(folder.model, task, model.module, provenance)
     return True
+
+
+def tokenizer_to_store(vocabulary: Vocabulary, file: Path) -> str:
+    """With the guarantee that the site's own copy carries."""
+    provenance = tokenizer_mark(file)
+    return vocabulary.to_json() if provenance is None else marked_tokenizer(vocabulary, provenance)
 
 
 def awaiting_personalisation(models: Path) -> set[str]:
@@ -60,7 +68,8 @@ def personalise_model(path: Path, task: TaskSpec, records: SiteRecords, settings
 
     # No guarantee covers a personalised model.
     own.path.mkdir(mode=0o700, exist_ok=True)
-    save_model(own.model, task, model.module)
+    inherited = (model_mark(shared.model) or ModelMark()).provenance or UNKNOWN
+    save_model(own.model, task, model.module, Provenance.merged([inherited, UNPROTECTED]))
     shutil.copyfile(shared.tokenizer, own.tokenizer)
     summary = {"version": 1, "scored_words": scores["meta"].words, **figures(scores, tuple(scores))}
     write_atomically(path / _SCORES_FILE, json.dumps(summary, indent=2) + "\n")

@@ -61,7 +61,7 @@ class Personaliser:
             if study := self._site.ledger.studies().get(name):
                 # It is given the plan, since it must not be stopped while it holds the ledger's lock. In a group of
                 # its own, the system ends it if it is left stopped by a runner that was killed.
-                command = [sys.executable, "-P", "-m", __name__, self._site.folder.path.absolute(), study.plan]
+                command = [sys.executable, "-P", "-m", __name__, str(self._site.folder.path.absolute()), study.plan]
                 self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, process_group=0)
 
     def close(self) -> None:

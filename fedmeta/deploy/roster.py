@@ -9,8 +9,10 @@ from flwr.app import Message, MessageType, RecordDict
 
 from fedmeta.deploy.admission import calibrated
 from fedmeta.errors import FedmetaError, InputError
+from fedmeta.privacy.provenance import UNKNOWN, Provenance
 from fedmeta.protocol.arrays import MalformedMessageError
 from fedmeta.protocol.deadline_grid import DeadlineGrid
+from fedmeta.protocol.delivery import attach_provenance
 from fedmeta.protocol.enrolment import read_acceptance, write_offer
 from fedmeta.protocol.internals import FIRST_NODE_ID
 from fedmeta.protocol.plan import Plan
@@ -56,7 +58,8 @@ class Roster:
         online = self._wait(lambda online: len(online.keys() & self.nodes.keys()) >= self._quorum)
         self._require_quorum(len(online.keys() & self.nodes.keys()), "are connected")
 
-    def deliver(self, final_model: RecordDict) -> None:
+    def deliver(self, final_model: RecordDict, provenance: Provenance = UNKNOWN) -> None:
+        attach_provenance(final_model, provenance)
         replies = self._ask(self.nodes, final_model, MessageType.EVALUATE)
         if missed := [site for site in self.nodes if site not in replies or replies[site].has_error()]:
             logger.warning("the final model did not reach %s; resuming the study sends it again", ", ".join(missed))

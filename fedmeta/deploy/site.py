@@ -12,7 +12,7 @@ from flwr.clientapp.typing import ClientAppCallable
 from fedmeta.client.app import FAILURE_TEXT, hiding_failures
 from fedmeta.data.windows import Texts, tokenize
 from fedmeta.deploy.admission import Admission
-from fedmeta.deploy.final_model import personalise_model, store_model
+from fedmeta.deploy.final_model import personalise_model, store_model, tokenizer_to_store
 from fedmeta.deploy.folders import SiteFolder
 from fedmeta.deploy.policy import LOADER_UNIT, read_policy
 from fedmeta.deploy.site_records import RecordLoader, SiteRecords, load_site_records, vocabulary_of
@@ -23,6 +23,7 @@ from fedmeta.privacy.lifetime import RefusalError
 from fedmeta.privacy.mechanisms import Allowance
 from fedmeta.privacy.site_ledger import SiteLedger, require_room
 from fedmeta.protocol.bundles import bundle_reply
+from fedmeta.protocol.delivery import read_provenance
 from fedmeta.protocol.enrolment import read_offer, write_acceptance
 from fedmeta.protocol.internals import error_reply
 from fedmeta.protocol.messages import read_request
@@ -107,8 +108,9 @@ class Site:
         study, _ = self._admission.terms(request.plan, accepted := self.ledger.studies())
         if study.name not in accepted or accepted[study.name].plan_hash != study.plan_hash:
             raise RefusalError(f"a model came for the study {study.name!r}, whose plan this site has not accepted")
-        path = self.folder.models / study.name
-        if store_model(path, self._admission.task_of(request.plan), request.weights, self.vocabulary):
+        path, task = self.folder.models / study.name, self._admission.task_of(request.plan)
+        tokenizer = tokenizer_to_store(self.vocabulary, self.folder.path / self.policy.data.tokenizer)
+        if store_model(path, task, request.weights, read_provenance(message), tokenizer):
             logger.info("the final model of the study %s is in %s", study.name, path)
         return Message(RecordDict(), reply_to=message)
 

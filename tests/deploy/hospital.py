@@ -46,7 +46,7 @@ class Hospital:
         words = " ".join(study.vocabulary.word(index) for index in range(2, 7))
         rows = ({"patient": patient, "text": words} for patient in range(patients) for _ in range(3))
         (path / "notes.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-        (path / "tokenizer.json").write_text(study.vocabulary.to_json())
+        (path / "tokenizer.json").write_text(study.tokenizer_json)
         self.write_policy(policy)
         create_ledger(path)
         ensure_runner_secret(SiteFolder(path).runner_secret)

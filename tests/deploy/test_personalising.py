@@ -10,6 +10,11 @@ from flwr.app import MessageType
 
 from fedmeta.deploy.personalising import Personaliser
 from fedmeta.deploy.site import Site
+from fedmeta.privacy.guarantees import Ancestor, Total
+from fedmeta.privacy.provenance import UNKNOWN, Provenance
+from fedmeta.protocol.delivery import attach_provenance
+from fedmeta.protocol.internals import FIRST_NODE_ID, simulated_context
+from fedmeta.runs.lineage.marks import model_mark, tokenizer_mark
 from tests.deploy.processes import wait_for
 
 
@@ -19,6 +24,20 @@ def test_the_receipt_is_empty_and_reads_no_record(hospital, monkeypatch):
     monkeypatch.setattr(Site, "records", property(lambda _: pytest.fail("the records were read")))
     assert dict(site.ask(kind=MessageType.EVALUATE).content) == {}
     assert {path.name for path in (site.path / "models/first").iterdir()} == {"model.safetensors", "tokenizer.json"}
+
+
+@pytest.mark.parametrize("sent", [None, Provenance.of(Ancestor(trials=1, task_global=Total(epsilon=2.0, delta=1e-5)))])
+def test_the_stored_files_carry_their_guarantees_and_the_personalised_model_has_none(hospital, sent):
+    site = hospital()
+    assert site.trains()
+    message, folder = site.request(kind=MessageType.EVALUATE), site.path / "models/first"
+    if sent:
+        attach_provenance(message.content, sent)
+    assert site.app(message, simulated_context(FIRST_NODE_ID)).has_content()
+    site.site.personalise("first")
+    assert model_mark(folder / "model.safetensors").provenance == (sent or UNKNOWN)
+    assert "no_guarantee" in model_mark(folder / "personalized/model.safetensors").provenance.reasons
+    assert [tokenizer_mark(each) for each in folder.rglob("tokenizer.json")] == [Provenance.of()] * 2
 
 
 def test_it_stands_still_for_every_message_and_goes_on_after_a_restart(hospital, clock):

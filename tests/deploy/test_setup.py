@@ -10,12 +10,16 @@ from socket import create_server
 import pytest
 
 import fedmeta
+from fedmeta.data.vocabulary import Vocabulary
 from fedmeta.deploy.container_user import container_user, hand_to_containers
 from fedmeta.deploy.invitation import read_invitation
 from fedmeta.deploy.policy import Policy, read_policy
 from fedmeta.deploy.study import DeployedStudy
 from fedmeta.evaluation.settings import PersonalisationSettings
 from fedmeta.models.task import seeded_model
+from fedmeta.privacy.guarantees import Ancestor
+from fedmeta.privacy.provenance import Provenance
+from fedmeta.runs.lineage.marks import marked_tokenizer, tokenizer_mark
 from fedmeta.runs.model_file import save_model
 from fedmeta.runs.summary import summarise
 from fedmeta.scenario.complaints import scenario_keys
@@ -191,6 +195,19 @@ def test_a_study_keeps_its_own_copy_of_the_weights_that_it_starts_from(home, fed
     given.unlink()
     stored = DeployedStudy("warm", fedmeta.load_scenario(home / "hub/studies/warm/scenario.toml"), None)
     assert stored.prepare({"a": 8}).model.start.equal(weights_of(module))
+
+
+def test_a_studys_copies_keep_the_guarantees_of_its_tokenizer_and_weights(home, fedmeta_in):
+    task, hub = read_invitation(home / "ward").plan.task, home / "hub"
+    parents = [Provenance.of(Ancestor(trials=1, id=name), reasons=["no_guarantee"]) for name in ("words", "weights")]
+    (hub / "words.json").write_text(marked_tokenizer(Vocabulary.from_file(home / "ward/tokenizer.json"), parents[0]))
+    save_model(hub / "weights.safetensors", task, seeded_model(task, seed=3), parents[1])
+    given = ("--set=data.tokenizer=words.json", "--set=model.weights=weights.safetensors")
+    added = fedmeta_in(hub, "deploy", "study", "../tiny.toml", "heir", *given)
+    assert added.status == 0, added.err
+    stored = DeployedStudy("heir", fedmeta.load_scenario(hub / "studies/heir/scenario.toml"), None)
+    assert [each.id for each in stored.prepare({"a": 8}).guarantees.ancestors] == ["words", "weights"]
+    assert tokenizer_mark(hub / "invitations/heir/tokenizer.json") == parents[0]
 
 
 def test_a_deployment_accounts_global_privacy_at_rate_1():

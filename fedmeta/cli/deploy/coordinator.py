@@ -43,7 +43,7 @@ def coordinator(
 
     settings = load_scenario(scenario, overrides_of(assignments))
     invitation = create_coordinator(folder, address, study, settings, evaluation)
-    print(f"Created the coordinator in {folder}. Send each site the folder {invitation}, which is public.")
+    print(f"Created the coordinator in {folder}. Send each site the folder {invitation}, with its plan and tokenizer.")
 
 
 @command()
@@ -59,7 +59,7 @@ def study(
     from fedmeta.scenario.loading import load_scenario
 
     invitation = add_study(folder, name, load_scenario(scenario, overrides_of(assignments)), evaluation)
-    print(f"Added the study {name}. Send each site the folder {invitation}, which is public.")
+    print(f"Added the study {name}. Send each site the folder {invitation}, with its plan and tokenizer.")
 
 
 @command()
