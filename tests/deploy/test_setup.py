@@ -251,3 +251,24 @@ def test_the_page_lists_every_policy_key():
     elsewhere = ["version", *(f"evaluation.{key}" for key in PersonalisationSettings.model_fields)]
     leaves = [key for key in keys if key not in elsewhere and not key.startswith(("budget", "demand"))]
     assert [key for key in leaves if f"`{key}`" not in page and f"`{key}." not in page] == []
+
+
+def test_a_site_whose_patients_have_several_rows_cannot_call_each_row_a_person(home, tmp_path, fedmeta_in):
+    def create(name, *unit):
+        invitation = home / "hub/invitations/study-1"
+        return fedmeta_in(tmp_path, "deploy", "site", invitation, name, "--data", "notes.csv", *SITE[6:], *unit)
+
+    notes = tmp_path / "notes.csv"
+    notes.write_text("subject_id,text\n" + "".join(f"{i},a b\n" for i in range(30)))
+    assert "each row is a different person" in create("rows", "--one-row-per-person").out
+
+    notes.write_text(notes.read_text() + "7,b a\n")
+    for status, _, err in (create("new", "--one-row-per-person"), fedmeta_in(tmp_path / "rows", "deploy", "serve")):
+        assert status == 2
+        assert "2 rows share the value '7' in the column 'subject_id'" in err
+    assert not (tmp_path / "new").exists()
+
+    unit = f'One record is one person: all rows of "{notes}" that share the column "subject_id".'
+    assert unit in create("new", "--record-column", "subject_id").out
+    for command in ("statement", "ledger"):
+        assert unit in fedmeta_in(tmp_path / "new", "deploy", command).out
