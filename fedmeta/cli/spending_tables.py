@@ -19,7 +19,7 @@ def show_spending(spending: Spending) -> None:
         show_table("Epsilon spent", headings, (tuple(_cells(*each)) for each in enumerate(studies, start=1)))
         console.print()
     for number, (first, *_) in enumerate(studies, start=1):
-        where = first.folder or "an ancestor of the next entry"
+        where = first.folder or "an ancestor of a later entry"
         console.print(printable(f"{number}: {where}, on {first.data}"), soft_wrap=True)
     if spending.total is not None:
         console.print(*describe_data_total(spending.total), sep="\n")

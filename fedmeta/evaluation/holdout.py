@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from fedmeta.data.federation import Federation
@@ -42,6 +43,7 @@ class Holdout:
     Both are fixed numbers, never shares. With a share, one more record could both enter the training records and
     push another out of them, which is twice the accounted sensitivity. The earliest validate because they stay
     the earliest when the data grows, so a record that has selected a winner never comes to train.
+    Only records with words count among them, so that a blank before them pushes none into training.
     """
 
     federation: Federation
@@ -54,12 +56,13 @@ class Holdout:
         return self.trained_of(self.federation.size(client))
 
     def trained_of(self, records: int) -> int:
-        """How many records train, of a client that has so many."""
+        """How many records train, of a client that has so many. It goes by position, whatever they hold."""
         size = max(0, records - self._earliest - self._latest)
         return size if self.max_records is None else min(size, self.max_records)
 
     def training_records(self, client: str) -> Records:
-        return self.federation.records(client)[self._earliest : self._earliest + self.training_size(client)]
+        records = self.federation.records(client)
+        return records[_after_worded(records, self._earliest) : self._earliest + self.training_size(client)]
 
     def never_trained(self, data: DataSettings) -> HeldOut:
         if self.settings.holdout == "records":
@@ -89,7 +92,8 @@ class Holdout:
             cut = int(len(records) * _SHARE_FOR_PERSONALISING)
         elif self._validates_on_earliest:
             # Test records come first for a client that is too small to have both.
-            records, cut = records[: min(held_back, max(0, len(records) - held_back))], held_back // 2
+            records = records[: min(_after_worded(records, held_back), max(0, len(records) - held_back))]
+            cut = _after_worded(records, held_back // 2)
         else:
             cut = max(0, len(records) - self._latest)
             records = records[: max(0, len(records) - self._latest + held_back)]
@@ -110,3 +114,11 @@ class Holdout:
             return 0
         validates_on_latest = not self.sets_validation_aside and self.settings.group == "validation"
         return self.settings.records * (2 if validates_on_latest else 1)
+
+
+def _after_worded(records: Records, count: int) -> int:
+    """The position after the first so many records that are not blank, or else the end."""
+    if not count:
+        return 0
+    worded = np.flatnonzero(np.diff(records.offsets))
+    return int(worded[count - 1]) + 1 if len(worded) >= count else len(records)

@@ -1,3 +1,4 @@
+import json
 from collections import Counter
 from dataclasses import replace
 
@@ -72,6 +73,38 @@ def test_holding_records_back_keeps_neighbours_one_record_apart(holdout_of, remo
     )
     assert smaller <= larger
     assert larger.total() - smaller.total() == 1
+
+
+def test_a_person_who_is_blanked_at_a_client_moves_none_of_its_records_into_training(holdout_of, tmp_path):
+    public = holdout_of(WORDS).federation.vocabulary
+    (tmp_path / "words.json").write_text(public.to_json())
+    clients = ("north", "south", "west")
+    rows = [{"client": client, "who": f"{client}{word}", "text": word} for client in clients for word in WORDS[:8]]
+    everywhere = [{"client": client, "who": "ann", "text": WORDS[-1]} for client in clients]
+
+    def trained(rows):
+        (tmp_path / "people.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+        data = {"source": str(tmp_path / "people.jsonl"), "tokenizer": str(tmp_path / "words.json")}
+        data |= {"clients": None, "records": None, "record_column": "who"}
+        data |= {"record_scope": "federation", "max_clients_per_record": 1}
+        holdout = prepare(tiny({"data": data, "evaluation": {"holdout": "records", "records": 2}})).holdout
+        return Counter(
+            (each, word) for each in clients for word in spell(holdout, holdout.training_records(each).windows)
+        )
+
+    smaller, larger = trained(rows), trained(rows + everywhere)
+    assert smaller <= larger
+    assert larger.total() - smaller.total() == 1
+
+
+@pytest.mark.parametrize("blanked", range(len(WORDS)))
+def test_under_a_cap_a_blank_takes_at_most_one_record_out_of_training_and_brings_none_in(holdout_of, blanked):
+    whole, with_blank = (
+        Counter(trained_words(replace(holdout_of(lines, holdout="records", records=2), max_records=4)))
+        for lines in (WORDS, [*WORDS[:blanked], "", *WORDS[blanked + 1 :]])
+    )
+    assert with_blank <= whole
+    assert whole.total() - with_blank.total() == (blanked < 2 + 4)
 
 
 def test_tuning_never_sees_the_records_of_a_client_that_has_only_test_ones(holdout_of):

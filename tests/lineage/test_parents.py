@@ -88,6 +88,13 @@ def test_a_parents_public_clients_stay_outside(run):
     assert epsilon(second) == epsilon(first)
 
 
+def test_a_parents_training_client_who_agrees_to_be_public_is_counted_as_outside(run, plan, private):
+    first, agreed = run("first"), list(federation_of(tiny(private)).training[:2])
+    child = plan(child_of(first) | {"data.public": None, "data.public_clients": agreed})
+    assert (child.publishable, child.public_clients) == (True, 2)
+    assert child.task_global.epsilon == pytest.approx(2 * epsilon(first))
+
+
 def test_files_from_elsewhere_are_declared_public_and_every_descendant_says_so(tmp_path, run, plan):
     tokenizer = Tokenizer(models.WordLevel({word: i for i, word in enumerate(["?", *WORDS])}, unk_token="?"))
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
