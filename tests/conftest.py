@@ -11,7 +11,15 @@ gc.set_threshold(50_000)  # Each collection walks through all of torch's modules
 os.environ.update(OMP_NUM_THREADS="1", RAY_worker_niceness="0")
 
 # These take minutes, much of it waiting on other processes, so they start first and on different workers.
-_LONGEST = ("test_demo", "test_operator_page", "test_stock_flower", "test_audit", "test_ray", "test_cluster")
+_LONGEST = (
+    "test_demo",
+    "test_operator_page",
+    "test_stock_flower",
+    "test_audit",
+    "test_authentication",
+    "test_ray",
+    "test_cluster",
+)
 
 
 def pytest_collection_modifyitems(items):

@@ -52,14 +52,14 @@ def load_federation(settings: DataSettings, *, protected: bool, hold_out_clients
     source = find_source(settings.source, "data.source")
     if protected and lacks_public_text(settings):
         raise InputError(f"a vocabulary built from {source.name} would reveal its private words. {SAY_WHAT_IS_PUBLIC}")
-    return _load_rows(SourceRows(source, _layout_of(settings)), source, settings, hold_out_clients, protected)
+    return _load_rows(SourceRows(source, layout_of(settings)), source, settings, hold_out_clients, protected)
 
 
 def lacks_public_text(settings: DataSettings) -> bool:
     return not is_built_in(settings.source) and not _names_public_text(settings)
 
 
-def _layout_of(settings: DataSettings) -> Layout:
+def layout_of(settings: DataSettings) -> Layout:
     return Layout(
         text=settings.text_column,
         client=settings.client_column,
@@ -77,7 +77,7 @@ def public_corpus_sizes(settings: DataSettings, federation: Federation) -> list[
     source = find_source(settings.public, "data.public")
     if source.is_text and source.is_one_file:
         return []
-    rows = SourceRows(source, replace(_layout_of(settings), time=None))
+    rows = SourceRows(source, replace(layout_of(settings), time=None))
     try:
         store = cached_store(rows, lambda _: vocabulary, vocabulary.to_json(), window=settings.window)
     except InputError:  # It was read without fault as plain text, so it only lacks usable ids.

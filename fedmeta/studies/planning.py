@@ -122,10 +122,11 @@ def _detection(guarantees: Guarantees, name: GuaranteeName) -> float:
     stated, own = guarantees[name], guarantees.own()
     if stated.epsilon is None or stated.delta is None:
         return 1.0
-    if stated.epsilon != own[name].epsilon:  # Of an ancestor, only epsilon and delta are known.
+    guarantee = own.local if stated.basis == "implied" else own[name]
+    # Events do not cover an ancestor, nor what local privacy implies for a person at several clients.
+    if stated.epsilon != guarantee.epsilon:
         odds = math.exp(min(stated.epsilon, _LARGEST_EXPONENT))
         return min(1.0, odds * FALSE_ALARMS + stated.delta, 1 - (1 - stated.delta - FALSE_ALARMS) / odds)
-    guarantee = own.local if stated.basis == "implied" else own[name]
     assert guarantee.delta is not None
     return max(float(best_detection(event, guarantee.delta, FALSE_ALARMS)[0]) for event in guarantee.events)
 

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from fedmeta.data.digest import digest
-from fedmeta.data.loading import _layout_of
+from fedmeta.data.loading import layout_of
 from fedmeta.data.rows import SourceRows
 from fedmeta.data.settings import DataSettings, is_built_in
 from fedmeta.data.sketch import sketch_of
@@ -25,7 +25,7 @@ class Account:
         found: dict[tuple[str, str], DataSet] = {}
         for data in sources:
             if not is_built_in(data.source):
-                rows = SourceRows(find_source(data.source, "data.source"), _layout_of(data))
+                rows = SourceRows(find_source(data.source, "data.source"), layout_of(data))
                 fingerprint, path = digest(rows.fingerprint(), astuple(rows.layout)), str(Path(data.source).resolve())
                 if (fingerprint, path) not in found:
                     sketch = known_sketch(fingerprint) or sketch_of(rows.tables())

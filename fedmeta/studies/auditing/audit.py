@@ -78,7 +78,7 @@ def audit(
     if trials is not None and trials < _FEWEST_TRIALS:
         raise InputError(f"--trials is {trials}; it must be at least {_FEWEST_TRIALS}")
     preparation = prepare(load_scenario(scenario, overrides))
-    claimed = [name for name, guarantee in preparation.guarantees.items() if guarantee.basis == "mechanism"]
+    claimed = [name for name, guarantee in preparation.guarantees.own().items() if guarantee.basis == "mechanism"]
     if not claimed:
         raise InputError("the scenario claims no guarantee, so there is nothing to audit; see privacy.protect")
     with one_thread():
@@ -86,7 +86,7 @@ def audit(
 
 
 def _audit_one(preparation: Preparation, name: GuaranteeName, trials: int | None, observer: Observer) -> MechanismAudit:
-    game, guarantee = _GAMES[name](preparation), preparation.guarantees[name]
+    game, guarantee = _GAMES[name](preparation), preparation.guarantees.own()[name]
     assert guarantee.epsilon is not None
     assert guarantee.delta is not None
     trials = trials or _RELEASES_PER_WORLD // game.played.compositions
