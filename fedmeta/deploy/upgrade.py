@@ -5,6 +5,7 @@ from itertools import count
 from pathlib import Path
 
 from fedmeta.deploy.compose_files import coordinator_compose, site_compose
+from fedmeta.deploy.container_user import hand_to_containers
 from fedmeta.deploy.folders import CoordinatorFolder, SiteFolder, close_to_others
 from fedmeta.deploy.keys import ensure_runner_secret
 from fedmeta.errors import InputError
@@ -16,11 +17,15 @@ def upgrade(path: Path) -> Path | None:
     coordinator, site = CoordinatorFolder(path), SiteFolder(path)
     if not coordinator.identity.is_file() and not site.policy.is_file():
         raise InputError(f"{path.absolute()} has neither a {coordinator.identity.name} nor a {site.policy.name}")
+    # A stock SuperNode's folder has no key and no containers.
+    has_containers = coordinator.identity.is_file() or site.private_key.exists()
+    if has_containers and path.stat().st_uid == 0:  # Root has copied it from elsewhere.
+        hand_to_containers(path)
     # Whoever runs this, the containers stay the user who owns the keys and the ledger.
     owner, kept = (path.stat().st_uid, path.stat().st_gid), None
     if coordinator.identity.is_file():
         kept = _replace(coordinator.compose, coordinator_compose(coordinator.address, owner), owner)
-    elif site.private_key.exists():  # A stock SuperNode's folder has no key and no containers.
+    elif has_containers:
         text = site_compose(site, owner)
         ensure_runner_secret(site.runner_secret)
         os.chown(site.runner_secret, *owner)

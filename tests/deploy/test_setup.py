@@ -11,7 +11,7 @@ import pytest
 
 import fedmeta
 from fedmeta.data.vocabulary import Vocabulary
-from fedmeta.deploy.container_user import container_user, hand_to_containers
+from fedmeta.deploy.container_user import container_user
 from fedmeta.deploy.invitation import read_invitation
 from fedmeta.deploy.policy import Policy, read_policy
 from fedmeta.deploy.study import DeployedStudy
@@ -91,7 +91,6 @@ def test_an_upgrade_gives_a_new_folders_services_and_keeps_every_other_file(home
         return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
     old = shutil.copytree(home / name, tmp_path / name)
-    hand_to_containers(old)
     as_first_released(old)
     before = contents(old)
     assert "compose.yml.1" in fedmeta_in(old, "deploy", "upgrade").out
