@@ -58,7 +58,8 @@ def coordinate(superlink: Grid, context: Context) -> None:
         build_server_app(coordinator, roster.nodes, record)(grid, context)
 
         opened.save_model()
-        roster.deliver(write_request(preparation.plan, last_round, coordinator.meta.model.weights))
+        final_model = write_request(preparation.plan, last_round, coordinator.meta.model.weights)
+        roster.deliver(final_model, preparation.lineage.of_model(preparation.guarantees.own()))
         opened.conclude(evaluator)
 
 

@@ -9,7 +9,7 @@ from flwr.app import Message, MessageType, RecordDict
 
 from fedmeta.deploy.admission import calibrated
 from fedmeta.errors import FedmetaError, InputError
-from fedmeta.privacy.provenance import UNKNOWN, Provenance
+from fedmeta.privacy.provenance import Provenance
 from fedmeta.protocol.arrays import MalformedMessageError
 from fedmeta.protocol.deadline_grid import DeadlineGrid
 from fedmeta.protocol.delivery import attach_provenance
@@ -58,7 +58,7 @@ class Roster:
         online = self._wait(lambda online: len(online.keys() & self.nodes.keys()) >= self._quorum)
         self._require_quorum(len(online.keys() & self.nodes.keys()), "are connected")
 
-    def deliver(self, final_model: RecordDict, provenance: Provenance = UNKNOWN) -> None:
+    def deliver(self, final_model: RecordDict, provenance: Provenance) -> None:
         attach_provenance(final_model, provenance)
         replies = self._ask(self.nodes, final_model, MessageType.EVALUATE)
         if missed := [site for site in self.nodes if site not in replies or replies[site].has_error()]:

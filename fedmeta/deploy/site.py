@@ -10,7 +10,6 @@ from flwr.clientapp import ClientApp
 from flwr.clientapp.typing import ClientAppCallable
 
 from fedmeta.client.app import FAILURE_TEXT, hiding_failures
-from fedmeta.data.windows import Texts, tokenize
 from fedmeta.deploy.admission import Admission
 from fedmeta.deploy.final_model import personalise_model, store_model, tokenizer_to_store
 from fedmeta.deploy.folders import SiteFolder
@@ -53,8 +52,7 @@ class Site:
         self.unit = LOADER_UNIT if loader else self.policy.data.unit
         self._loader, self._loading_seconds = loader, loading_seconds(self.policy) if reads_late else 0.0
         self._admission = Admission(self.policy, self.vocabulary)
-        no_records = tokenize(Texts([], []), self.vocabulary, self.policy.data.window)
-        self._trainer = SiteTrainer(self._admission.plugins, no_records, log_failure)
+        self._trainer = SiteTrainer(self._admission.plugins, log_failure)
         # Of the latest plan alone, as the warm model is.
         self._rehearsed: dict[str, float] = {}
         if not reads_late:

@@ -4,12 +4,14 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
+import numpy as np
 import torch
 from flwr.app import Context, Message, MessageType
 
 from fedmeta.client.app import Participant
 from fedmeta.client.host import ClientData, Host
 from fedmeta.data.records import Records
+from fedmeta.models.language import LanguageTask
 from fedmeta.privacy.mechanisms import Allowance
 from fedmeta.privacy.randomness import SecretKeys
 from fedmeta.protocol.messages import write_request
@@ -36,8 +38,8 @@ class _Supplies:
 
 
 class SiteTrainer:
-    def __init__(self, plugins: Plugins, no_records: Records, on_failure: Callable[[Exception], None]) -> None:
-        self._plugins, self._no_records, self._supplies = plugins, no_records, _Supplies()
+    def __init__(self, plugins: Plugins, on_failure: Callable[[Exception], None]) -> None:
+        self._plugins, self._supplies = plugins, _Supplies()
         host = Host(
             self._supplies, self._supplies, SecretKeys(), on_failure=on_failure, plugins=plugins, loops_own_models=True
         )
@@ -48,12 +50,24 @@ class SiteTrainer:
         return self._participant.answer(request, context)
 
     def rehearse(self, plan: Plan, allowance: Allowance, nominal_records: int, context: Context) -> float:
-        """The seconds to allow for a participation with fixed work, from a few of its steps on no records."""
+        """The seconds to allow for a participation with fixed work, from a few full steps on made-up records."""
+        records = _slowest_records(plan, allowance)
+        allowance = replace(allowance, batches=replace(allowance.batches, rate=1))
         weights = torch.zeros(self._plugins.with_model(plan.task).count_parameters())
         request = Message(write_request(plan, 1, weights), context.node_id, MessageType.TRAIN)
         # This one builds the model and loads the kernels, which a participation then finds ready.
-        self.answer(request, context, self._no_records, replace(allowance, steps=1))
+        self.answer(request, context, records, replace(allowance, steps=1))
         steps, started = min(allowance.steps, _REHEARSED_STEPS), time.monotonic()
-        self.answer(request, context, self._no_records, replace(allowance, steps=steps))
+        self.answer(request, context, records, replace(allowance, steps=steps))
         step = (time.monotonic() - started) / steps
         return allowance.steps * (_MARGIN * step + nominal_records * _SECONDS_PER_DRAW)
+
+
+def _slowest_records(plan: Plan, allowance: Allowance) -> Records:
+    """They fill the capacity and every window. Blank ones skip the softmax, which is most of a narrow model's work."""
+    assert isinstance(plan.task, LanguageTask)
+    assert allowance.capacity is not None
+    word = next((each for each in range(plan.task.outputs) if each != plan.task.unknown_id), 0)
+    windows = plan.training.windows + 1
+    shape = (allowance.capacity * windows, plan.task.window + 1)
+    return Records.from_counts(np.broadcast_to(np.int32(word), shape), np.full(allowance.capacity, windows))

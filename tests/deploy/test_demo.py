@@ -17,6 +17,7 @@ from fedmeta.deploy.folders import SiteFolder
 from fedmeta.deploy.keys import write_site_keys
 from fedmeta.privacy.site_ledger import SiteLedger
 from fedmeta.runs.folder import RunFolder
+from fedmeta.runs.lineage.marks import model_mark
 from fedmeta.scenario.loading import scenario_to_toml
 from tests.deploy.compose import Project
 from tests.deploy.plans import shorten_personalisation
@@ -82,6 +83,9 @@ def test_each_site_gets_the_final_model_and_its_own_accuracy(demo):
         assert all(final[name].equal(received[name]) for name in final)
         # Always guessing the commonest word gets 6%.
         assert json.loads((site.models / "demo" / "scores.json").read_text())["accuracy"]["personalized"] > 0.09
+        provenance = model_mark(site.models / "demo" / "model.safetensors").provenance
+        assert not provenance.reasons
+        assert 7.9 < provenance.ancestors[0].task_global.epsilon <= 8
         assert "One record is one person: all rows of" in demo.project[f"runner-{index}"].log
 
 

@@ -3,6 +3,7 @@
 import time
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from flwr.app import MessageType
 
@@ -16,13 +17,14 @@ LONG = {"training.steps": 10, "training.max_participations": 9}
 
 @pytest.fixture
 def work(clock, monkeypatch):
-    """Each step takes a second. On records, `extra` is added and `error` raised. `seen` has what was trained on."""
+    """Each step takes a second. On a site's own records, `extra` is added and `error` raised."""
     work, update = SimpleNamespace(extra=0.0, error=None, seen=[]), Trainer.update
 
     def timed(trainer, start, records, allowance, stream_for):
-        work.seen.append((len(records), allowance.steps, allowance.capacity))
-        clock.now += allowance.steps + (work.extra if len(records) else 0)
-        if work.error and len(records):
+        are_own = len(np.unique(records.windows)) > 1
+        work.seen.append((len(records), allowance.steps, allowance.capacity, are_own))
+        clock.now += allowance.steps + (work.extra if are_own else 0)
+        if work.error and are_own:
             raise work.error
         return update(trainer, start, records, allowance, stream_for)
 
@@ -42,13 +44,13 @@ def timed(clock):
 
 @pytest.mark.parametrize("changes", [{}, {"task_global": None, "local": LOCAL}], ids=["task-global", "local"])
 @pytest.mark.parametrize("patients", [3, 300])
-def test_by_default_the_slot_comes_from_a_short_rehearsal_on_no_records(hospital, work, timed, changes, patients):
+def test_by_default_the_slot_comes_from_a_rehearsal_of_full_steps(hospital, work, timed, changes, patients):
     site = hospital(patients=patients)
     assert timed(site.ask, LONG | changes, kind=MessageType.QUERY) == (4 + 1, True)
     # Twice the ten steps' time, up to the next power of two.
     assert timed(site.ask, LONG | changes) == (32, True)
-    assert [each[:2] for each in work.seen] == [(0, 1), (0, 3), (patients - 2, 10)]
     (capacity,) = {each[2] for each in work.seen}
+    assert [each[:2] for each in work.seen] == [(capacity, 1), (capacity, 3), (patients - 2, 10)]
     assert capacity >= 8
 
 
@@ -103,7 +105,7 @@ def test_a_slot_that_the_message_would_not_outlive_is_refused_before_anything_is
     stale.metadata.created_at = time.time() - 570
     assert site.app(stale, simulated_context(FIRST_NODE_ID)).has_error()
     assert [each.used for each in spending(site.path)] == [0]
-    assert not any(records for records, *_ in work.seen)
+    assert not any(are_own for *_, are_own in work.seen)
 
 
 def test_on_a_stock_node_the_loader_runs_inside_the_slot_and_only_where_budget_is_spent(hospital, work, clock, timed):
