@@ -111,7 +111,7 @@ class Ancestor(StudyCost):
     """A run, comparison or sweep that a file descends from, without what it inherited itself."""
 
     id: str | None = None
-    """Random, or else a hash of released weights. None where counting it twice would change nothing."""
+    """Random, or else a hash of its weights. None where counting it twice would change nothing, or it is secret."""
     noise: Noise = "secret"
     record: str | None = None
     units: Units | None = None

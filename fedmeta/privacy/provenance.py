@@ -83,7 +83,7 @@ class Lineage(Published):
             "reasons": tuple(dict.fromkeys((*reasons, *self.inherited.reasons))),
             "record": self.record,
             "public_clients": self.public_clients,
-            "ancestors": ancestors,
+            "ancestors": tuple(map(_as_stated, ancestors)),
             "declared_public": self.inherited.declared_public,
             "study": self.study_total,
         }
@@ -118,6 +118,12 @@ class Lineage(Published):
 
     def _with_ancestors(self, own: Guarantees | Cost) -> Cost:
         return compose([*(cost_for(self.units, each) for each in self.inherited.ancestors), own])
+
+
+def _as_stated(ancestor: Ancestor) -> Ancestor:
+    """`privacy.json` is always publishable, and an id may be a hash of weights that no secret noise protects."""
+    is_protected = ancestor.noise == "secret" and ancestor.is_bounded
+    return ancestor if is_protected else ancestor.model_copy(update={"id": None})
 
 
 def _composed(own: Guarantee, total: Total) -> Guarantee:

@@ -198,14 +198,14 @@ def test_a_study_keeps_its_own_copy_of_the_weights_that_it_starts_from(home, fed
 
 def test_a_studys_copies_keep_the_guarantees_of_its_tokenizer_and_weights(home, fedmeta_in):
     task, hub = read_invitation(home / "ward").plan.task, home / "hub"
-    parents = [Provenance.of(Ancestor(trials=1, id=name), reasons=["no_guarantee"]) for name in ("words", "weights")]
+    parents = [Provenance.of(Ancestor(trials=trials), reasons=["no_guarantee"]) for trials in (2, 3)]
     (hub / "words.json").write_text(marked_tokenizer(Vocabulary.from_file(home / "ward/tokenizer.json"), parents[0]))
     save_model(hub / "weights.safetensors", task, seeded_model(task, seed=3), parents[1])
     given = ("--set=data.tokenizer=words.json", "--set=model.weights=weights.safetensors")
     added = fedmeta_in(hub, "deploy", "study", "../tiny.toml", "heir", *given)
     assert added.status == 0, added.err
     stored = DeployedStudy("heir", fedmeta.load_scenario(hub / "studies/heir/scenario.toml"), None)
-    assert [each.id for each in stored.prepare({"a": 8}).guarantees.ancestors] == ["words", "weights"]
+    assert [each.trials for each in stored.prepare({"a": 8}).guarantees.ancestors] == [2, 3]
     assert tokenizer_mark(hub / "invitations/heir/tokenizer.json") == parents[0]
 
 

@@ -182,6 +182,14 @@ def test_seeded_runs_repeat_byte_for_byte_and_publish_no_seed(run):
         assert b"987654321" not in first
 
 
+def test_a_statement_holds_nothing_computed_from_a_seeded_parents_private_data(tmp_path, run):
+    def statement(name, texts):
+        own_file(tmp_path / "chat.jsonl", texts)
+        return published(run(f"child-{name}", {"seed": 2} | child_of(run(name, {"seed": 1}))))
+
+    assert statement("a", messages()) == statement("b", messages(seed=1))
+
+
 def test_a_damaged_mark_is_refused(run, plan):
     file = run("first") / "tokenizer.json"
     content = json.loads(file.read_text())
