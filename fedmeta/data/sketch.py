@@ -39,15 +39,37 @@ def sketch_of(tables: Iterable[pl.DataFrame]) -> Sketch:
     """The tables have the columns `client` and `text`."""
     telling = texts = np.empty(0, MARK)
     for table in tables:
-        # Case, spacing and punctuation are what saving again changes.
-        plain = pl.col("client", "text").str.normalize("NFKC").str.to_lowercase().str.replace_all(r"[\W_]+", "")
-        rows = table.select(plain).filter(pl.col("text") != "")
-        length, text = rows["text"].str.len_bytes(), rows["text"]
-        owned = (rows["client"] + " " + text).filter(length >= _TELLING_WITH_CLIENT)
-        hashes = _hashes(text)
-        telling = _smallest(telling, _hashes(owned), hashes[(length >= _TELLING_ALONE).to_numpy()])
+        rows = _plain(table)
+        hashes, is_long = _hashes(rows["text"]), rows["text"].str.len_bytes() >= _TELLING_ALONE
+        telling = _smallest(telling, _owned(rows), hashes[is_long.to_numpy()])
         texts = _smallest(texts, hashes)
     return Sketch(telling, texts)
+
+
+def earliest_rows(tables: Iterable[pl.DataFrame], count: int) -> Marks:
+    """Of each client's earliest so many rows with words, in ascending order."""
+    kept: list[pl.DataFrame] = []
+    for table in tables:
+        rows = pl.concat([*kept, _plain(table)])
+        rows = rows.sort("time", maintain_order=True) if "time" in rows.columns else rows
+        kept = [rows.filter(pl.int_range(pl.len()).over("client") < count)]
+    return np.unique(_owned(kept[0]))
+
+
+def holds_any(tables: Iterable[pl.DataFrame], rows: Marks) -> bool:
+    """`rows` are marks from `earliest_rows`."""
+    return len(rows) > 0 and any(np.isin(rows, _owned(_plain(table))).any() for table in tables)
+
+
+def _plain(table: pl.DataFrame) -> pl.DataFrame:
+    # Case, spacing and punctuation are what saving again changes.
+    plain = pl.col("client", "text").str.normalize("NFKC").str.to_lowercase().str.replace_all(r"[\W_]+", "")
+    return table.select(plain, pl.col("^time$")).filter(pl.col("text") != "")
+
+
+def _owned(rows: pl.DataFrame) -> Marks:
+    telling = rows.filter(pl.col("text").str.len_bytes() >= _TELLING_WITH_CLIENT)
+    return _hashes(telling["client"] + " " + telling["text"])
 
 
 def _hashes(texts: pl.Series) -> Marks:

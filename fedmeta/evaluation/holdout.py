@@ -1,5 +1,6 @@
 """Which of a federation's records train the meta-model, and which are scored."""
 
+import json
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedmeta.data.federation import Federation
+from fedmeta.data.layout import fold
 from fedmeta.data.records import Records
 from fedmeta.data.settings import DataSettings
 from fedmeta.evaluation.settings import EvaluationSettings
@@ -31,9 +33,12 @@ class HeldOut(NamedTuple):
     """The clients whose ids hash to less than this."""
     records: int = 0
     """Each client's earliest records."""
+    told_apart_by: str = ""
+    """The settings behind those ids and records. Under others, the same numbers name another part."""
 
     def covers(self, other: "HeldOut") -> bool:
-        return self.clients >= other.clients and self.records >= other.records
+        is_comparable = self.told_apart_by == other.told_apart_by or not (other.clients or other.records)
+        return is_comparable and self.clients >= other.clients and self.records >= other.records
 
 
 @dataclass(frozen=True)
@@ -65,17 +70,20 @@ class Holdout:
         return records[_after_worded(records, self._earliest) : self._earliest + self.training_size(client)]
 
     def never_trained(self, data: DataSettings) -> HeldOut:
-        if self.settings.holdout == "records":
-            return HeldOut(records=self._earliest)
-        return HeldOut(clients=round(data.test_fraction + data.validation_fraction, 12))
+        ids = [fold(data.client_column), bool(data.merge_alike_clients)]
+        if self.settings.holdout == "clients":
+            return HeldOut(round(data.test_fraction + data.validation_fraction, 12), 0, json.dumps(ids))
+        records = [fold(data.record_column or ""), data.max_clients_per_record, bool(data.sliding_windows)]
+        return HeldOut(0.0, self._earliest, json.dumps(ids + records))
 
     def scored_part(self, data: DataSettings) -> HeldOut:
         """It holds all that a score reads, apart from the model."""
         if not self.settings.clients:
             return HeldOut()
+        held_out = self.never_trained(data)
         if self.settings.holdout == "clients":
-            return HeldOut(clients=data.test_fraction) if self.settings.group == "test" else self.never_trained(data)
-        return self.never_trained(data) if self._validates_on_earliest else HeldOut(clients=1.0)
+            return held_out._replace(clients=data.test_fraction) if self.settings.group == "test" else held_out
+        return held_out if self._validates_on_earliest else HeldOut(clients=1.0)
 
     @property
     def scored_group(self) -> tuple[str, ...]:

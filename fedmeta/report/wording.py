@@ -38,8 +38,9 @@ _REASONS: dict[Reason, str] = {
     "other_unit": "An earlier run protected other records or clients than this one, so their guarantees do not add.",
     "uncovered_selection": "No guarantee covers the scores by which the sweep chose among its trials.",
     "selecting_data_trains": (
-        "It trains on data that has scored an earlier sweep or comparison; keep that study's evaluation.holdout, and "
-        "hold out at least as much. `fedmeta spent --json` shows what it read."
+        "It trains on data that has scored an earlier sweep or comparison; keep that study's evaluation.holdout, its "
+        "settings for clients and records and the order of its rows, and hold out at least as much. `fedmeta spent` "
+        "lists the studies."
     ),
 }
 

@@ -49,7 +49,7 @@ class Enrolment:
         self.trains_on_scored_data = not all(each.never_trained.covers(self._selects_on) for each in self._trials)
         if picks_winner and (self.trains_on_scored_data or not cost.is_bounded):
             inherited = inherited.with_reasons("uncovered_selection")
-        if any(self._account.would_train_on_selecting_data(each.never_trained) for each in self._trials):
+        if any(map(self._account.would_train_on_selecting_data, {each.never_trained for each in self._trials})):
             inherited = inherited.with_reasons("selecting_data_trains")
         self._shared = {"id": id_, "inherited": inherited, "study": cost}
         self.lineage = trials[0].lineage.model_copy(update=self._shared)

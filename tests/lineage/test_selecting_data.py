@@ -1,3 +1,5 @@
+import json
+
 import pytest
 import torch
 
@@ -85,3 +87,44 @@ def test_a_comparisons_test_clients_may_not_train_later(tmp_path, private):
 def test_a_winner_picked_among_unprotected_trials_is_not_publishable(tmp_path, private):
     sweep = fedmeta.sweep(tiny(private | {"sweep.grid": {"privacy.protect": [["local"], []]}}), out=tmp_path / "out")
     assert published(sweep.trials[0].folder)["reasons"] == ["uncovered_selection"]
+
+
+def write_rows(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
+def dated_rows(days):
+    texts = messages(records=12)
+    return [
+        {"client": client, "room": client.upper()[::-1], "day": day, "week": day // 2, "text": lines[day]}
+        for day in days
+        for client, lines in texts.items()
+    ]
+
+
+@pytest.mark.parametrize(
+    ("tuned", "changed"),
+    [
+        ({}, {"data.merge_alike_clients": True}),
+        ({}, {"data.client_column": "room"}),
+        (RECORDS | {"data.record_column": "week", "data.record_scope": "client"}, RECORDS),
+    ],
+)
+def test_the_same_share_of_other_clients_or_records_is_not_what_was_scored(tmp_path, private, tuned, changed):
+    write_rows(tmp_path / "chat.jsonl", dated_rows(range(12)))
+    fedmeta.sweep(tiny(private | tuned | {"sweep": TWO_TRIALS}), out=tmp_path / "sweep")
+    assert fedmeta.plan(tiny(private | tuned)).guarantees.publishable
+    assert fedmeta.plan(tiny(private | changed)).guarantees.reasons == ("selecting_data_trains",)
+
+
+def test_scored_records_that_a_new_export_moves_into_training_are_noticed(tmp_path, private):
+    def reasons(days, changes=()):
+        write_rows(tmp_path / "chat.jsonl", dated_rows(days))
+        return fedmeta.plan(tiny(private | RECORDS | dict(changes))).guarantees.reasons
+
+    write_rows(tmp_path / "chat.jsonl", dated_rows(range(3, 11)))
+    fedmeta.sweep(tiny(private | RECORDS | {"sweep": TWO_TRIALS}), out=tmp_path / "sweep")
+    appended, oldest_deleted, new_first = range(3, 12), range(4, 12), [11, *range(3, 11)]
+    assert reasons(appended) == reasons(oldest_deleted) == ()
+    assert reasons(new_first, {"data.time_column": "day"}) == reasons(new_first, {"evaluation.records": 3}) == ()
+    assert reasons(new_first) == reasons(range(11), {"data.time_column": "day"}) == ("selecting_data_trains",)

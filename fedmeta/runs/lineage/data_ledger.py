@@ -58,6 +58,8 @@ class Entry(Published):
     """None for an ancestor that the ledger first met through its child."""
     selected_on: HeldOut | None = None
     """What the scores of a sweep or a comparison have read."""
+    selecting_rows: tuple[int, ...] = ()
+    """Where that is each client's earliest records, a sample of their rows' marks. Only the first trial has it."""
 
     @property
     def is_counted(self) -> bool:

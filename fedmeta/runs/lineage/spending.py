@@ -5,11 +5,13 @@ from dataclasses import astuple
 from datetime import UTC, datetime
 from pathlib import Path
 
+import numpy as np
+
 from fedmeta.data.digest import digest
 from fedmeta.data.loading import layout_of
 from fedmeta.data.rows import SourceRows
 from fedmeta.data.settings import DataSettings, is_built_in
-from fedmeta.data.sketch import sketch_of
+from fedmeta.data.sketch import MARK, earliest_rows, holds_any, sketch_of
 from fedmeta.data.sources import find_source
 from fedmeta.evaluation.holdout import HeldOut
 from fedmeta.privacy.composition import compose, cost_for
@@ -17,12 +19,15 @@ from fedmeta.privacy.guarantees import Ancestor, DataTotal, Units
 from fedmeta.privacy.provenance import Lineage
 from fedmeta.runs.lineage.data_ledger import DataSet, Entry, enter, known_sketch, read_entries
 
+_SELECTING_ROWS = 256
+
 
 class Account:
     """The ledger's entries for the files that these settings read. A built-in source has none."""
 
     def __init__(self, sources: Iterable[DataSettings]) -> None:
         found: dict[tuple[str, str], DataSet] = {}
+        self._rows: list[SourceRows] = []
         for data in sources:
             if not is_built_in(data.source):
                 rows = SourceRows(find_source(data.source, "data.source"), layout_of(data))
@@ -30,12 +35,20 @@ class Account:
                 if (fingerprint, path) not in found:
                     sketch = known_sketch(fingerprint) or sketch_of(rows.tables())
                     found[fingerprint, path] = DataSet(fingerprint, path, sketch)
+                    self._rows.append(rows)
         self._data = list(found.values())
         self.entries = read_entries(self._data) if self._data else []
 
     def would_train_on_selecting_data(self, held_out: HeldOut) -> bool:
         """Whether a run that holds out no more than this trains on what an earlier study has selected by."""
-        return any(each.selected_on and not held_out.covers(each.selected_on) for each in self.entries)
+        if any(each.selected_on and not held_out.covers(each.selected_on) for each in self.entries):
+            return True
+        # A new export may put other rows first, and so push the earliest ones into training.
+        marks = np.array([mark for each in self.entries for mark in each.selecting_rows], MARK)
+        return len(marks) > 0 and any(
+            holds_any(rows.tables(), np.setdiff1d(marks, earliest_rows(rows.tables(), held_out.records)))
+            for rows in self._rows
+        )
 
     def forecast(self, runs: Sequence[Ancestor], lineage: Lineage) -> DataTotal | None:
         """The total if these runs were entered. It writes nothing."""
@@ -61,10 +74,11 @@ class Account:
         # A file does not tell which data its run read, so an ancestor counts against this data too.
         ancestors = [each for each in lineage.inherited.ancestors if each.noise == "secret"]
         now, data = datetime.now(UTC).replace(microsecond=0), self._data[0].path
-        entries = [
-            *(Entry(run=_known(each), entered=now, data=data, folder=None) for each in ancestors),
-            *(Entry(run=_known(each), entered=now, data=data, folder=folder, selected_on=selected_on) for each in runs),
-        ]
+        own = [Entry(run=_known(each), entered=now, data=data, folder=folder, selected_on=selected_on) for each in runs]
+        if selected_on and selected_on.records:
+            marks = np.concatenate([earliest_rows(rows.tables(), selected_on.records) for rows in self._rows])
+            own[0] = own[0].model_copy(update={"selecting_rows": tuple(np.unique(marks)[:_SELECTING_ROWS].tolist())})
+        entries = [*(Entry(run=_known(each), entered=now, data=data, folder=None) for each in ancestors), *own]
         return [each for each in entries if each.run.id and each.run.units and not each.run.is_free]
 
 

@@ -53,7 +53,8 @@ class Admission:
         )
         if self.enrolment.trains_on_scored_data and not goes_on:
             raise InputError(
-                "sweep.grid cannot change data.validation_fraction: clients that score one trial would train another"
+                "sweep.grid cannot change data.validation_fraction, nor another key that decides which clients or "
+                "records are held out: those that score one trial would train another"
             )
         if len(populations) > 1 and not self._is_free:
             self.warnings.append(
