@@ -11,7 +11,7 @@ from torch import Tensor
 
 from fedmeta.kernels.compiling import Doubles, Floats, kernel
 from fedmeta.privacy.event import Event, merge_multipliers
-from fedmeta.privacy.noise import add_gaussian
+from fedmeta.privacy.noise import add_gaussian, grid_for
 from fedmeta.privacy.randomness import Stream
 
 # Covers the float32 rounding of a factor and of the values that it scales.
@@ -101,9 +101,10 @@ class SampledGaussian(Sampling):
         return self.noise_multiplier * self.sensitivity
 
     def noised(self, total: Doubles, stream: Stream) -> Self:
-        """Noise a sum in place, in float64. Returns what then releases it, with the same arithmetic and no noise."""
-        add_gaussian(total, self.deviation, stream)
-        return replace(self, noise_multiplier=0.0)
+        """Turn a float64 sum into the numbers of its noised cells. Returns what releases those, with the usual bits."""
+        grid = grid_for(self.deviation)
+        add_gaussian(total, self.deviation, stream, scale=1 / grid)
+        return replace(self, divisor=self.divisor / grid, noise_multiplier=0.0)
 
     def release(self, total: Tensor, stream: Stream) -> None:
         _add_noise(total, self.deviation, stream, scale=1 / self.divisor)

@@ -31,7 +31,7 @@ def add_gaussian(
     """Replace a flat array by `scale` times the point of the grid nearest to `values + N(0, deviation^2 I)`.
 
     With `onto`, that result is added there and the values become zero, all in one pass over memory. A deviation
-    of zero has no grid, and gives values that are on one the very bits that their release would have had.
+    of zero only scales the values, with the same arithmetic.
     """
     if not deviation:
         values *= values.dtype.type(scale)

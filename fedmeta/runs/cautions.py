@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from fedmeta.evaluation.holdout import Holdout
 from fedmeta.privacy.budgets import Budgets
 from fedmeta.privacy.guarantees import Guarantees
+from fedmeta.runs.server_rate import largest_weight
 from fedmeta.scenario.schema import Scenario
 
 _LARGEST_DELTA_TIMES_UNITS = 0.1
@@ -27,6 +28,11 @@ def cautions(scenario: Scenario, holdout: Holdout, budgets: Budgets, guarantees:
             )
         if guarantee.epsilon > _LARGEST_SAFE_EPSILON:
             yield f"The {name} epsilon is above {_LARGEST_SAFE_EPSILON}. It promises next to nothing."
+    if (weight := largest_weight(scenario, budgets)) < 1:
+        yield (
+            f"Every site has declared a smaller size than the scenario's client.nominal_records, so none has a weight "
+            f"above {weight:.2g}. A learning rate that was set by hand moves the model that much less."
+        )
     if scenario.client.clipping is not None and "task_global" not in scenario.privacy.protect:
         yield "client.clipping has no effect, since only task-global privacy clips records."
     evaluation = scenario.evaluation

@@ -6,6 +6,7 @@ It reads public numbers alone. The constants were chosen on validation clients; 
 import math
 
 from fedmeta.privacy.budgets import Budgets
+from fedmeta.privacy.mechanisms import Allowance
 from fedmeta.scenario.schema import Scenario
 from fedmeta.training.update_noise import noise_weight, update_deviation
 
@@ -30,12 +31,23 @@ def with_server_rate(scenario: Scenario, budgets: Budgets) -> Scenario:
     return scenario.model_copy(update={"server": server.model_copy(update={"learning_rate": rounded})})
 
 
+def largest_weight(scenario: Scenario, budgets: Budgets) -> float:
+    """Below 1 only if every site has declared a smaller size than was planned."""
+    return max(_weight(scenario, budgets, each) for each in budgets.census)
+
+
+def _weight(scenario: Scenario, budgets: Budgets, allowance: Allowance) -> float:
+    is_weighted = scenario.server.weighting == "auto" and budgets.cohorts is None
+    return noise_weight(allowance, budgets.typical) if is_weighted else 1.0
+
+
 def _sgd_rate(scenario: Scenario, budgets: Budgets) -> float:
     variance = _variance_of_a_round(scenario, budgets)
     if variance is None:
         return 1.0
     gathered = math.sqrt(variance * _summed_squared_decay(scenario, budgets.rounds))
-    bearable, stable = _NOISE_ON_A_WEIGHT / gathered if gathered else math.inf, _stable_rate(scenario)
+    bearable = _NOISE_ON_A_WEIGHT / gathered if gathered else math.inf
+    stable = _stable_rate(scenario) / largest_weight(scenario, budgets)
     trust = bearable / stable * budgets.rounds / _STEPS_THAT_OUTWEIGH_A_START if scenario.model.warm_start else 1
     return min(bearable, stable) * min(trust, 1)
 
@@ -43,12 +55,12 @@ def _sgd_rate(scenario: Scenario, budgets: Budgets) -> float:
 def _variance_of_a_round(scenario: Scenario, budgets: Budgets) -> float | None:
     """Of each weight of the mean update."""
     total, clients = 0.0, len(budgets.allowances)
-    is_weighted = scenario.server.weighting == "auto" and budgets.cohorts is None
+    if (typical := update_deviation(scenario.client, budgets.typical)) is None:
+        return None
     for allowance, count in budgets.census.items():
-        if (of_records := update_deviation(scenario.client, allowance)) is None:
-            return None
-        of_records *= noise_weight(allowance, budgets.typical) if is_weighted else 1
-        total += count * (of_records**2 + (allowance.local.deviation**2 if allowance.local else 0))
+        # The server cuts a noisier update down, so one site's declared size must not stall the others.
+        own = _weight(scenario, budgets, allowance) * (update_deviation(scenario.client, allowance) or 0)
+        total += count * (min(own, typical) ** 2 + (allowance.local.deviation**2 if allowance.local else 0))
     of_server = budgets.cohorts.deviation / budgets.cohorts.divisor if budgets.cohorts else 0
     return total / clients / min(scenario.server.cohort, clients) + of_server**2
 

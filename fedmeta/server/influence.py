@@ -26,22 +26,22 @@ _LEAST_REHEARSED_VALUES = 64
 
 
 class Influence:
-    """No weight is above 1, and no weighted update is longer than `bound`, whatever size a site has declared."""
+    """A declared size can lower a client's weight and the length that it may add, and can raise neither."""
 
     def __init__(self, plan: Plan, budgets: Budgets, plugins: Plugins, parameters: int, *, by_noise: bool) -> None:
         self._allowances, self._is_deployed = budgets.allowances, plan.study is not None
         self._typical = budgets.typical if by_noise else None
-        self.bound = _longest_update(plan, budgets.typical, plugins, parameters)
+        self._bound = _longest_update(plan, budgets.typical, plugins, parameters)
 
     def factors(self, client: str, length: float) -> tuple[float, float]:
         """The client's weight, and the factor that brings its weighted update within the bound."""
         weight = noise_weight(self._allowances[client], self._typical) if self._typical else 1.0
-        if weight * length <= self.bound:
+        # An honest update's noise, once weighted, is shorter than a typical one's by this root.
+        if (excess := weight * length / (self._bound * math.sqrt(weight or 1))) <= 1:
             return weight, 1.0
         if self._is_deployed:
-            excess = weight * length / self.bound
             logger.warning("the update of %r is %.3g times as long as the plan allows, and is cut", client, excess)
-        return weight, self.bound / (weight * length)
+        return weight, 1 / excess
 
 
 def _longest_update(plan: Plan, typical: Allowance, plugins: Plugins, parameters: int) -> float:

@@ -44,7 +44,8 @@ def draw_batches(records: Records, allowance: Allowance, slots: int, stream: Str
         drawn_steps = min(at_once, steps - first)
         drawn = allowance.batches.draw(drawn_steps * count, stream)
         if capacity and len(drawn) > capacity:
-            drawn = drawn[np.argpartition(stream.uniform(len(drawn)), capacity)[:capacity]]
+            # In their old order, or one more record would change the rounding of every group.
+            drawn = np.sort(drawn[np.argpartition(stream.uniform(len(drawn)), capacity)[:capacity]])
         step_of, sampled = np.divmod(drawn, max(1, count))
         windows, present = draw_windows(records, sampled, slots, stream)
         sizes = np.bincount(step_of, minlength=drawn_steps).tolist()

@@ -4,8 +4,9 @@ import pytest
 import torch
 
 from fedmeta.privacy.randomness import SeededKeys
+from fedmeta.runs.preparation import federation_of, prepare
 from fedmeta.training.trainer import Trainer
-from tests.support import WIDE
+from tests.support import WIDE, tiny
 
 ONE_ROUND = WIDE | {"server.rounds": 1, "server.weighting": "auto", "client.learning_rate": 0.05}
 
@@ -86,6 +87,32 @@ def test_no_declared_size_raises_a_sites_influence_or_lowers_anothers(open_serve
         server = with_one_size(open_server, size, PLANS["adam"])
         return move_by_one(server, scale * server.direction(), server.roster[sender])
 
-    assert reach(size, 0, 1e9) == pytest.approx(reach(2000, 0, 1e9), rel=1e-4)
+    assert reach(size, 0, 1e9) <= 1.0001 * reach(2000, 0, 1e9)
     assert reach(size, 0, 1.0) <= reach(2000, 0, 1.0)
     assert reach(size, 1, 1.0) == reach(2000, 1, 1.0)
+
+
+def automatic_rate(sizes, changes):
+    untuned = {"client.learning_rate": None, "server.learning_rate": None, "client.batch_size": 100}
+    roster = federation_of(tiny()).training
+    declared = {client: sizes[min(index, len(sizes) - 1)] for index, client in enumerate(roster)}
+    run = prepare(tiny(untuned | changes | {"client.nominal_records": declared}), expected_records=2000)
+    return run.scenario.server.learning_rate, run.warnings
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [{}, {"privacy.protect": ["task_global", "global"]}, {"privacy.protect": ["task_global", "local"]}],
+)
+@pytest.mark.parametrize("weighting", ["auto", "equal"])
+@pytest.mark.parametrize("size", [1, 10**9])
+def test_one_declared_size_does_not_set_the_automatic_rate(size, weighting, changes):
+    changes = changes | {"server.weighting": weighting}
+    assert automatic_rate([size, 2000], changes)[0] == pytest.approx(automatic_rate([2000], changes)[0], rel=0.1)
+
+
+def test_the_automatic_rate_makes_up_for_a_roster_of_small_sites_alone():
+    changes = {"server.weighting": "auto", "privacy.task_global.noise_multiplier": 0.01}
+    (small, warnings), (planned, _) = automatic_rate([10], changes), automatic_rate([2000], changes)
+    assert small == pytest.approx(100 * planned, rel=0.01)
+    assert any("none has a weight above 0.01" in each for each in warnings)

@@ -89,7 +89,7 @@ def test_reply_seconds_fixes_every_reply_and_the_work_stays_fixed(hospital, work
 
 def test_a_study_that_protects_nothing_at_the_site_does_no_extra_work(hospital, work):
     assert hospital({"budget": {}, "trust_coordinator": True}).trains({"task_global": None})
-    assert work.seen == [(8, 1, None)]
+    assert work.seen == [(8, 1, None, True)]
 
 
 @pytest.mark.parametrize("policy", [{}, {"reply_seconds": 32.0}])

@@ -7,8 +7,8 @@ from torch import nn
 
 from fedmeta.data.records import Records
 from fedmeta.privacy.mechanisms import RECORDS_PER_FLOAT32_SUM, Allowance, SampledGaussian
-from fedmeta.privacy.noise import grid_for
 from fedmeta.privacy.randomness import SeededKeys
+from fedmeta.training.batches import draw_batches
 from fedmeta.training.summation import stable_groups
 from tests.training.participation import streams, trainer
 from tests.training.reference import ChosenGradients, full_batch
@@ -16,9 +16,10 @@ from tests.training.reference import ChosenGradients, full_batch
 SCALAR = ChosenGradients(lambda: nn.Linear(1, 1, bias=False), inputs=1)
 
 
-def update(terms, batches, start=0.0, trial=0):
+def update(terms, batches, start=0.0, trial=0, learning_rate=1.0):
     records = Records.from_counts(np.stack([np.ones_like(terms), terms], 1, dtype=np.float32), [1] * len(terms))
-    return trainer(SCALAR).update(torch.tensor([start]), records, Allowance(1, batches), streams(trial)).flat
+    client = trainer(SCALAR, learning_rate=learning_rate)
+    return client.update(torch.tensor([start]), records, Allowance(1, batches), streams(trial)).flat
 
 
 @pytest.mark.parametrize("count", [120, 121, 240, 1000, 5000])
@@ -40,15 +41,20 @@ def test_a_large_sum_meets_its_noise_before_it_is_rounded_to_float32():
     assert len({float(update(terms, batches, trial=trial)) for trial in range(6)}) == 2
 
 
-@pytest.mark.parametrize("start", [0.0, 0.123])
-def test_a_reply_does_not_show_whether_its_batch_was_summed_in_groups(start):
+@pytest.mark.parametrize(("start", "rate"), [(0.0, 1.0), (0.123, 0.3), (0.0, 1e-37)])
+def test_a_reply_does_not_show_whether_its_batch_was_summed_in_groups(start, rate):
     batches = SampledGaussian(1.0, 7, clip=2.0, noise_multiplier=0.3)
     for trial in range(20):
-        small, large = (update(np.array([1.0] * 3 + [0] * blank), batches, start, trial) for blank in (0, 200))
+        small, large = (update(np.array([1.0] * 3 + [0] * blank), batches, start, trial, rate) for blank in (0, 200))
         assert small.numpy().tobytes() == large.numpy().tobytes()
-        assert start or float(small) * 7 / grid_for(batches.deviation) == pytest.approx(
-            round(float(small) * 7 / grid_for(batches.deviation))
-        )
+
+
+def test_a_thinned_sample_keeps_its_order():
+    records = Records.from_counts(np.arange(3000)[:, None], [1] * 3000)
+    allowance = Allowance(1, SampledGaussian(1.0, 1, 1.0, 1.0), capacity=2048)
+    (batch,) = draw_batches(records, allowance, 1, SeededKeys(0).stream())
+    assert batch.size == 2048
+    assert (batch.windows.flatten().diff() > 0).all()
 
 
 def test_the_sensitivity_covers_the_worst_rounding_of_a_group():
