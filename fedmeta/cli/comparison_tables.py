@@ -27,7 +27,8 @@ def show_comparison(comparison: Comparison) -> None:
     ]
     title = f"{board.title} on {summary['data']} ({summary['scored']})"
     show_table(title, ("", "epsilon", "meta", "personalised", *board.headings[1:]), rows)
-    best, *others = findings.verdicts(summaries, {arm: each.guarantees for arm, each in arms.items()})
+    guarantees = {arm: each.guarantees for arm, each in arms.items()}
+    best, *others = findings.verdicts(summaries, guarantees)
     show_verdict(str(best), [*map(str, others), *advice_on(best, arms[last])])
-    console.print("", *wording.limits(arms[last].guarantees), sep="\n")
+    console.print("", *wording.comparison_limits(guarantees), sep="\n")
     console.print(f"\nThe report, and each arm's model and guarantees, are in {comparison.folder}", soft_wrap=True)

@@ -47,6 +47,8 @@ class Federation:
     """A public bound on the clients that hold a part of one record. Loading enforces it."""
     blanked_records: int = 0
     """How many records were emptied for that. If any, one client's data has changed another's. Never publish it."""
+    is_refused_if_protected: bool = False
+    """If so, its public text may hold what a protected run would have kept out."""
 
     def records(self, client: str) -> Records:
         """All of a client's records, in order. The arrays are shared: do not write to them."""

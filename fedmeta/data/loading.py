@@ -197,6 +197,7 @@ def _load_rows(
         left_off=len(store.roster(0)) - sum(map(len, groups)),
         clients_per_record=settings.max_clients_per_record or 1,
         blanked_records=findings.blanked_records,
+        is_refused_if_protected=bool(findings.objections),
     )
 
 

@@ -51,7 +51,7 @@ def render_comparison(comparison: Entry, arms: Mapping[Arm, StoredRun]) -> str:
             for row in wording.guarantee_rows(run.guarantees, summary["record"])
             if row.name == wording.TITLES[arm]
         ],
-        limits=wording.limits(last.guarantees),
+        limits=wording.comparison_limits({arm: run.guarantees for arm, run in arms.items()}),
         budgets={title: chart for title, run in runs.items() if (chart := parts.budget_charts(run).get(title))},
         spending={wording.TITLES[arm]: parts.spending_table(run) for arm, run in arms.items() if arm != "none"},
     )

@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 from fedmeta.privacy.composition import compose
 from fedmeta.privacy.guarantees import Cost, DataTotal, Guarantee, Guarantees, Reason, StudyCost
 from fedmeta.privacy.settings import GuaranteeName
+from fedmeta.scenario.schema import Arm
 
 TITLES = {"none": "no privacy", "task_global": "task-global", "local": "local", "global": "global"}
 GENERATED = "The data is generated, so these scores say little about real clients."
 
+_PUBLISHABLE = "The noise is secret. Only model.safetensors, privacy.json and any tokenizer.json are publishable."
 _UNPROTECTED = {
     "task_global": "Nothing hides a single record from the server.",
     "local": "Nothing hides a client's data as a whole from the server.",
@@ -98,13 +100,30 @@ def _meaning(name: GuaranteeName, guarantee: Guarantee, record: str) -> str:
 def limits(guarantees: Guarantees) -> list[str]:
     """Whether the model may be published, what the figures count, and what they leave out."""
     if guarantees.publishable:
-        lines = ["The noise is secret. Only model.safetensors, privacy.json and any tokenizer.json are publishable."]
+        lines = [_PUBLISHABLE]
         if guarantees.study is not None:
             lines.append("That holds for private trials: nothing of a trial without privacy is publishable.")
     else:
         lines = [_why_not_publishable("The model is", guarantees.reasons)]
-    if guarantees.record is not None:
-        lines.append(f"A record is {guarantees.record}.")
+    return lines + _scope(guarantees)
+
+
+def comparison_limits(arms: Mapping[Arm, Guarantees]) -> list[str]:
+    """The last arm stands for the private ones, unless what they inherit leaves only some of them publishable."""
+    *_, last = arms.values()
+    if all(each.reasons == last.reasons for arm, each in arms.items() if arm != "none"):
+        return limits(last)
+    lines = [
+        _why_not_publishable(f"The {TITLES[arm]} model is", each.reasons)
+        if each.reasons
+        else f"For the {TITLES[arm]} model: {_PUBLISHABLE}"
+        for arm, each in arms.items()
+    ]
+    return lines + _scope(last)
+
+
+def _scope(guarantees: Guarantees) -> list[str]:
+    lines = [] if guarantees.record is None else [f"A record is {guarantees.record}."]
     lines += _inheritance(guarantees)
     public = f" ({_counted(guarantees.public_clients, 'public client')})" if guarantees.public_clients else ""
     lines.append(

@@ -2,9 +2,10 @@
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from fedmeta.evaluation.evaluator import Evaluator
 from fedmeta.evaluation.jobs import Scores
 from fedmeta.files import write_atomically
 from fedmeta.kernels.devices import require_device
-from fedmeta.privacy.guarantees import Guarantees
+from fedmeta.privacy.guarantees import DataTotal, Guarantees
 from fedmeta.privacy.ledger import Ledger
 from fedmeta.privacy.randomness import key_source
 from fedmeta.protocol.internals import simulated_context
@@ -41,6 +42,8 @@ from fedmeta.simulation.grid import SimulationGrid
 from fedmeta.simulation.pool import Pool
 from fedmeta.simulation.worker import Hosting, Tenant
 
+ReadTotal = Callable[[], DataTotal | None]
+
 
 @dataclass(frozen=True)
 class RunResult:
@@ -58,7 +61,15 @@ class RunResult:
 class OpenRun:
     """A run whose folder is locked and whose ledger is open. `finish` simulates it; a deployment has its own grid."""
 
-    def __init__(self, preparation: Preparation, folder: RunFolder, coordinator: Coordinator, log: Log) -> None:
+    def __init__(
+        self,
+        preparation: Preparation,
+        folder: RunFolder,
+        coordinator: Coordinator,
+        log: Log,
+        read_total: ReadTotal | None,
+    ) -> None:
+        self._read_total = read_total
         self.preparation, self._folder, self.coordinator, self._log = preparation, folder, coordinator, log
         self._latest_scores: Scores = {}
         self.restart_clock()
@@ -93,6 +104,9 @@ class OpenRun:
         """After the last round: score the baselines, and write the summary and the report."""
         preparation, folder, model = self.preparation, self._folder, self.coordinator.meta.model
         scores = (self._latest_scores or evaluator.score(model.weights)) | evaluator.baselines()
+        if self._read_total:
+            preparation = preparation.with_lineage(preparation.lineage, self._read_total())
+            write_atomically(folder.privacy, preparation.guarantees.to_json())
         history = folder.read_metrics()
         summary = summarise(preparation, history, scores, self.coordinator.chooser.all_spent)
         write_atomically(folder.summary, json.dumps(summary, indent=2) + "\n")
@@ -131,7 +145,9 @@ def require_machine(scenario: Scenario) -> None:
 
 
 @contextmanager
-def open_run(preparation: Preparation, folder: RunFolder, *, resume: bool = False) -> Iterator[OpenRun]:
+def open_run(
+    preparation: Preparation, folder: RunFolder, *, resume: bool = False, read_total: ReadTotal | None = None
+) -> Iterator[OpenRun]:
     scenario = preparation.scenario
     require_machine(scenario)
     # A study has entered all its trials already, and a deployment's data is in its sites' ledgers.
@@ -187,8 +203,9 @@ def open_run(preparation: Preparation, folder: RunFolder, *, resume: bool = Fals
                 lineage, account.enter([lineage.as_ancestor(own)], lineage, folder.path)
             )
             write_atomically(folder.privacy, preparation.guarantees.to_json())
+            read_total = partial(account.read_total, lineage.units)
         log = stack.enter_context(tensorboard_log(scenario, folder))
-        yield OpenRun(preparation, folder, coordinator, log)
+        yield OpenRun(preparation, folder, coordinator, log, read_total)
 
 
 def _write_first_files(preparation: Preparation, folder: RunFolder) -> None:

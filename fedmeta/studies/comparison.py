@@ -74,7 +74,7 @@ def _run_arms(
         enrolment.enter(folder)
         for arm, alone in prepared.items():
             preparation = enrolment.enrolled(alone)
-            with open_run(preparation, RunFolder(folder / arm)) as opened:
+            with open_run(preparation, RunFolder(folder / arm), read_total=enrolment.read_total) as opened:
                 observer.prepared(preparation, folder / arm)
                 results[arm] = opened.finish(pool, observer)
         holdout = replace(preparation.holdout, settings=settings.evaluation)

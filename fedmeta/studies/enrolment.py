@@ -47,7 +47,8 @@ class Enrolment:
             each.inherited for each in (begun_with, *(trial.lineage for trial in trials)) if each
         )
         self.trains_on_scored_data = not all(each.never_trained.covers(self._selects_on) for each in self._trials)
-        if picks_winner and (self.trains_on_scored_data or not cost.is_bounded):
+        total = trials[0].lineage.model_copy(update={"inherited": inherited, "study": cost}).study_total
+        if picks_winner and (self.trains_on_scored_data or not (total and total.is_bounded)):
             inherited = inherited.with_reasons("uncovered_selection")
         if any(map(self._account.would_train_on_selecting_data, {each.never_trained for each in self._trials})):
             inherited = inherited.with_reasons("selecting_data_trains")
@@ -67,6 +68,10 @@ class Enrolment:
         runs = [each.lineage.model_copy(update={"id": self.lineage.id}).as_ancestor(each.own) for each in self._trials]
         selected_on = self._selects_on if len(runs) > 1 else None
         self.all_runs = self._account.enter(runs, self.lineage, folder, selected_on)
+
+    def read_total(self) -> DataTotal | None:
+        self.all_runs = self._account.read_total(self.lineage.units)
+        return self.all_runs
 
     def enrolled(self, preparation: Preparation) -> Preparation:
         return preparation.with_lineage(preparation.lineage.model_copy(update=self._shared), self.all_runs)

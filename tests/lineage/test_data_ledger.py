@@ -195,3 +195,23 @@ def test_runs_that_begin_together_each_see_all_those_before_them():
         with process:
             seen += map(int, process.stdout)
     assert sorted(seen) == list(range(1, 46))
+
+
+@pytest.mark.parametrize(
+    ("command", "file", "runs"), [("run", "privacy", 2), ("compare", "comparison", 2), ("sweep", "sweep", 3)]
+)
+def test_the_total_at_the_end_counts_a_run_that_began_meanwhile(tmp_path, private, command, file, runs):
+    class Meanwhile(fedmeta.Observer):
+        def finished_round(self, report):
+            if not (tmp_path / "other").exists():
+                run_tiny(tmp_path / "other", private)
+
+        def working(self, activity):
+            if activity.startswith("trial 2/2"):
+                self.finished_round(None)
+
+    options = {"arms": "task_global"} if command == "compare" else {}
+    settings = tiny(private | {"sweep": TWO_TRIALS})
+    getattr(fedmeta, command)(settings, out=tmp_path / "out", observer=Meanwhile(), **options)
+    assert json.loads((tmp_path / "out" / f"{file}.json").read_text())["all_runs"]["runs"] == runs
+    assert f"over {runs} runs with secret noise" in (tmp_path / "out" / "report.html").read_text()

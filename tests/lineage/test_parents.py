@@ -11,6 +11,8 @@ from fedmeta.data.vocabulary import Vocabulary
 from fedmeta.deploy.study import DeployedStudy
 from fedmeta.runs.model_file import read_model, save_model
 from fedmeta.runs.preparation import federation_of
+from fedmeta.scenario.loading import scenario_to_toml
+from tests.commands import run_command
 from tests.lineage.people import TWO_TRIALS, WORDS, child_of, epsilon, messages, published
 from tests.privacy.reference import gaussian_epsilon
 from tests.support import own_file, run_tiny, tiny
@@ -206,3 +208,30 @@ def test_a_deployed_study_inherits_too_and_its_copy_of_the_tokenizer_keeps_the_m
     (tmp_path / "copy.json").write_text(study.tokenizer_json)
     assert Vocabulary.from_file(tmp_path / "copy.json").to_json() == study.vocabulary.to_json()
     assert plan({"data.tokenizer": str(tmp_path / "copy.json")}).reasons == ("no_guarantee", "unpublishable_tokenizer")
+
+
+def test_a_tokenizer_of_public_text_that_a_protected_run_refuses_is_not_public(tmp_path, run, plan):
+    own_file(tmp_path / "chat.jsonl", messages(words=9))
+    own_file(tmp_path / "part.jsonl", messages(words=9, clients=3))
+    leaking = {"data.public": str(tmp_path / "part.jsonl")}
+    with pytest.raises(fedmeta.InputError, match="private text would be public"):
+        plan(leaking)
+    first = run("first", leaking | {"privacy.protect": []})
+    assert "unpublishable_tokenizer" in plan({"data.tokenizer": str(first / "tokenizer.json")}).reasons
+
+
+def test_a_comparison_names_the_private_arm_that_its_parent_leaves_unpublishable(tmp_path, private, run):
+    (tmp_path / "s.toml").write_text(scenario_to_toml(tiny(private | child_of(run("first")))))
+    shown = run_command(tmp_path, "compare", "s.toml", "--arm=global", "--arm=local", "--out=arms").out
+    assert [published(tmp_path / "arms" / arm)["publishable"] for arm in ("global", "local")] == [False, True]
+    for text in (" ".join(shown.split()), (tmp_path / "arms" / "report.html").read_text()):
+        assert "The global model is NOT publishable" in text
+        assert "That holds for private trials" not in text
+
+
+def test_no_trial_is_publishable_if_the_sweep_and_its_parent_share_no_guarantee(tmp_path, private, run):
+    parent = child_of(run("first", {"privacy.protect": ["global"]}))
+    grid = {"sweep.grid": {"privacy.protect": [["local"], ["task_global"]]}}
+    sweep = fedmeta.sweep(tiny(private | parent | grid), out=tmp_path / "sweep")
+    assert not sweep.cost.is_bounded
+    assert published(sweep.trials[0].folder)["reasons"] == ["uncovered_selection"]

@@ -68,6 +68,10 @@ class Account:
             self.entries = enter(entries, self._data)
         return total_of(self.entries, lineage.units)
 
+    def read_total(self, units: Units | None) -> DataTotal | None:
+        """As it stands now, with the runs that have begun meanwhile."""
+        return total_of(read_entries(self._data), units) if self._data else None
+
     def _entries_of(
         self, runs: Sequence[Ancestor], lineage: Lineage, folder: str | None, selected_on: HeldOut | None
     ) -> list[Entry]:

@@ -38,6 +38,8 @@ class _Summary(BaseModel):
 def trace(scenario: Scenario, federation: Federation, *, deployed: bool, sets_validation_aside: bool) -> Lineage:
     facts = _Summary(record=federation.record_unit, deployed=deployed, groups={"public": len(federation.public)})
     lineage = _lineage(secrets.token_hex(16), scenario.data, scenario.model.weights, facts, None, frozenset())
+    if federation.is_refused_if_protected and scenario.data.tokenizer is None:
+        lineage = lineage.model_copy(update={"tokenizer": UNPROTECTED})
     return lineage.model_copy(update={"sets_validation_aside": sets_validation_aside})
 
 

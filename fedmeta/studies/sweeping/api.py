@@ -87,7 +87,7 @@ class _Runner:
             outcomes += self._run(pool, [self._tuned(each, tuning) for each in design.trials if each.awaits_tuning])
             analysis = Analysis(outcomes, self._metric)
             warnings = (*admission.warnings, *doubts(outcomes, analysis))
-            privacy = enrolment.reasons, enrolment.all_runs
+            privacy = enrolment.reasons, enrolment.read_total()
             result = Sweep(design, self._metric, outcomes, analysis, enrolment.cost, warnings, folder.path, *privacy)
             write_results(result)
         return result
