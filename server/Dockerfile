@@ -5,7 +5,7 @@ FROM python:3.11-slim-bookworm AS install
 # Optional: the address of a package index that has PyTorch's CPU build.
 ARG PIP_EXTRA_INDEX_URL
 WORKDIR /source
-COPY pyproject.toml constraints.txt README.md clients/install.sh ./
+COPY pyproject.toml constraints.txt README.md LICENSE clients/install.sh ./
 COPY fedmeta fedmeta
 RUN sh install.sh /opt/fedmeta
 
