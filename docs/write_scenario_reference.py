@@ -12,8 +12,10 @@ from fedmeta import Scenario
 
 _INTRODUCTION = """# Scenario reference
 
-A scenario is a TOML file, and `fedmeta init` writes one to start from. Every key is optional, and an unknown key is an
-error. A path in the file is relative to the file, and one given with `--set` to the working folder.
+A scenario is a TOML file that holds the settings of a run, and `fedmeta init` writes one to start from. Every key is
+optional, and an unknown key is an error. A path in the file is relative to the file, and a path given with `--set` is
+relative to the working folder. Where a default depends on other settings, the last column gives the rule. The
+[glossary](glossary.md) defines the terms.
 
 `write_scenario_reference.py` writes this page from the schema.
 """
@@ -35,14 +37,16 @@ def _sections(model: type[BaseModel], path: list[str], shown: dict[type[BaseMode
         for name, field in model.model_fields.items()
         if not base or name not in base.model_fields
     }
-    if rows := [
-        f"| `{key}` | {_default(field)} | {field.description} |" for key, field in fields.items() if field.description
-    ]:
+    if rows := [_row(key, field) for key, field in fields.items() if field.description]:
         yield from ("| key | default | meaning |", "|---|---|---|", *rows, "")
     for key, field in fields.items():
         for kind in (field.annotation, *get_args(field.annotation)):
             if isinstance(kind, type) and issubclass(kind, BaseModel):
                 yield from _sections(kind, [*path, key], shown)
+
+
+def _row(key: str, field: FieldInfo) -> str:
+    return f"| `{key}` | {_default(field)} | {field.description} |".replace("\n", " ")
 
 
 def _default(field: FieldInfo) -> str:

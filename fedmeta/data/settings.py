@@ -28,61 +28,71 @@ def is_built_in(source: str) -> bool:
 
 class DataSettings(Settings):
     source: str = Field("phones", min_length=1)
-    """`phones`, `hospitals`, `quadratic` or `logistic` (all generated), `shakespeare`, or a file, folder or glob."""
+    """Where the records come from: a generated source (`phones`, `hospitals`, `quadratic` or `logistic`),
+    `shakespeare`, or your own file, folder or glob."""
     clients: int | None = Field(None, ge=1, le=10_000_000)
-    """Generated sources: the number of clients. Left out: 2,000 phones, and 1,000 of any other."""
+    """The number of clients that a generated source makes. The default is 2,000 for `phones` and 1,000 for the
+    others."""
     records: int | tuple[int, ...] | None = None
-    """Generated sources: records per client, or a list with each client's. Left out, sizes vary."""
+    """The number of records of each generated client, or a list with one size for each client. By default, sizes
+    vary."""
     seed: int | None = Field(None, ge=0)
-    """Generated sources: picks the federation (0 if left out). It has no effect on noise."""
+    """Picks which federation a generated source makes. The default is 0. It has no effect on the privacy noise."""
     dimension: int | None = Field(None, ge=1, le=100_000)
-    """Convex sources: the number of weights, d. Left out, 16."""
+    """The number of weights, d, in a convex task. The default is 16."""
     spread: float | None = Field(None, ge=0, le=1e6)
-    """Convex sources: V, the distance of the clients' optima from their centre. Left out, 0.1."""
+    """The distance, V, of each client's optimum from their common centre in a convex task. The default is 0.1."""
     centre: float | None = Field(None, ge=0, le=1e6)
-    """Convex sources: the distance of that centre from zero, where the model starts. Left out, 1."""
+    """The distance of that common centre from zero, where the model starts. The default is 1."""
     noise: float | None = Field(None, ge=0, le=1e6)
-    """`quadratic`: each coordinate's deviation around the client's optimum. Left out, 1."""
+    """For `quadratic`, the standard deviation of each coordinate of a record around its client's optimum. The default
+    is 1."""
     client_column: str = "client"
-    """The column that names a row's client."""
+    """The column that says which client a row belongs to."""
     text_column: str = "text"
     """The column that holds a row's text."""
     record_column: str | None = None
-    """A client's rows that share this column form one record. Left out, each row is one."""
+    """Rows of a client that have the same value in this column form one record. By default, each row is a record."""
     record_scope: Literal["client", "federation"] | None = None
-    """What one record id at two clients is: only numbering (`client`), or the same person (`federation`)."""
+    """What it means when two clients have the same record id: `client` if each numbers its own records, and
+    `federation` if it is the same person."""
     max_clients_per_record: int | None = Field(None, ge=1, le=10_000)
-    """With the scope `federation`: a public bound on the clients that a person is kept at. The noise grows with it."""
+    """With `record_scope = "federation"`, the most clients at which one person's text is kept. The number is public,
+    and the noise grows with it."""
     each_row_is_a_record: bool | None = None
-    """True protects each row on its own, even where a column such as `patient` ties rows together."""
+    """If true, each row is protected on its own, even where a column such as `patient` ties rows together."""
     merge_alike_clients: bool | None = None
-    """True reads client ids that differ only in case, spacing or the like as one client."""
+    """If true, client ids that differ only in case, spacing or the like are read as one client."""
     time_column: str | None = None
-    """Orders each client's records. Left out, file order does."""
+    """The column that orders each client's records. By default, they keep the order of the file."""
     quotes: bool = True
-    """CSV and TSV: whether a field may be in quotes. If false, a quote is text like any other."""
+    """Whether a field of a CSV or TSV file may be in quotes. If false, a quote is text like any other."""
     sliding_windows: bool | None = None
-    """Whether rows are overlapping windows, to be joined and cut into sentences. Left out, they are looked for."""
+    """If true, rows are overlapping windows of text, which are joined and cut into sentences. If false, rows are taken
+    as they are. By default, a protected run is refused if its rows look like such windows."""
     vocabulary: int = Field(2000, ge=3, le=LARGEST_VOCABULARY)
-    """The most tokens in a vocabulary built from public text."""
+    """The largest number of tokens in a vocabulary that is built from public text."""
     window: int = Field(10, ge=1, le=1024)
-    """Words predicted in one window."""
+    """The number of tokens that the model predicts in one window, which is one training sequence."""
     min_records: int = Field(10, ge=0)
-    """Smaller clients are left off the roster."""
+    """Clients with fewer records than this are left off the roster."""
     max_records: int | None = Field(None, ge=1)
-    """A client trains on its first so many records. Changes the task-global neighbours."""
+    """If set, a client trains on only this many of its first records. That makes sizes public, which [weakens the
+    task-global guarantee](privacy.md#sizes)."""
     tokenizer: str | None = None
-    """Path of a public `tokenizer.json`."""
+    """The path of a public `tokenizer.json` to use in place of a built vocabulary."""
     public: str | None = None
     """A public corpus: a file, folder or glob in any format that `source` takes."""
     public_clients: str | tuple[str, ...] | None = None
-    """Clients who agreed to be public, outside every guarantee: a list of ids, or a file with one on each line."""
+    """The clients who agreed to be public, and so get no guarantee: a list of ids, or a file with one id on each
+    line."""
     public_fraction: float | None = Field(None, gt=0, lt=1)
-    """For research: the share of clients that a hash makes public. On your own file, nothing is publishable."""
+    """For research, the share of clients that a hash of their ids makes public. On your own file, it makes the model
+    not publishable."""
     validation_fraction: float = Field(0.05, ge=0, lt=1)
-    """The share of clients held out for tuning."""
+    """The share of clients that are held out of training to tune settings on."""
     test_fraction: float = Field(0.1, ge=0, lt=1)
-    """The share of clients held out for scores."""
+    """The share of clients that are held out of training for the final scores."""
 
     def resolved(self) -> Self:
         """With the defaults that only a convex source has."""

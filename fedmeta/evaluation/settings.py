@@ -14,25 +14,27 @@ class PersonalisationSettings(Settings):
     """A site's policy takes these keys too."""
 
     passes: float = Field(8, ge=0, le=10_000)
-    """Personalisation is plain SGD without noise, for this many passes over the client's windows."""
+    """The number of passes over a client's windows in personalisation, which is plain SGD without noise."""
     steps: int | None = Field(None, ge=0)
-    """A fixed number of steps for every client, in place of `passes`."""
+    """If set, every client personalises for this number of steps, in place of `passes`."""
     learning_rate: float = Field(0.3, gt=0)
-    """The rate of personalisation's first step. It falls in a line to zero."""
+    """The learning rate of personalisation's first step. It then falls linearly to zero."""
     batch_size: int = Field(32, ge=1)
-    """Windows in one step of personalisation."""
+    """The number of windows in one step of personalisation."""
 
 
 class EvaluationSettings(PersonalisationSettings):
     holdout: Literal["clients", "records"] = "clients"
-    """Score held-out clients, or, for a few sites that all train, held-back records."""
+    """What is kept out of training to be scored: whole `clients`, or some `records` of each client. Use `records` if
+    there are only a few sites, which all have to train."""
     records: int = Field(20, ge=1)
-    """With `holdout = "records"`: how many each client holds back for testing, and as many for validation."""
+    """With `holdout = "records"`, the number of records that each client holds back for testing. It holds back as many
+    again for validation."""
     group: Literal["test", "validation"] = "test"
-    """Which held-out data is scored. Tune on `validation`."""
+    """Which held-out data is scored, `test` or `validation`. Use `validation` while you tune."""
     clients: int = Field(100, ge=0)
     """At most this many clients are scored. 0 scores none."""
     every: int = Field(0, ge=0)
-    """Also score every so many rounds. 0 scores only the final model."""
+    """If above 0, the model is also scored at this interval of rounds. 0 scores only the final model."""
     baselines: tuple[Baseline, ...] = Field(BASELINES, strict=False)
     """The baselines to score beside the model."""

@@ -15,7 +15,7 @@ class Architecture(Settings):
     """What a model is built from. This part is public, and travels in the plan."""
 
     name: PluginName = "lstm"
-    """`lstm`, `transformer`, or `module:factory` for your own."""
+    """The model to train: `lstm`, `transformer`, or `module:factory` for your own."""
     embedding: int = Field(32, ge=1, le=8192)
     """The width of a word's embedding, and of the transformer."""
     hidden: int = Field(64, ge=1, le=8192)
@@ -23,11 +23,12 @@ class Architecture(Settings):
     layers: int = Field(1, ge=1, le=32)
     """The number of LSTM layers or transformer blocks."""
     heads: int = Field(2, ge=1, le=256)
-    """The transformer's attention heads."""
+    """The number of attention heads in the transformer."""
     predicted_words: int | None = Field(None, ge=3)
-    """Predict only the first so many tokens, the commonest in a built vocabulary. The rest are read, and missed."""
+    """If set, the model predicts only this many of the first tokens, which are the commonest in a built vocabulary. It
+    still reads the others, and each counts as a miss."""
     options: Options = Field(default_factory=dict)
-    """Keyword arguments of your factory."""
+    """The keyword arguments that your own model's factory is called with."""
 
     @property
     def is_built_in(self) -> bool:
@@ -56,9 +57,10 @@ class Architecture(Settings):
 
 class ModelSettings(Architecture):
     weights: str | None = None
-    """A safetensors file or a run folder to start from. The run inherits the cost of a model that fedmeta wrote."""
+    """A safetensors file or a run folder to start from. If fedmeta wrote that model, its privacy cost is added to this
+    run's."""
     warm_start: bool = False
-    """Start from the model that the public text alone gives. It costs no budget."""
+    """If true, training starts from a model that was trained on the public text alone. That costs no budget."""
 
     @model_validator(mode="after")
     def _refuse_two_starts(self) -> Self:

@@ -13,11 +13,13 @@ DEFAULT_EPSILON = 8.0
 
 class MechanismSettings(Settings):
     epsilon: float | None = Field(None, ge=1e-3, le=10_000)
-    """The budget for the whole run. The noise is calibrated to it. 8 unless a multiplier is given."""
+    """The budget for the whole run, to which the noise is calibrated. The default is 8, unless `noise_multiplier` is
+    given."""
     noise_multiplier: float | None = Field(None, ge=0, le=1e9)
-    """Noise deviation over sensitivity, in place of an epsilon. 0 gives no guarantee."""
+    """Sets the noise directly, in place of `epsilon`, as its standard deviation divided by the sensitivity. 0 gives no
+    guarantee."""
     delta: float = Field(1e-7, ge=1e-18, lt=1)
-    """The chance that epsilon fails to hold. Keep it well below one over the protected units."""
+    """The chance that epsilon fails to hold. Keep it well below one over the number of protected records or clients."""
     clip: float = Field(0.1, ge=1e-9, le=1e9)
     """The bound on the norm of a record's gradient (task-global) or a client's update (local, global)."""
 
@@ -39,28 +41,32 @@ class MechanismSettings(Settings):
 
 class AdaFestSettings(Settings):
     count_clip: float = Field(1.0, ge=1e-3, le=1e3)
-    """The bound on the norm of one record's 0/1 vector of rows."""
+    """Each record marks the rows that it reads in a vector of zeros and ones. This is the bound on that vector's
+    norm."""
     noise_ratio: float = Field(2.0, ge=0.01, le=100)
-    """The counts' noise multiplier over the gradient's. Together they keep the task-global budget."""
+    """The noise multiplier of the row counts, divided by that of the gradient. Together they keep to the task-global
+    budget."""
     threshold: float = Field(3.0, ge=0, le=6)
-    """The noised count that keeps a row, in deviations of that noise. At 3, 1 untouched row in 741 passes."""
+    """A row is kept if its noised count reaches this many standard deviations of the noise. At 3, one in 741 of the
+    rows that no record read is kept by chance."""
 
 
 class AdaptiveClipSettings(Settings):
     quantile: float = Field(0.5, gt=0, lt=1)
-    """The share of updates that the clip bound should leave whole."""
+    """The share of updates that should be short enough not to be clipped."""
     vote_noise: float | None = Field(None, gt=0)
-    """The noise deviation on the sum of votes. Left out, a twentieth of the cohort."""
+    """The standard deviation of the noise on the count of updates that were under the clip. The default is a twentieth
+    of the cohort."""
 
 
 class GlobalSettings(MechanismSettings):
     adaptive: AdaptiveClipSettings | None = None
-    """If present, `clip` is only the first round's bound, and later ones follow the updates' norms."""
+    """If this table is present, `clip` is only the first round's bound, and later bounds follow the updates' norms."""
 
 
 class PrivacySettings(Settings):
     protect: tuple[GuaranteeName, ...] = Field(("task_global",), strict=False)
-    """The mechanisms that are on: any of `task_global`, `local`, `global`. `[]` trains without privacy."""
+    """The kinds of privacy to switch on: any of `task_global`, `local` and `global`. `[]` trains without privacy."""
     task_global: MechanismSettings = MechanismSettings()
     local: MechanismSettings = MechanismSettings()
     global_: GlobalSettings = Field(GlobalSettings(), alias="global")

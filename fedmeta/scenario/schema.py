@@ -27,9 +27,10 @@ _LSTM_WINDOWS = 4
 
 class Scenario(Settings):
     version: Literal[1] = 1
-    """The format of the file."""
+    """The version of the file's format."""
     seed: int | None = Field(None, ge=0, lt=2**63)
-    """Makes a run repeatable, and its model not publishable. Left out, the noise is secret."""
+    """A seed makes a run repeatable. Anyone who knows it can redraw the noise, so the model is not publishable. By
+    default there is none, and the noise is secret."""
     data: DataSettings = DataSettings()
     model: ModelSettings = ModelSettings()
     client: ClientSettings = ClientSettings()
@@ -39,9 +40,9 @@ class Scenario(Settings):
     availability: AvailabilitySettings = AvailabilitySettings()
     simulation: SimulationSettings = SimulationSettings()
     compare: dict[Arm, dict[str, Any]] = Field(default_factory=dict)
-    """For each arm of `fedmeta compare`, the settings that it changes."""
+    """For each arm of `fedmeta compare`, the settings in which that arm differs from the rest of the scenario."""
     sweep: SweepSettings | None = None
-    """The trials of `fedmeta sweep`."""
+    """The table that describes the trials of `fedmeta sweep`."""
 
     def resolved(self) -> Self:
         """With the defaults that depend on other settings."""

@@ -10,23 +10,29 @@ from fedmeta.settings import Settings
 
 class ServerSettings(Settings):
     rounds: int | None = Field(None, ge=1, le=10_000_000)
-    """The most rounds. Left out, as many as it takes to use every client's participations."""
+    """The largest number of rounds. By default, there are as many as it takes to use every client's participations."""
     cohort: int = Field(10, ge=1)
-    """Clients in a round. Under global privacy, the expected number."""
+    """The number of clients in a round. Under global privacy the cohort is random, and this is its expected size."""
     quorum: int | None = Field(None, ge=1)
-    """A round with fewer updates is spent and changes nothing. Global privacy is then accounted at rate 1."""
+    """If set, a round with fewer updates than this leaves the model unchanged, though its budget is spent. Global
+    privacy is then accounted with no credit for sampling."""
     timeout: float = Field(600.0, ge=1, le=604_800)
-    """The seconds that a deployed round waits for its sites. A simulation waits for every client."""
+    """The number of seconds that a deployed round waits for its sites. A simulation waits for every client."""
     weighting: Literal["auto", "equal"] = "auto"
-    """`auto` weighs each update by its noise and its signal, [where it can](training.md#weights)."""
+    """`auto` weighs each update by its noise and its signal, [where it can](training.md#weights). `equal` gives all
+    updates the same weight."""
     optimizer: Literal["sgd", "adam"] = "sgd"
-    """It takes minus the mean update as its gradient. Left out, an untuned LSTM without privacy gets `adam`."""
+    """The server's optimizer, `sgd` or `adam`, which takes the negated mean update as its gradient. The default becomes
+    `adam` if the built-in LSTM trains without privacy and you set neither a learning rate nor `momentum`."""
     learning_rate: float | Literal["auto"] = 1.0
-    """With `sgd`, 1 moves all the way to the cohort's mean. An untuned LSTM gets [`"auto"`](training.md#rates)."""
+    """The server's learning rate. With `sgd`, 1 moves the model all the way to the cohort's mean. If the model is the
+    built-in LSTM and you set neither this nor `client.learning_rate`, the default is `"auto"`, which [fits the rate to
+    the noise](training.md#rates)."""
     momentum: float = Field(0.0, ge=0, lt=1)
-    """The momentum of `sgd`."""
+    """The momentum of the server's `sgd`."""
     schedule: Literal["constant", "linear", "cosine", "inverse"] = "linear"
-    """How the learning rate falls over the planned rounds. `inverse` is 1/t."""
+    """How the server's learning rate changes over the planned rounds: `constant`, `linear`, `cosine`, or `inverse`,
+    which divides it by the round's number."""
 
     def decay(self, round_: int, rounds: int) -> float:
         """The schedule's factor on the learning rate. Rounds count from 1."""

@@ -12,17 +12,20 @@ class SimulationSettings(Settings):
     """These change the speed of a run and its logs, and never a guarantee."""
 
     workers: int | None = Field(None, ge=0, le=4096)
-    """Ray actors. 0 runs in process. Left out, one for each core, up to 8, or for each CPU of a joined cluster."""
+    """The number of Ray actors that train clients. With 0, clients train in the calling process. The default is one for
+    each core, up to 8, or one for each CPU of a cluster that you join."""
     address: str | None = None
-    """The Ray cluster to join: `"auto"` or `"host:port"`. Left out, a private one is started."""
+    """The Ray cluster to join, as `"auto"` or `"host:port"`. By default, a private cluster is started."""
     gradients: Literal["fast", "opacus", "loop"] = "fast"
-    """The implementation of the clipped sum. `loop` takes one record at a time."""
+    """How the sum of clipped gradients is computed: by the `fast` path, by `opacus`, or in a `loop` over one record at
+    a time."""
     device: Literal["cpu", "cuda"] = "cpu"
-    """Where clients train. The noise, the server and the scoring stay on the CPU."""
+    """Where clients train, `cpu` or `cuda`. The noise, the server and the scoring stay on the CPU."""
     plugin_folder: str | None = None
-    """Where `module:name` plug-ins are looked for, besides the working folder. Left out, the scenario's folder."""
+    """A folder in which `module:name` plug-ins are looked for, besides the working folder. The default is the
+    scenario's folder."""
     tensorboard: bool = False
-    """Also log each round to `tensorboard/` in the run's folder. Needs the extra `tensorboard`."""
+    """If true, each round is also logged to `tensorboard/` in the run's folder. This needs the extra `tensorboard`."""
 
     @model_validator(mode="after")
     def _refuse_an_address_that_cannot_be_used(self) -> Self:

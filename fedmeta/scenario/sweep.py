@@ -47,23 +47,27 @@ _FIXED_KEYS = {
 
 class SweepSettings(Settings):
     grid: dict[str, tuple[Any, ...]] = Field(default_factory=dict)
-    """The values of each dotted scenario key. Every combination is tried."""
+    """The values to try for each dotted scenario key. Every combination is tried."""
     seeds: tuple[Seed, ...] | None = Field(None, strict=False)
-    """Each setting runs once with each. Left out, with the scenario's `seed`, or else with secret noise."""
+    """Each combination runs once with each of these seeds. By default it uses the scenario's `seed`, or secret noise if
+    there is none."""
     repeats: int = Field(1, ge=1)
-    """With secret noise: how many times each setting runs."""
+    """How many times each combination runs, if the noise is secret."""
     protocol: Literal["A", "B"] | None = None
-    """A tunes the client's rate once and then varies epsilon. B tunes it for each epsilon."""
+    """Protocol `A` tunes the client's learning rate at one epsilon and keeps it at the others. Protocol `B` tunes it at
+    every epsilon."""
     reference_epsilon: float | None = Field(None, gt=0)
-    """Where Protocol A tunes, and where `rates` apply unscaled. Left out, the middle epsilon."""
+    """The epsilon at which Protocol A tunes, and at which `rates` apply unscaled. The default is the middle one."""
     rates: dict[str, Rates] = Field(default_factory=dict)
-    """A protocol's learning rates, by optimizer. Left out, five around the optimizer's default."""
+    """The learning rates that a protocol tries, for each optimizer. The default is five rates around the optimizer's
+    own default."""
     follow_epsilon: tuple[str, ...] = Field(("sgd",), strict=False)
-    """The optimizers whose rates Protocol B multiplies by epsilon over the reference."""
+    """The optimizers whose rates Protocol B multiplies by `epsilon / reference_epsilon`."""
     clients: Literal["private", "public"] = "private"
-    """`public` trains and scores on the public clients alone, which spends no budget."""
+    """With `public`, trials train and are scored on the public clients alone, which spends no budget."""
     metric: Metric | None = None
-    """The score that selects. Left out: personalised accuracy for text, and personalised loss otherwise."""
+    """The score that picks the best setting. The default is personalised accuracy for text, and personalised loss
+    otherwise."""
 
     @field_validator("grid", mode="before")
     @classmethod

@@ -15,29 +15,35 @@ class TrainingSettings(Settings):
     """How every client trains. This part is public, and travels in the plan."""
 
     optimizer: PluginName = "sgd"
-    """`sgd`, `signsgd`, `adam`, `adam-bc`, an entry point, or `module:Class`."""
+    """The optimizer that each client uses: `sgd`, `signsgd`, `adam`, `adam-bc`, or a plug-in named by its entry point
+    or as `module:Class`."""
     optimizer_options: Options = Field(default_factory=dict)
-    """Keyword arguments of the optimizer, such as `momentum`."""
+    """The keyword arguments of the optimizer, such as `momentum`."""
     learning_rate: float = Field(1.0, gt=0)
-    """Its learning rate. Left out: for `sgd` 1, or 10 / (clip * steps) under task-global privacy; else 0.01."""
+    """The client optimizer's learning rate. For `sgd`, the default is 10 / (clip * steps) under task-global privacy and
+    1 without it. For any other optimizer it is 0.01."""
     steps: int = Field(1, ge=1, le=1_000_000)
-    """Steps in one participation."""
+    """The number of optimizer steps that a client takes each time it takes part in a round."""
     batch_size: int = Field(64, ge=1)
-    """The expected batch of a client of the nominal size. Left out, `nominal_records` if that is a number."""
+    """The expected number of records in a batch, for a client that has `nominal_records` of them. If `nominal_records`
+    is a number, that is the default, so every record is in every batch."""
     windows: int = Field(1, ge=1, le=256)
-    """The most windows that a sampled record contributes. They are clipped together. Left out, 4 for the LSTM."""
+    """The most windows that one sampled record contributes to a step. They are clipped together. The default is 4 for
+    the built-in LSTM, and 1 for other models."""
     max_participations: int = Field(1, ge=1, le=1_000_000)
     """How many rounds a client may take part in. The noise is calibrated for all of them."""
     release: Literal["last", "average"] = "last"
-    """Whether the update leads to the last iterate or to the average of the iterates."""
+    """Whether a client's update leads to its weights after the `last` step, or to their `average` over its steps."""
     clipping: PluginName | None = None
-    """A clipping rule for task-global privacy: an entry point, or `module:function`."""
+    """A plug-in that scales each record's gradient under task-global privacy, named by its entry point or as
+    `module:function`."""
     clipping_options: Options = Field(default_factory=dict)
-    """Keyword arguments of the clipping rule."""
+    """The keyword arguments of the clipping rule."""
     adafest: AdaFestSettings | None = None
-    """If present, each step updates only a private selection of the embedding's rows."""
+    """If this table is present, each step updates only a privately selected set of the embedding's rows."""
     embedding_rows: int | None = Field(None, ge=0)
-    """Train and send only the embedding's first so many rows, the commonest public words. 0 freezes it."""
+    """If set, only this many of the embedding's first rows, the commonest public words, are trained and sent. 0 freezes
+    the embedding."""
 
     @property
     def is_plain_sgd(self) -> bool:
@@ -57,7 +63,9 @@ class TrainingSettings(Settings):
 
 class ClientSettings(TrainingSettings):
     nominal_records: int | dict[str, int] | Literal["actual"] = 64
-    """The public size that sets the sampling rate: a number, a table by client, or `"actual"`."""
+    """A public stand-in for a client's number of records. Each record is sampled with probability `batch_size /
+    nominal_records`. Give a number, a table of numbers by client, or `"actual"`, which [makes the true sizes
+    public](privacy.md#sizes)."""
 
     @field_validator("nominal_records", mode="before")
     @classmethod
