@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: run test lint install
+.PHONY: run test lint docs install
 
 run: $(INSTALLED)
 	$(BIN)/fedmeta run scenarios/shakespeare.toml
@@ -16,6 +16,9 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: $(INSTALLED)
+	$(BIN)/mkdocs build --strict
+
 install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
@@ -23,7 +26,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 		{ echo "fedmeta needs Python 3.11 or later. Name one, as in: make PYTHON=python3.12" >&2; exit 1; }
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	@echo "Installing into .venv. The first time, this downloads torch and takes some minutes."
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[demo,dev]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[demo,dev,docs]"
 	$(BIN)/python -m compileall -q fedmeta
 	$(BIN)/python -m fedmeta.training.warm_up
 	touch $@

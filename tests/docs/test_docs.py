@@ -29,6 +29,10 @@ def test_every_command_is_in_the_table():
     assert listed == {"deploy", *(command.callback.__name__ for command in app.registered_commands)}
 
 
+def test_every_public_name_is_in_the_api_reference():
+    assert sorted(re.findall(r"^::: fedmeta\.(\w+)", prose(PAGES["api.md"]), re.MULTILINE)) == sorted(fedmeta.__all__)
+
+
 @pytest.mark.parametrize("path", sorted(ROOT.glob("scenarios/*.toml")), ids=lambda path: path.name)
 def test_a_ready_scenario_is_private_and_can_learn(path):
     forecast = fedmeta.plan(path)

@@ -3,6 +3,7 @@
 import csv
 import json
 import random
+import re
 import shutil
 import tomllib
 from importlib.util import find_spec
@@ -15,7 +16,7 @@ import fedmeta
 from fedmeta.cli.main import app
 from fedmeta.cli.options import overrides_of
 from tests.commands import run_command
-from tests.docs.pages import PAGES, ROOT, blocks, commands, pages_with
+from tests.docs.pages import PAGES, ROOT, blocks, commands, pages_with, prose
 from tests.support import run_tiny, weights_of
 
 SMALL = ("simulation.workers=0", "model.embedding=8", "model.hidden=8", "evaluation.clients=2")
@@ -69,6 +70,34 @@ def test_the_tutorial_publishes_no_word_of_a_client_who_did_not_agree(tutorial):
     tokens = json.loads((tutorial[0] / "runs/first/tokenizer.json").read_text(encoding="utf-8"))["model"]["vocab"]
     assert [token for token in tokens if token.startswith("4111")] == [f"4111111111{AGREED - 1:06}"]
     assert "public_fraction" not in (ROOT / "fedmeta/cli/starter.toml").read_text() + PAGES["tutorial.md"].read_text()
+
+
+def test_the_commands_in_the_tutorials_sentences_run_and_keep_a_total(tmp_path):
+    def run(*words):
+        small = [f"--set={each}" for each in SMALL if "scenario.toml" in words]
+        status, out, err = run_command(tmp_path, *words, *small)
+        assert status == 0, err
+        return out
+
+    def quoted(start):
+        (found,) = re.findall(rf"`(?:fedmeta )?({start}[^`]*)`", prose(PAGES["tutorial.md"]))
+        return found.split()
+
+    write_messages(tmp_path)
+    run("init")
+    scenario = tmp_path / "scenario.toml"
+    lines = scenario.read_text().splitlines()
+    scenario.write_text("\n".join([*lines[:-2], *(line.removeprefix("#") for line in lines[-2:])]))
+    edit_as_told(scenario)
+
+    run("run", "scenario.toml", "--out", "runs/first")
+    run(*quoted("run --resume"))
+    run("compare", "scenario.toml", *quoted("--arm"))
+    run(*quoted("sweep"), "scenario.toml")
+    run(*quoted("audit"), "scenario.toml", "--trials=50")
+    # The run, two arms at its epsilon, and the sweep's three trials.
+    total = json.loads(run(*quoted("spent"), "--json"))["total"]["task_global"]
+    assert total["epsilon"] == pytest.approx(8 + 2 * 8 + (1 + 3 + 9), rel=1e-3)
 
 
 @pytest.mark.parametrize("name", pages_with("python"))
