@@ -66,8 +66,11 @@ def measure(
 
 def compare_tables(articles: Path) -> bool:
     with TemporaryDirectory() as folder:
-        scenario = load_scenario(SCENARIO, pool_articles(articles, Path(folder)))
-        federation = federation_of(scenario)
+        return compare_arms(load_scenario(SCENARIO, pool_articles(articles, Path(folder))))
+
+
+def compare_arms(scenario: Scenario) -> bool:
+    federation = federation_of(scenario)
     holdout = prepare(scenario, federation).holdout
     tokens = np.concatenate([holdout.training_records(client).windows.ravel() for client in federation.training])
     occurring = len(np.unique(tokens[tokens >= 0]))
