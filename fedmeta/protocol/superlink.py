@@ -17,7 +17,7 @@ from flwr.supercore.constant import NodeStatus
 from flwr.supercore.control import ControlHttpClient
 
 from fedmeta.errors import FedmetaError
-from fedmeta.protocol.proxies import without_proxy
+from fedmeta.protocol.local_calls import LocalClient
 
 RunConfig = Mapping[str, bool | float | int | str]
 
@@ -78,10 +78,13 @@ class SuperLink:
         self._client.StopRun(api.StopRunRequest(run_id=run.id))
 
 
+class _Control(LocalClient, ControlHttpClient):
+    pass
+
+
 @contextmanager
 def connect(address: str, authority: Path) -> Iterator[SuperLink]:
-    with without_proxy():
-        client = ControlHttpClient(f"https://{address}", verify=ssl.create_default_context(cafile=authority))
+    client = _Control(f"https://{address}", verify=ssl.create_default_context(cafile=authority))
     try:
         with client:
             yield SuperLink(client)

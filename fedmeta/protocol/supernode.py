@@ -18,7 +18,7 @@ from flwr.supercore.interceptors import RuntimeTokenHttpInterceptor, SuperExecAu
 from flwr.supercore.runtime import RuntimeHttpClient
 from flwr.supernode.runtime.run_clientapp import pull_task_input, push_message, push_task_output
 
-from fedmeta.protocol.proxies import without_proxy
+from fedmeta.protocol.local_calls import LocalClient
 
 _POLL_SECONDS = 0.5
 # A SuperNode starts once its runner is healthy, and is refused for up to a minute after it was killed.
@@ -44,15 +44,14 @@ class _DroppedError(Exception):
     """The rest of a task's message will never come."""
 
 
-class _Queue(RuntimeHttpClient):
+class _Queue(LocalClient, RuntimeHttpClient):
     """The secret gets a task's token, and the token gets everything else."""
 
     def __init__(self, address: str, secret: bytes, report: Callable[[str | None], None]) -> None:
         signing = SuperExecAuthHttpInterceptor(
             master_secret=secret, protected_methods=["/flwr.proto.Runtime/AcquireTask"]
         )
-        with without_proxy():
-            super().__init__(f"http://{address}", interceptors=[signing])
+        super().__init__(f"http://{address}", interceptors=[signing])
         self._address, self._report = address, report
         self._silent_since: float | None = None
 
@@ -83,15 +82,14 @@ class _Queue(RuntimeHttpClient):
             self._report(f"{cause}. Read its log, then run `docker compose restart`")
 
 
-class _Task(RuntimeHttpClient):
+class _Task(LocalClient, RuntimeHttpClient):
     """A SuperNode drops a download when its run ends, but leaves the task, which would wait for over an hour.
 
     It takes one message at a time and hands out its oldest task first, so a later task is the proof of that.
     """
 
     def __init__(self, address: str, token: str, acquire: Callable[[], str]) -> None:
-        with without_proxy():
-            super().__init__(f"http://{address}", interceptors=[RuntimeTokenHttpInterceptor(token)])
+        super().__init__(f"http://{address}", interceptors=[RuntimeTokenHttpInterceptor(token)])
         self.next_token = ""
         self._acquire, self._acquiring = acquire, threading.Lock()
 

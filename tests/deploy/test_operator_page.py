@@ -160,7 +160,8 @@ def federation(tmp_path_factory, fedmeta_in):
 def test_the_sites_train_to_the_end_as_accurately_as_a_simulation(federation):
     assert [entry["updates"] for entry in federation.run.read_metrics()] == [2] * ROUNDS
     assert f"round {ROUNDS}: 2 of 2 updates, epsilon spent: task-global" in federation.coordinator.output
-    simulated = fedmeta.run(federation.root / "scenario.toml", overrides={"seed": 0}, out=federation.root / "simulated")
+    changes = {"seed": 0, "data.record_scope": "client"}
+    simulated = fedmeta.run(federation.root / "scenario.toml", overrides=changes, out=federation.root / "simulated")
     scores = [
         json.loads((site.folder / "models/study-1/scores.json").read_text()) for site in federation.sites.values()
     ]

@@ -178,12 +178,15 @@ def test_a_stored_study_has_the_plan_of_its_invitation(home):
 
 def test_an_untuned_study_keeps_its_plan_and_fits_its_rate_to_the_sites(home, fedmeta_in):
     unset = (f"--set={key}=" for key in ("client.batch_size", "client.learning_rate", "server.learning_rate"))
-    added = fedmeta_in(home / "hub", "deploy", "study", "../tiny.toml", "untuned", *unset)
+    added = fedmeta_in(
+        home / "hub", "deploy", "study", "../tiny.toml", "untuned", *unset, "--set=server.weighting=auto"
+    )
     assert added.status == 0, added.err
     stored = DeployedStudy("untuned", fedmeta.load_scenario(home / "hub/studies/untuned/scenario.toml"), None)
     assert stored.plan == read_invitation(home / "hub/invitations/untuned").plan
     small, large = (stored.prepare({"a": size}).scenario.server.learning_rate for size in (2, 8))
-    assert large == pytest.approx(4 * small, rel=0.01)
+    # The small site has four times the noise, and so a sixteenth of the weight.
+    assert large == pytest.approx(4 * small / 16, rel=0.01)
 
 
 def test_a_study_keeps_its_own_copy_of_the_weights_that_it_starts_from(home, fedmeta_in):

@@ -8,6 +8,7 @@ import time
 import zipfile
 
 import httpx
+import psutil
 import pytest
 import uvicorn
 from flwr.app import ConfigRecord, Message, Metadata, RecordDict
@@ -81,6 +82,24 @@ def test_only_a_caller_with_the_secret_gets_a_task_and_no_proxy_is_asked(superno
         serve_until(lambda: True, address, secret, lambda message, _: Message(message.content, reply_to=message))
         assert [task.status.status for task in state.get_tasks()] == [status]
     assert os.environ["no_proxy"] == "example.org"
+
+
+def test_no_connection_idles_while_a_reply_waits_for_its_slot(supernode):
+    # The SuperNode closes one after five seconds, and a reply that is handed over just then would be lost.
+    (state, address), open_ones = supernode, []
+    port = int(address.rpartition(":")[2])
+
+    def app(message, context):
+        for _ in range(10):
+            time.sleep(0.1)
+            open_ones.append(
+                sum(bool(each.raddr) and each.raddr.port == port for each in psutil.Process().net_connections())
+            )
+        return Message(message.content, reply_to=message)
+
+    download(state, 1, lambda: None)
+    serve_until(lambda: True, address, SECRET, app)
+    assert min(open_ones) == 0
 
 
 def test_a_runner_that_gets_no_tasks_says_why_once_and_is_unhealthy_until_it_does(

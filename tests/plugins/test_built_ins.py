@@ -1,11 +1,13 @@
 import pytest
-import torch
 
+from fedmeta.privacy.noise import add_gaussian
 from tests.plugins.clients import BATCH, CLIP, DIVISOR, START, TASK, client, full_batches, participate
-from tests.training.reference import assert_same_vector, loop_sum, select
+from tests.training.participation import streams
+from tests.training.reference import assert_same_vector, loop_sum
 
 RATE, STEPS, MULTIPLIER = 0.05, 4, 0.05
-VARIANCE = (MULTIPLIER * CLIP / DIVISOR) ** 2
+DEVIATION = full_batches(MULTIPLIER).deviation
+VARIANCE = (DEVIATION / DIVISOR) ** 2
 
 
 def faded(values, beta):
@@ -33,18 +35,6 @@ DIRECTIONS = {
 }
 
 
-@pytest.fixture(scope="module")
-def noises():
-    """Each step's noise, from the same streams and a client with no records."""
-    sums = [
-        participate(
-            client(learning_rate=1.0), full_batches(MULTIPLIER), steps=steps, batch=select(BATCH, []), start=0 * START
-        )
-        for steps in range(1, STEPS + 1)
-    ]
-    return -torch.stack([0 * START, *(each.flat for each in sums)]).double().diff(dim=0)
-
-
 @pytest.mark.parametrize(
     ("name", "options"),
     [
@@ -54,10 +44,12 @@ def noises():
         ("adam-bc", {"betas": [0.5, 0.8], "floor": 1e-5}),
     ],
 )
-def test_a_built_in_optimizer_equals_a_plain_loop(noises, name, options):
+def test_a_built_in_optimizer_equals_a_plain_loop(name, options):
     weights, gradients = START.double(), []
-    for noise in noises:
-        gradients.append(loop_sum(TASK, weights, BATCH, CLIP) / DIVISOR + noise)
+    noise = streams(0)("task-global noise")
+    for _ in range(STEPS):
+        gradients.append(loop_sum(TASK, weights, BATCH, CLIP))
+        add_gaussian(gradients[-1].numpy(), DEVIATION, noise, scale=1 / DIVISOR)
         weights = weights - RATE * DIRECTIONS[name](gradients, **options)
     trainer = client(optimizer=name, optimizer_options=options, learning_rate=RATE)
     assert_same_vector(participate(trainer, full_batches(MULTIPLIER), steps=STEPS).flat, weights - START, 2e-3)

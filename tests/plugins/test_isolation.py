@@ -58,7 +58,7 @@ def test_an_optimizer_sees_the_clipped_and_noised_gradient_and_is_told_its_true_
     participate(trainer, full_batches(0.02), steps=8)
     noise = torch.stack(seen) - loop_sum(TASK, START, BATCH, CLIP) / DIVISOR
     participate(trainer, UNPROTECTED)
-    assert told == [pytest.approx(0.02 * CLIP / DIVISOR), 0]
+    assert told == [pytest.approx(0.02 * CLIP * (1 + 2**-10) / DIVISOR), 0]
     assert len(noise) == 8
     assert noise.std() == pytest.approx(told[0], rel=0.025)
 

@@ -66,11 +66,11 @@ def test_the_expected_updates_under_global_privacy_match_a_simulation():
 def test_noise_stands_beside_the_largest_signal():
     forecast = fedmeta.plan(tiny({"privacy.protect": ["task_global", "local"]}))
     task_global, local = forecast.noise
-    root = math.sqrt(forecast.parameters)
+    root, rounding = math.sqrt(forecast.parameters), 1 + 2**-10
     # Multiplier 2 at clip 0.1 on a batch of 4; multiplier 3 at twice a clip of 0.2; 12 updates of 2 steps.
-    assert (task_global.noise_norm, task_global.largest_signal) == pytest.approx((0.2 * root, 0.4))
+    assert (task_global.noise_norm, task_global.largest_signal) == pytest.approx((0.2 * rounding * root, 0.4))
     assert (local.noise_norm, local.largest_signal) == pytest.approx((1.2 * root, 0.2))
-    assert task_global.noise_over_signal == pytest.approx(0.5 * root / math.sqrt(24))
+    assert task_global.noise_over_signal == pytest.approx(0.5 * rounding * root / math.sqrt(24))
 
 
 @pytest.mark.parametrize("rate", [0.3, 1.0])

@@ -1,0 +1,23 @@
+"""Flower's HTTP clients, for calls within a machine."""
+
+import os
+from typing import Any
+
+from flwr.supercore.protobuf.client import ProtobufClient
+
+
+class LocalClient(ProtobufClient):
+    """It never uses the proxy that the environment names, and it opens a connection for each call."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        # Flower takes no option for this, and httpx reads the environment once.
+        before, os.environ["no_proxy"] = os.environ.get("no_proxy"), "*"
+        try:
+            super().__init__(*arguments, **options)
+        finally:
+            if before is None:
+                del os.environ["no_proxy"]
+            else:
+                os.environ["no_proxy"] = before
+        # Both ends drop an idle connection after five seconds, so a call after about that long could be lost.
+        self._client.headers["Connection"] = "close"
