@@ -12,7 +12,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from fedmeta.kernels.compiling import Floats, Integers, kernel
+from fedmeta.kernels.compiling import Floats, Integers, kernel, routine
 from fedmeta.kernels.logarithm import f32, i32, log
 
 Words = NDArray[np.int32]
@@ -78,19 +78,28 @@ def release_clear_pairs(
     doubts = np.zeros(-(-half // 8) * 8, np.bool_)
     _release_in_float32(values, onto, words, doubts, f32(spread), per_cell, step)
     doubts[len(values) // 2 : half] = True  # An odd value has no partner.
-    left, turn = [(0, 0) for _ in range(0)], 0
-    for block, any_doubt in enumerate(doubts.view(np.uint64)):
-        for pair in range(8 * block, 8 * block + 8 if any_doubt else 0):
-            if doubts[pair]:
-                if turn >= len(finer) or not _release_in_float64(
-                    values, onto, pair, words, finer[turn], spread, per_cell, step
-                ):
-                    left.append((pair, turn))
-                turn += 1
-    unsettled = np.empty((len(left), 2), np.int64)
-    for row, (pair, turn) in enumerate(left):
-        unsettled[row, 0], unsettled[row, 1] = pair, turn
-    return unsettled
+    pairs = np.empty(half, np.int64)
+    pairs = pairs[: _list_doubts(doubts, doubts.view(np.uint64), pairs)]
+    unsettled, left = np.empty((len(pairs), 2), np.int64), 0
+    for turn, pair in enumerate(pairs):
+        if turn >= len(finer) or not _release_in_float64(
+            values, onto, pair, words, finer[turn], spread, per_cell, step
+        ):
+            unsettled[left, 0], unsettled[left, 1] = pair, turn
+            left += 1
+    return unsettled[:left]
+
+
+@routine
+def _list_doubts(doubts: Any, by_eight: Any, pairs: Integers) -> int:
+    count = 0
+    for block in range(len(by_eight)):
+        if by_eight[block]:
+            for pair in range(8 * block, 8 * block + 8):
+                if doubts[pair]:
+                    pairs[count] = pair
+                    count += 1
+    return count
 
 
 @njit(error_model="numpy")
@@ -120,7 +129,7 @@ def _release_in_float32(
             first[i], second[i] = a if doubt else f32(0), b if doubt else f32(0)
 
 
-@njit(error_model="numpy")
+@routine
 def _release_in_float64(
     values: Values, onto: Floats | None, pair: int, words: Words, finer: Words, spread: float, per_cell: Any, step: Any
 ) -> bool:
