@@ -83,7 +83,7 @@ def release_clear_pairs(
     unsettled, left = np.empty((len(pairs), 2), np.int64), 0
     for turn, pair in enumerate(pairs):
         if turn >= len(finer) or not _release_in_float64(
-            values, onto, pair, words, finer[turn], spread, per_cell, step
+            values, onto, int(pair), words, finer[turn], spread, per_cell, step
         ):
             unsettled[left, 0], unsettled[left, 1] = pair, turn
             left += 1
