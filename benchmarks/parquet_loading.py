@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from fedmeta.data.loading import load_federation
+from fedmeta.data.federation.loading import load_federation
 from fedmeta.data.settings import DataSettings
 
 MOST_GIGABYTES, MOST_TIME_RATIO = 4, 12

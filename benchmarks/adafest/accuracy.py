@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks.adafest.corpus import pool_articles
 from fedmeta import Observer, load_scenario
-from fedmeta.data.federation import Federation
+from fedmeta.data.federation.loaded import Federation
 from fedmeta.runs.execution import open_run
 from fedmeta.runs.folder import RunFolder
 from fedmeta.runs.preparation import federation_of, prepare

@@ -7,7 +7,7 @@ import numpy as np
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from benchmarks.speed.workloads import WINDOWS, Workload
-from fedmeta.data.vocabulary import START, UNKNOWN
+from fedmeta.data.text.vocabulary import START, UNKNOWN
 
 TEXT = "clients.jsonl"
 TOKENIZER = "tokenizer.json"

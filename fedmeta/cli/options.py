@@ -33,7 +33,7 @@ def overrides_of(assignments: list[str] | None) -> dict[str, Any]:
 
 def scenario_file(path: Path | None) -> Path | None:
     """The SCENARIO argument, refused with advice if it is a folder or a table."""
-    from fedmeta.data.sources import format_of
+    from fedmeta.data.readers.sources import format_of
 
     if path is None:
         if STARTER.is_file():

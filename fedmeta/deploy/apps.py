@@ -9,10 +9,10 @@ from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid, ServerApp
 
 from fedmeta.client.app import hiding_failures
-from fedmeta.deploy.coordination import coordinate
+from fedmeta.deploy.coordinator.run import coordinate
 from fedmeta.deploy.logs import show_logs
-from fedmeta.deploy.personalising import personalising_afterwards
-from fedmeta.deploy.site import Site, log_failure
+from fedmeta.deploy.site.app import Site, log_failure
+from fedmeta.deploy.site.personalizing import personalising_afterwards
 
 server_app = ServerApp()
 

@@ -4,10 +4,10 @@ import json
 import shutil
 from pathlib import Path
 
-from fedmeta.data.generated import GeneratedCorpus
-from fedmeta.deploy.coordinator_setup import create_coordinator
+from fedmeta.data.generated.corpus import GeneratedCorpus
+from fedmeta.deploy.coordinator.setup import create_coordinator
 from fedmeta.deploy.folders import CoordinatorFolder, SiteFolder
-from fedmeta.deploy.site_setup import SiteChoices, write_policy
+from fedmeta.deploy.site.setup import SiteChoices, write_policy
 from fedmeta.privacy.lifetime import Bound
 from fedmeta.scenario.loading import load_scenario
 

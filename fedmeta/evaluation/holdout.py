@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fedmeta.data.federation import Federation
-from fedmeta.data.layout import fold
+from fedmeta.data.federation.loaded import Federation
+from fedmeta.data.readers.layout import fold
 from fedmeta.data.records import Records
 from fedmeta.data.settings import DataSettings
 from fedmeta.evaluation.settings import EvaluationSettings

@@ -5,8 +5,8 @@ from typing import Self
 
 from torch import Tensor
 
-from fedmeta.data.federation import Federation
-from fedmeta.data.loading import load_federation
+from fedmeta.data.federation.loaded import Federation
+from fedmeta.data.federation.loading import load_federation
 from fedmeta.errors import InputError
 from fedmeta.evaluation.holdout import Holdout
 from fedmeta.evaluation.public_model import public_weights
@@ -17,9 +17,9 @@ from fedmeta.privacy.provenance import Lineage
 from fedmeta.protocol.plan import Plan
 from fedmeta.runs.budgeting import calibrate_budgets
 from fedmeta.runs.cautions import cautions
-from fedmeta.runs.examination import Examination, examine_model
 from fedmeta.runs.lineage.spending import Account
 from fedmeta.runs.lineage.tracing import trace
+from fedmeta.runs.model_check import Examination, examine_model
 from fedmeta.runs.server_rate import with_server_rate
 from fedmeta.runs.tasks import task_of
 from fedmeta.scenario.schema import Scenario

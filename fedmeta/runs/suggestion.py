@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fedmeta.data.own_text import OwnText, name_of, read_own_text
-from fedmeta.data.vocabulary import Vocabulary
-from fedmeta.data.windows import PADDING, cut_windows
+from fedmeta.data.text.own_text import OwnText, name_of, read_own_text
+from fedmeta.data.text.vocabulary import Vocabulary
+from fedmeta.data.text.windows import PADDING, cut_windows
 from fedmeta.errors import InputError
 from fedmeta.evaluation.fitting import personalise
 from fedmeta.evaluation.settings import PersonalisationSettings

@@ -1,7 +1,7 @@
 """Picks the task that a scenario's data calls for."""
 
-from fedmeta.data.convex import ConvexProblems, QuadraticProblems
-from fedmeta.data.federation import Federation
+from fedmeta.data.federation.loaded import Federation
+from fedmeta.data.generated.convex import ConvexProblems, QuadraticProblems
 from fedmeta.errors import InputError
 from fedmeta.models.convex import LogisticTask, QuadraticTask
 from fedmeta.models.language import LanguageTask

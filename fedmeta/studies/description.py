@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from fedmeta.data.federation import Federation
-from fedmeta.data.loading import SAY_WHAT_IS_PUBLIC, lacks_public_text, load_federation, public_corpus_sizes
-from fedmeta.data.store import TokenStore
-from fedmeta.data.windows import count_tokens
+from fedmeta.data.federation.loaded import Federation
+from fedmeta.data.federation.loading import SAY_WHAT_IS_PUBLIC, lacks_public_text, load_federation, public_corpus_sizes
+from fedmeta.data.federation.store import TokenStore
+from fedmeta.data.text.windows import count_tokens
 from fedmeta.evaluation.holdout import Holdout
 from fedmeta.scenario.loading import ScenarioSource, load_scenario
 from fedmeta.scenario.schema import Scenario

@@ -16,8 +16,8 @@ from fedmeta.training.batches import fixed_piece, records_per_piece, without_spa
 from fedmeta.training.flat import FlatModel, KeptRows
 from fedmeta.training.gradients.choice import GradientPath, choose_clipped_sum
 from fedmeta.training.gradients.direct import DirectSum
-from fedmeta.training.gradients.formed import LoopSum
 from fedmeta.training.gradients.padding import padded_to
+from fedmeta.training.gradients.per_sample import LoopSum
 from fedmeta.training.optimizers import OPTIMIZERS
 from fedmeta.training.participation import Change, Participation, StreamSource, Turn, protected_locally
 from fedmeta.training.plugins.clipping import ClippingRule, reraise

@@ -4,7 +4,7 @@ import statistics
 import pytest
 
 import fedmeta
-from fedmeta.data.groups import split_roster
+from fedmeta.data.federation.groups import split_roster
 from tests.support import tiny
 
 CLIENTS = [f"c{index}" for index in range(40)]

@@ -1,7 +1,7 @@
 import pytest
 
 from fedmeta.cli.deploy.coordinator import show_rounds
-from fedmeta.deploy import operation
+from fedmeta.deploy.coordinator import operation
 from fedmeta.deploy.folders import StudyFolder
 
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from fedmeta.data.loading import load_federation
+from fedmeta.data.federation.loading import load_federation
 from fedmeta.data.settings import DataSettings
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from fedmeta.data import cache, store
-from fedmeta.data.rows import SourceRows
+from fedmeta.data.federation import cache, store
+from fedmeta.data.readers.rows import SourceRows
 from fedmeta.errors import FedmetaError, InputError
 
 ROWS = [{"client": "a", "patient": 1, "text": "one two"}, {"client": "b", "patient": 2, "text": "two"}]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fedmeta.data.loading import load_federation
+from fedmeta.data.federation.loading import load_federation
 from fedmeta.data.settings import DataSettings
 
 _ROWS = [f"User {row % 20},P{row // 40},P{row // 2}-{row % 20},{-row},word{row % 7} and {row}\n" for row in range(240)]

@@ -6,11 +6,11 @@ from datetime import date, datetime
 import polars as pl
 import pytest
 
-from fedmeta.data.files import read_records
-from fedmeta.data.layout import Layout
 from fedmeta.data.readers import json_files
+from fedmeta.data.readers.layout import Layout
 from fedmeta.data.readers.lines import LONGEST_LINE
-from fedmeta.data.vocabulary import Vocabulary
+from fedmeta.data.text.own_files import read_records
+from fedmeta.data.text.vocabulary import Vocabulary
 from fedmeta.errors import InputError
 
 CLEAN = {"007": ["hello there", "bye"], "7": ["hi"]}

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
-from fedmeta.data.generated import GeneratedCorpus
-from fedmeta.data.loading import load_federation
+from fedmeta.data.federation.loading import load_federation
+from fedmeta.data.generated.corpus import GeneratedCorpus
 from fedmeta.data.settings import DataSettings
-from fedmeta.data.vocabulary import Vocabulary
-from fedmeta.data.windows import tokenize
+from fedmeta.data.text.vocabulary import Vocabulary
+from fedmeta.data.text.windows import tokenize
 
 
 def load(**settings):

@@ -1,6 +1,6 @@
 import hashlib
 
-from fedmeta.data.groups import split_roster
+from fedmeta.data.federation.groups import split_roster
 
 ROSTER = [f"client {index}" for index in range(1000)]
 

@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from fedmeta.data.loading import load_federation
+from fedmeta.data.federation.loading import load_federation
 from fedmeta.data.settings import DataSettings
-from fedmeta.data.vocabulary import Vocabulary
+from fedmeta.data.text.vocabulary import Vocabulary
 from fedmeta.errors import InputError
 
 ROWS = [{"client": str(client), "text": f"hello secret{client}"} for client in range(100) for _ in range(10)]

@@ -8,11 +8,10 @@ import polars as pl
 import pytest
 
 import fedmeta
-from fedmeta.data import spool
-from fedmeta.data.files import read_records
-from fedmeta.data.layout import Layout
-from fedmeta.data.readers import batches
-from fedmeta.data.vocabulary import Vocabulary
+from fedmeta.data.readers import batches, spool
+from fedmeta.data.readers.layout import Layout
+from fedmeta.data.text.own_files import read_records
+from fedmeta.data.text.vocabulary import Vocabulary
 from fedmeta.errors import InputError
 from fedmeta.evaluation.holdout import Holdout
 from fedmeta.runs.preparation import federation_of

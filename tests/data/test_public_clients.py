@@ -3,7 +3,7 @@ import hashlib
 import pytest
 
 import fedmeta
-from fedmeta.data.loading import load_federation
+from fedmeta.data.federation.loading import load_federation
 from fedmeta.data.settings import DataSettings
 from fedmeta.errors import InputError
 from fedmeta.studies.sweeping.public import public_federation

@@ -10,10 +10,10 @@ import polars as pl
 import pytest
 from tokenizers import Tokenizer, trainers
 
-from fedmeta.data import encoding, spool
-from fedmeta.data.encoding import Encoder, build_vocabulary
-from fedmeta.data.readers import batches, parquet
-from fedmeta.data.vocabulary import Vocabulary
+from fedmeta.data.readers import batches, parquet, spool
+from fedmeta.data.text import encoding
+from fedmeta.data.text.encoding import Encoder, build_vocabulary
+from fedmeta.data.text.vocabulary import Vocabulary
 from fedmeta.errors import InputError
 
 IDS = ["007", "7", "7.5", "1e3", "NA", "null", "true", "a,b", 'say "x"', "é", "東京", "=1+1"]

@@ -6,11 +6,11 @@ import shutil
 import polars as pl
 import pytest
 
-from fedmeta.data import spool
-from fedmeta.data.files import read_records
-from fedmeta.data.ids import plain_ids
-from fedmeta.data.layout import Layout
-from fedmeta.data.vocabulary import Vocabulary
+from fedmeta.data.readers import spool
+from fedmeta.data.readers.ids import plain_ids
+from fedmeta.data.readers.layout import Layout
+from fedmeta.data.text.own_files import read_records
+from fedmeta.data.text.vocabulary import Vocabulary
 from fedmeta.errors import InputError
 from tests.data.test_loading import load
 

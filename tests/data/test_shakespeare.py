@@ -3,9 +3,9 @@ from importlib.util import find_spec
 
 import pytest
 
-from fedmeta.data.loading import load_federation
+from fedmeta.data.federation.loading import load_federation
+from fedmeta.data.federation.shakespeare import spoken_lines
 from fedmeta.data.settings import DataSettings
-from fedmeta.data.shakespeare import spoken_lines
 
 PLAY = r"""# A Play
 

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from fedmeta.data.sliding import are_windows, sentences_of
+from fedmeta.data.readers.sliding import are_windows, sentences_of
 from fedmeta.errors import InputError
 
 

@@ -4,7 +4,7 @@ import pickle
 import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
-from fedmeta.data.vocabulary import Vocabulary
+from fedmeta.data.text.vocabulary import Vocabulary
 from fedmeta.errors import InputError
 
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from fedmeta.data.records import Records
-from fedmeta.data.vocabulary import Vocabulary
-from fedmeta.data.windows import Texts, cut_windows, tokenize
+from fedmeta.data.text.vocabulary import Vocabulary
+from fedmeta.data.text.windows import Texts, cut_windows, tokenize
 
 START = 1
 

@@ -1,6 +1,6 @@
 import pytest
 
-from fedmeta.deploy.study import DeployedStudy
+from fedmeta.deploy.coordinator.study import DeployedStudy
 from fedmeta.protocol.internals import begin_simulated_run
 from tests.commands import run_command
 from tests.deploy.hospital import Clock, Hospital

@@ -12,8 +12,8 @@ from fedmeta.client.app import FAILURE_TEXT
 from fedmeta.deploy.apps import client_app
 from fedmeta.deploy.folders import SiteFolder
 from fedmeta.deploy.keys import ensure_runner_secret
-from fedmeta.deploy.site import Site
-from fedmeta.deploy.site_setup import create_ledger
+from fedmeta.deploy.site.app import Site
+from fedmeta.deploy.site.setup import create_ledger
 from fedmeta.protocol.bundles import unbundle
 from fedmeta.protocol.internals import FIRST_NODE_ID, simulated_context
 from fedmeta.protocol.messages import write_request

@@ -7,7 +7,7 @@ import pytest
 from flwr.app import Message, MessageType, RecordDict
 
 from fedmeta import FedmetaError
-from fedmeta.deploy.roster import Roster
+from fedmeta.deploy.coordinator.roster import Roster
 from fedmeta.protocol.arrays import to_record
 from fedmeta.protocol.bundles import bundle_reply
 from fedmeta.protocol.deadline_grid import DeadlineGrid

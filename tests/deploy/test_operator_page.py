@@ -19,10 +19,10 @@ from flwr.app import Message, RecordDict
 
 import fedmeta
 from fedmeta.client.app import FAILURE_TEXT
-from fedmeta.data.generated import GeneratedCorpus
+from fedmeta.data.generated.corpus import GeneratedCorpus
 from fedmeta.deploy.folders import SiteFolder
 from fedmeta.deploy.invitation import read_invitation
-from fedmeta.deploy.spending import spending
+from fedmeta.deploy.site.spending import spending
 from fedmeta.privacy.ledger import read_spending
 from fedmeta.protocol.arrays import to_record
 from fedmeta.protocol.bundles import bundle_reply

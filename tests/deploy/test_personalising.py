@@ -8,8 +8,8 @@ import psutil
 import pytest
 from flwr.app import MessageType
 
-from fedmeta.deploy.personalising import Personaliser
-from fedmeta.deploy.site import Site
+from fedmeta.deploy.site.app import Site
+from fedmeta.deploy.site.personalizing import Personaliser
 from fedmeta.privacy.guarantees import Ancestor, Total
 from fedmeta.privacy.provenance import UNKNOWN, Provenance
 from fedmeta.protocol.delivery import attach_provenance

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from flwr.app import MessageType
 
-from fedmeta.deploy.spending import spending
+from fedmeta.deploy.site.spending import spending
 from fedmeta.protocol.internals import FIRST_NODE_ID, simulated_context
 from fedmeta.training.trainer import Trainer
 from tests.deploy.hospital import LOCAL

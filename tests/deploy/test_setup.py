@@ -10,11 +10,11 @@ from socket import create_server
 import pytest
 
 import fedmeta
-from fedmeta.data.vocabulary import Vocabulary
+from fedmeta.data.text.vocabulary import Vocabulary
 from fedmeta.deploy.container_user import container_user
+from fedmeta.deploy.coordinator.study import DeployedStudy
 from fedmeta.deploy.invitation import read_invitation
-from fedmeta.deploy.policy import Policy, read_policy
-from fedmeta.deploy.study import DeployedStudy
+from fedmeta.deploy.site.policy import Policy, read_policy
 from fedmeta.evaluation.settings import PersonalisationSettings
 from fedmeta.models.task import seeded_model
 from fedmeta.privacy.guarantees import Ancestor

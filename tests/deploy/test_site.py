@@ -17,8 +17,8 @@ from opacus.accountants import PRVAccountant
 
 from fedmeta import InputError
 from fedmeta.client.app import FAILURE_TEXT
-from fedmeta.deploy.admission import calibrated
-from fedmeta.deploy.spending import spending
+from fedmeta.deploy.site.plan_review import calibrated
+from fedmeta.deploy.site.spending import spending
 from fedmeta.models.language import LanguageTask
 from fedmeta.privacy.lifetime import Bound, RefusalError
 from fedmeta.privacy.site_ledger import SiteLedger
@@ -297,7 +297,7 @@ def test_a_ledger_that_is_lost_while_the_runner_serves_stops_it(hospital, fedmet
         with supervisor.answering():
             replies.append(app(site.request(), simulated_context(FIRST_NODE_ID)))
 
-    monkeypatch.setattr("fedmeta.deploy.runner.serve_tasks", two_messages)
+    monkeypatch.setattr("fedmeta.deploy.site.runner.serve_tasks", two_messages)
     status, _, err = fedmeta_in(site.path, "deploy", "serve")
     assert [reply.error.reason for reply in replies] == [FAILURE_TEXT] * 2
     assert (status, err) == (

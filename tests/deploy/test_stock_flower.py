@@ -7,8 +7,8 @@ from contextlib import ExitStack, closing
 
 import tomli_w
 
-from fedmeta.deploy.spending import spending
-from fedmeta.deploy.study import DeployedStudy
+from fedmeta.deploy.coordinator.study import DeployedStudy
+from fedmeta.deploy.site.spending import spending
 from fedmeta.runs.folder import RunFolder
 from fedmeta.scenario.loading import scenario_to_toml
 from tests.deploy.processes import ROOT, Program, environment, free_port, wait_for

@@ -24,7 +24,7 @@ from flwr.supernode.main import create_app
 from flwr.supernode.nodestate import NodeStateFactory
 from flwr.supernode.start_client_internal import _pull_and_store_message
 
-from fedmeta.deploy.health import Health
+from fedmeta.deploy.site.health import Health
 from tests.deploy.processes import ROOT, dead_address, dead_proxy, free_port, wait_for
 from tests.deploy.supervisors import serve_until
 

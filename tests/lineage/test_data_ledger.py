@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 
 import fedmeta
-from fedmeta.data.sketch import MARKS, sketch_of
+from fedmeta.data.federation.sketch import MARKS, sketch_of
 from fedmeta.runs.lineage.data_ledger import ledger_path
 from fedmeta.scenario.loading import scenario_to_toml
 from tests.commands import run_command
@@ -171,7 +171,7 @@ def test_a_damaged_ledger_stops_the_run_and_never_starts_afresh(tmp_path, privat
 ENTERING = """
 import sys
 from datetime import datetime
-from fedmeta.data.sketch import sketch_of
+from fedmeta.data.federation.sketch import sketch_of
 from fedmeta.privacy.guarantees import Ancestor
 from fedmeta.runs.lineage.data_ledger import DataSet, Entry, enter
 

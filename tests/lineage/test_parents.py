@@ -7,8 +7,8 @@ import safetensors.torch
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 import fedmeta
-from fedmeta.data.vocabulary import Vocabulary
-from fedmeta.deploy.study import DeployedStudy
+from fedmeta.data.text.vocabulary import Vocabulary
+from fedmeta.deploy.coordinator.study import DeployedStudy
 from fedmeta.runs.model_file import read_model, save_model
 from fedmeta.runs.preparation import federation_of
 from fedmeta.scenario.loading import scenario_to_toml

@@ -8,8 +8,8 @@ import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 import fedmeta
-from fedmeta.data.own_text import MOST_CHARACTERS
-from fedmeta.data.vocabulary import Vocabulary
+from fedmeta.data.text.own_text import MOST_CHARACTERS
+from fedmeta.data.text.vocabulary import Vocabulary
 from fedmeta.models.language import LanguageTask
 from fedmeta.models.task import seeded_model
 from fedmeta.runs.model_file import save_model

@@ -13,11 +13,11 @@ import safetensors.torch
 import torch
 
 import fedmeta
-from fedmeta.deploy.coordinator_setup import add_study
+from fedmeta.deploy.coordinator.setup import add_study
+from fedmeta.deploy.coordinator.study import DeployedStudy
 from fedmeta.deploy.folders import CoordinatorFolder
 from fedmeta.deploy.invitation import read_invitation
-from fedmeta.deploy.site import Site
-from fedmeta.deploy.study import DeployedStudy
+from fedmeta.deploy.site.app import Site
 from fedmeta.privacy.lifetime import RefusalError
 from fedmeta.runs.execution import open_run
 from fedmeta.runs.folder import RunFolder

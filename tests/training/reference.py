@@ -16,7 +16,7 @@ from fedmeta.models.settings import ModelSettings
 from fedmeta.models.task import Batch, seeded_model
 from fedmeta.training.flat import FlatModel
 from fedmeta.training.gradients.choice import choose_clipped_sum
-from fedmeta.training.gradients.formed import LoopSum
+from fedmeta.training.gradients.per_sample import LoopSum
 from fedmeta.training.gradients.taped import TapedSum
 
 PATHS = ["fast", "opacus"]

@@ -38,7 +38,7 @@ def coordinator(
     assignments: SetOption = None,
 ) -> None:
     """Create a coordinator: certificates, a compose file, a study and its invitation."""
-    from fedmeta.deploy.coordinator_setup import create_coordinator
+    from fedmeta.deploy.coordinator.setup import create_coordinator
     from fedmeta.scenario.loading import load_scenario
 
     settings = load_scenario(scenario, overrides_of(assignments))
@@ -55,7 +55,7 @@ def study(
     folder: Folder = HERE,
 ) -> None:
     """Add a further study, and write its invitation."""
-    from fedmeta.deploy.coordinator_setup import add_study
+    from fedmeta.deploy.coordinator.setup import add_study
     from fedmeta.scenario.loading import load_scenario
 
     invitation = add_study(folder, name, load_scenario(scenario, overrides_of(assignments)), evaluation)
@@ -70,7 +70,7 @@ def register(
     superlink: Address = SUPERLINK,
 ) -> None:
     """Let a site connect."""
-    from fedmeta.deploy import operation
+    from fedmeta.deploy.coordinator import operation
 
     with connected(folder, superlink) as link:
         operation.register(link, name, key)
@@ -80,7 +80,7 @@ def register(
 @command()
 def revoke(name: Site, folder: Folder = HERE, superlink: Address = SUPERLINK) -> None:
     """Shut a site's key out, at once and for good."""
-    from fedmeta.deploy import operation
+    from fedmeta.deploy.coordinator import operation
 
     with connected(folder, superlink) as link:
         operation.revoke(link, name)
@@ -98,7 +98,7 @@ def sites(folder: Folder = HERE, superlink: Address = SUPERLINK) -> None:
 @command()
 def start(study: Study = None, follow: Watch = False, folder: Folder = HERE, superlink: Address = SUPERLINK) -> None:
     """Offer a study to the registered sites, and train."""
-    from fedmeta.deploy import operation
+    from fedmeta.deploy.coordinator import operation
 
     _launch(operation.start, study, folder, superlink, follow=follow)
 
@@ -106,7 +106,7 @@ def start(study: Study = None, follow: Watch = False, folder: Folder = HERE, sup
 @command()
 def resume(study: Study = None, follow: Watch = False, folder: Folder = HERE, superlink: Address = SUPERLINK) -> None:
     """Go on from a study's checkpoint. For a finished study, send the sites its model again."""
-    from fedmeta.deploy import operation
+    from fedmeta.deploy.coordinator import operation
 
     _launch(operation.resume, study, folder, superlink, follow=follow)
 
@@ -122,7 +122,7 @@ def watch(study: Study = None, folder: Folder = HERE, superlink: Address = SUPER
 @command()
 def stop(study: Study = None, folder: Folder = HERE, superlink: Address = SUPERLINK) -> None:
     """Interrupt a run. The round in progress stays spent."""
-    from fedmeta.deploy import operation
+    from fedmeta.deploy.coordinator import operation
 
     chosen = CoordinatorFolder(folder).existing_study(study)
     with connected(folder, superlink) as link:
@@ -139,7 +139,7 @@ def connected(folder: Path, superlink: str) -> AbstractContextManager["SuperLink
 
 
 def show_rounds(link: "SuperLink", study: StudyFolder, out: Path) -> None:
-    from fedmeta.deploy import operation
+    from fedmeta.deploy.coordinator import operation
     from fedmeta.report.wording import describe_spent
 
     for entry in operation.watch(link, study, out, lambda warning: print(f"Warning: {warning}", flush=True)):

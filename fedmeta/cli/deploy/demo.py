@@ -42,7 +42,7 @@ def key(hospital: str, public: Public, secret_file: Secret) -> None:
 @app.command()
 def register(public: Public, superlink: Address) -> None:
     """Register every hospital."""
-    from fedmeta.deploy import operation
+    from fedmeta.deploy.coordinator import operation
 
     with connected(HERE, superlink) as link:
         for key_file in public.glob("*.pub"):
@@ -68,7 +68,7 @@ def site(
 @app.command()
 def run(out: Path, superlink: Address) -> None:
     """Start or resume the study, and follow it to its end."""
-    from fedmeta.deploy import operation
+    from fedmeta.deploy.coordinator import operation
 
     study = CoordinatorFolder(HERE).existing_study(None)
     with connected(HERE, superlink) as link:

@@ -34,8 +34,8 @@ def site(
     local: Annotated[bool, typer.Option("--local", help="Budget local privacy, in place of task-global.")] = False,
 ) -> None:
     """Create a site: its key, policy, ledger and compose file."""
-    from fedmeta.deploy.policy import read_policy
-    from fedmeta.deploy.site_setup import SiteChoices, create_site
+    from fedmeta.deploy.site.policy import read_policy
+    from fedmeta.deploy.site.setup import SiteChoices, create_site
     from fedmeta.privacy.lifetime import Bound
 
     choices = SiteChoices(
@@ -59,7 +59,7 @@ def statement(
     invitation: Annotated[Path | None, typer.Option(metavar="DIR", help="Left out, the site's first.")] = None,
 ) -> None:
     """Print what a study means for this site, for a privacy officer to sign."""
-    from fedmeta.deploy import statement
+    from fedmeta.deploy.site import statement
 
     print(statement.statement(folder, invitation), end="")
 
@@ -70,9 +70,9 @@ def ledger(
     create: Annotated[bool, typer.Option("--create", help="Start the ledger of a hand-written policy.")] = False,
 ) -> None:
     """Show what this site has reserved and spent."""
-    from fedmeta.deploy.policy import read_policy
-    from fedmeta.deploy.site_setup import create_ledger
-    from fedmeta.deploy.spending import spending
+    from fedmeta.deploy.site.policy import read_policy
+    from fedmeta.deploy.site.setup import create_ledger
+    from fedmeta.deploy.site.spending import spending
     from fedmeta.privacy.lifetime import total
     from fedmeta.report.wording import TITLES, format_epsilon
 
@@ -93,7 +93,7 @@ def ledger(
 @command()
 def personalize(study: Annotated[str, typer.Argument(help="A finished study.")], folder: Folder = HERE) -> None:
     """Personalise a study's final model again, with the policy's present settings, and show its accuracy."""
-    from fedmeta.deploy.site import Site
+    from fedmeta.deploy.site.app import Site
 
     print(Site(folder).personalise(study))
 
@@ -106,8 +106,8 @@ def serve(
     secret_file: SecretFile = None,
 ) -> None:
     """Answer the SuperNode's messages. This is the runner that the compose file starts."""
-    from fedmeta.deploy import runner
     from fedmeta.deploy.logs import show_logs
+    from fedmeta.deploy.site import runner
 
     show_logs()
     runner.serve(folder, supernode, secret_file or SiteFolder(folder).runner_secret, ready_file)
@@ -121,7 +121,7 @@ def probe(
 ) -> None:
     """Keep trying the way to the coordinator, and log what blocks it. The compose file starts this too."""
     from fedmeta.deploy.logs import show_logs
-    from fedmeta.deploy.probe import keep_probing
+    from fedmeta.deploy.site.probe import keep_probing
 
     show_logs()
     keep_probing(address, SiteFolder(folder).authority, ready_file)

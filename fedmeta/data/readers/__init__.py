@@ -1,1 +1,1 @@
-"""One reader a format. Each yields batches of rows as they stand in the file, and `rows.py` checks them."""
+"""From a user's files, in any format, to rows that are grouped into clients and records."""

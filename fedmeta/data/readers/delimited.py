@@ -7,10 +7,10 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fedmeta.data.layout import Layout, fold
 from fedmeta.data.readers.batches import Batch, Row, in_tables
+from fedmeta.data.readers.layout import Layout, fold
 from fedmeta.data.readers.lines import LONGEST_LINE, read_lines
-from fedmeta.data.sources import SourceFile
+from fedmeta.data.readers.sources import SourceFile
 from fedmeta.errors import InputError
 
 _SEPARATORS = {"csv": ",;\t|", "tsv": "\t,;|"}

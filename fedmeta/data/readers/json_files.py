@@ -8,12 +8,12 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from fedmeta.data.layout import Layout, fold
 from fedmeta.data.readers.batches import Batch, Row, in_tables
 from fedmeta.data.readers.json_values import as_text
+from fedmeta.data.readers.layout import Layout, fold
 from fedmeta.data.readers.leaf import is_leaf, read_leaf
 from fedmeta.data.readers.lines import LONGEST_LINE, open_text, read_lines, require_utf8
-from fedmeta.data.sources import SourceFile
+from fedmeta.data.readers.sources import SourceFile
 from fedmeta.errors import InputError
 
 LARGEST_DOCUMENT = 2**30

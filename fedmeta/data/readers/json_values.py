@@ -1,6 +1,6 @@
 """JSON values as the text that a CSV file would hold."""
 
-from fedmeta.data.layout import PERSON
+from fedmeta.data.readers.layout import PERSON
 
 _LARGEST_EXACT_FLOAT = 2**53
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from fedmeta.data.layout import Layout
 from fedmeta.data.readers.batches import Batch, Row, in_tables
 from fedmeta.data.readers.json_values import as_text
+from fedmeta.data.readers.layout import Layout
 from fedmeta.errors import InputError
 
 _SENT140_FIELDS = 5

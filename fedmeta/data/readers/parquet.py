@@ -5,10 +5,10 @@ from urllib.parse import unquote
 
 import polars as pl
 
-from fedmeta.data.layout import PERSON, Layout
 from fedmeta.data.readers.batches import Batch
 from fedmeta.data.readers.json_values import as_text
-from fedmeta.data.sources import SourceFile
+from fedmeta.data.readers.layout import PERSON, Layout
+from fedmeta.data.readers.sources import SourceFile
 from fedmeta.errors import InputError
 
 _ROWS = 50_000

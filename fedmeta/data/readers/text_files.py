@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from fedmeta.data.layout import Layout
 from fedmeta.data.readers.batches import Batch, Row, in_tables
+from fedmeta.data.readers.layout import Layout
 from fedmeta.data.readers.lines import read_lines
-from fedmeta.data.sources import Source, SourceFile, plain_name
+from fedmeta.data.readers.sources import Source, SourceFile, plain_name
 
 
 def read_text_files(source: Source, layout: Layout) -> Iterator[Batch]:

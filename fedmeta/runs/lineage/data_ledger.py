@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedmeta.data.sketch import MARK, Sketch
+from fedmeta.data.federation.sketch import MARK, Sketch
 from fedmeta.errors import FedmetaError, InputError
 from fedmeta.evaluation.holdout import HeldOut
 from fedmeta.files import sync_folder

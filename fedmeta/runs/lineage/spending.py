@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from fedmeta.data.digest import digest
-from fedmeta.data.loading import layout_of
-from fedmeta.data.rows import SourceRows
+from fedmeta.data.federation.loading import layout_of
+from fedmeta.data.federation.sketch import MARK, earliest_rows, holds_any, sketch_of
+from fedmeta.data.readers.rows import SourceRows
+from fedmeta.data.readers.sources import find_source
 from fedmeta.data.settings import DataSettings, is_built_in
-from fedmeta.data.sketch import MARK, earliest_rows, holds_any, sketch_of
-from fedmeta.data.sources import find_source
 from fedmeta.evaluation.holdout import HeldOut
 from fedmeta.privacy.composition import compose, cost_for
 from fedmeta.privacy.guarantees import Ancestor, DataTotal, Units

@@ -7,12 +7,12 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from fedmeta.data.federation import Federation
-from fedmeta.data.layout import fold
-from fedmeta.data.loading import lacks_public_text
-from fedmeta.data.public import load_public
+from fedmeta.data.federation.loaded import Federation
+from fedmeta.data.federation.loading import lacks_public_text
+from fedmeta.data.federation.public import load_public
+from fedmeta.data.readers.layout import fold
 from fedmeta.data.settings import DataSettings, is_built_in
-from fedmeta.data.vocabulary import Vocabulary
+from fedmeta.data.text.vocabulary import Vocabulary
 from fedmeta.errors import InputError
 from fedmeta.privacy.composition import FREE
 from fedmeta.privacy.guarantees import Ancestor, Guarantees, Input, Reason, Units

@@ -19,12 +19,12 @@ from fedmeta.scenario.loading import ScenarioSource
 from fedmeta.scenario.sweep import Metric
 from fedmeta.simulation.launch import default_workers, launching
 from fedmeta.simulation.pool import Pool
-from fedmeta.studies.sweeping.admission import Admission
 from fedmeta.studies.sweeping.analysis import Analysis
 from fedmeta.studies.sweeping.design import Design, Trial, describe
 from fedmeta.studies.sweeping.folder import SweepFolder
 from fedmeta.studies.sweeping.output import write_results
 from fedmeta.studies.sweeping.paths import load_sweep_scenario
+from fedmeta.studies.sweeping.preparation import Admission
 from fedmeta.studies.sweeping.result import Sweep, doubts
 from fedmeta.studies.sweeping.trials import Outcome, is_finished, read_outcome, run_trial
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from fedmeta.data.digest import digest
-from fedmeta.data.federation import Federation
+from fedmeta.data.federation.loaded import Federation
 from fedmeta.data.records import Records
 from fedmeta.errors import InputError
 

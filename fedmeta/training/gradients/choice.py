@@ -9,12 +9,12 @@ from fedmeta.kernels.interface import Kernels
 from fedmeta.models.language import LanguageTask
 from fedmeta.models.task import Batch, Task, seeded_model
 from fedmeta.models.transformer import TransformerLanguageModel
-from fedmeta.training.admission import refuse_unprivate_behaviour, refuse_unprivate_layers
 from fedmeta.training.flat import FlatModel, KeptRows
 from fedmeta.training.gradients.direct import DirectSum, is_built_in_lstm
-from fedmeta.training.gradients.formed import LoopSum
+from fedmeta.training.gradients.path_check import Trial
+from fedmeta.training.gradients.per_sample import LoopSum
 from fedmeta.training.gradients.taped import TapedSum, obstacle_to_taping
-from fedmeta.training.gradients.trial import Trial
+from fedmeta.training.independence import refuse_unprivate_behaviour, refuse_unprivate_layers
 from fedmeta.training.plugins.clipping import ClippingRule
 
 GradientPath = Literal["fast", "opacus", "loop"]

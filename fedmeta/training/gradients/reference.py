@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from fedmeta.models.task import Batch, Task
 from fedmeta.training.flat import FlatModel
-from fedmeta.training.gradients.formed import FormedSum
 from fedmeta.training.gradients.padding import with_blanks
+from fedmeta.training.gradients.per_sample import FormedSum
 from fedmeta.training.plugins.clipping import ClippingRule
 
 _GRADIENT_VALUES_PER_PIECE = 100_000_000

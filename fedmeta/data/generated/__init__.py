@@ -1,0 +1,1 @@
+"""Federations that are made on demand: an invented language, and convex problems."""

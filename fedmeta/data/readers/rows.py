@@ -1,0 +1,136 @@
+"""Reads a source's rows, whatever its format, and checks their ids, times and text."""
+
+import re
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+import polars as pl
+
+from fedmeta.data.readers.batches import Batch
+from fedmeta.data.readers.copies import Copies
+from fedmeta.data.readers.delimited import read_delimited
+from fedmeta.data.readers.findings import Findings
+from fedmeta.data.readers.json_files import read_json, read_json_lines
+from fedmeta.data.readers.layout import Layout
+from fedmeta.data.readers.lines import LONGEST_LINE
+from fedmeta.data.readers.parquet import read_parquet
+from fedmeta.data.readers.sources import Source
+from fedmeta.data.readers.text_files import read_text_files, text_record_unit
+from fedmeta.errors import InputError
+
+ONLY_CLIENT = "all"
+"""The client of every row, under a layout that names no client column."""
+
+_READERS = {
+    "csv": read_delimited,
+    "tsv": read_delimited,
+    "jsonl": read_json_lines,
+    "json": read_json,
+    "parquet": read_parquet,
+}
+_YEAR_FIRST = re.compile(r"^(\d{4})[/.](\d\d)[/.](\d\d)")
+
+
+class SourceRows:
+    """Tables with the columns `client`, `text` and `file` (a place), and any other role that the source has."""
+
+    def __init__(self, source: Source, layout: Layout) -> None:
+        self.name = source.name
+        self.layout = layout
+        self.is_text = source.is_text
+        self.file_names = source.names if len(source.files) > 1 else ()
+        if layout.record is not None:
+            self.record_unit = f"all rows that share {layout.record!r}"
+        else:
+            self.record_unit = text_record_unit(source, layout) if source.is_text else "one row"
+        self._source = source
+        self._stamps = source.stamps()
+        self._copies = Copies(source)
+        self._times_are_numbers: bool | None = None
+
+    def fingerprint(self) -> str:
+        return self._source.fingerprint()
+
+    def tables(self) -> Iterator[pl.DataFrame]:
+        rows = 0
+        for batch, file in self._batches():
+            if rows_read := len(batch.table):
+                rows += rows_read
+                table = self._checked(batch).with_columns(file=file.cast(pl.UInt32)).drop("at")
+                if self.file_names:
+                    self._copies.see(table)
+                yield table
+        if not rows:
+            raise InputError(f"{self._source.path} is empty: it holds no row")
+        # Else the cache would keep these rows under the hash of other content.
+        if self._source.stamps() != self._stamps:
+            raise InputError(f"{self._source.path} changed while it was read; try again when it is complete")
+
+    def findings(self) -> Findings:
+        self._copies.report(findings := Findings())
+        return findings
+
+    def _batches(self) -> Iterator[tuple[Batch, pl.Expr]]:
+        """Each with the place of its rows' files."""
+        if self._source.is_text:
+            yield from ((batch, pl.col("at") - 1) for batch in read_text_files(self._source, self.layout))
+        else:
+            for place, file in enumerate(self._source.files):
+                yield from ((batch, pl.lit(place)) for batch in _READERS[file.format](file, self.layout))
+
+    def _checked(self, batch: Batch) -> pl.DataFrame:
+        table = batch.table
+        columns = [table["text"].fill_null("")]
+        # Counting characters is slow, and no text has more of them than bytes.
+        if (columns[0].str.len_bytes() > LONGEST_LINE).any():
+            too_long = columns[0].str.len_chars() > LONGEST_LINE
+            _refuse(batch, too_long, f"the text is longer than the limit of {LONGEST_LINE:,} characters")
+        for role in ("client", "record"):
+            if role in table.columns:
+                ids = table[role].str.strip_chars().fill_null("")
+                if (ids.str.len_bytes() != ids.str.len_chars()).any():
+                    ids = ids.str.normalize("NFC")  # macOS stores an accent apart from its letter.
+                _refuse(batch, ids == "", f"{self.layout.columns.get(role, role)!r} is empty; every row needs this id")
+                columns.append(ids)
+        if "time" in table.columns:
+            columns.append(self._times(batch))
+        table = table.with_columns(columns)
+        return table if "client" in table.columns else table.with_columns(client=pl.lit(ONLY_CLIENT))
+
+    def _times(self, batch: Batch) -> pl.Series:
+        values = batch.table["time"]
+        if values.dtype in (pl.Date, pl.Datetime):
+            numbers, times = values.is_null(), values.dt.epoch("us") / 1e6
+        elif values.dtype != pl.String:
+            numbers = values.is_not_null()
+            times = (values.to_physical() if values.dtype.is_temporal() else values).cast(pl.Float64)
+        else:
+            values = values.str.strip_chars()
+            times = values.cast(pl.Float64, strict=False)
+            if not (numbers := times.is_not_null()).all():
+                dates = pl.Series([_seconds(value) for value in values.to_list()], dtype=pl.Float64)
+                times = times.zip_with(numbers, dates)
+        advice = "a time must be a number or ISO 8601, such as 2024-03-31T14:05:00"
+        _refuse(batch, ~times.is_finite().fill_null(False), f"{self.layout.time!r} is ", f"; {advice}")
+        if self._times_are_numbers is None:
+            self._times_are_numbers = numbers[0]
+        mixed = numbers != self._times_are_numbers
+        _refuse(batch, mixed, f"{self.layout.time!r} mixes numbers and dates at ", "; use one kind")
+        return times
+
+
+def _seconds(text: str | None) -> float | None:
+    try:
+        moment = datetime.fromisoformat(_YEAR_FIRST.sub(r"\1-\2-\3", text or "").removesuffix(" UTC"))
+    except ValueError:
+        return None
+    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+
+
+def _refuse(batch: Batch, is_bad: pl.Series, problem: str, after_time: str | None = None) -> None:
+    """Names the first bad row. With `after_time`, its time stands between the two texts."""
+    if is_bad.any():
+        row = batch.table.row(is_bad.arg_true()[0], named=True)
+        if after_time is not None:
+            problem += f"{'null' if row['time'] is None else repr(str(row['time'])[:60])}{after_time}"
+        raise InputError(f"{batch.where} {row['at']}: {problem}")

@@ -1,0 +1,1 @@
+"""What runs at a coordinator: its set-up, its studies and its roster."""

@@ -1,0 +1,111 @@
+"""A scenario as a coordinator runs it: with public files alone, and with sites in place of its data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import median_low
+
+from fedmeta.data.digest import digest
+from fedmeta.data.federation.loaded import Federation
+from fedmeta.data.federation.loading import load_federation
+from fedmeta.data.readers.layout import Layout
+from fedmeta.data.records import Records
+from fedmeta.data.settings import CONVEX_SOURCES, is_built_in
+from fedmeta.data.text.own_files import read_records
+from fedmeta.errors import InputError
+from fedmeta.protocol.plan import hash_of_json
+from fedmeta.runs.lineage.marks import marked_tokenizer
+from fedmeta.runs.preparation import Preparation, prepare
+from fedmeta.scenario.schema import Scenario
+
+# No site can have this name.
+_EVALUATION_CLIENT = "public text"
+_ANY_SIZE = 1
+
+
+@dataclass(frozen=True)
+class _CoordinatorStore:
+    """Of a site, the coordinator knows the nominal size and nothing else."""
+
+    sizes: Mapping[str, int]
+    evaluation: Records | None
+
+    def records(self, client: str) -> Records:
+        assert client == _EVALUATION_CLIENT
+        assert self.evaluation is not None
+        return self.evaluation
+
+    def size(self, client: str) -> int:
+        return self.sizes[client] if client in self.sizes else len(self.records(client))
+
+
+class DeployedStudy:
+    """Raises `InputError` for a scenario that cannot be deployed. It never opens a private `data.source`."""
+
+    def __init__(self, name: str, scenario: Scenario, evaluation: Path | None) -> None:
+        _refuse_what_only_a_simulation_has(scenario)
+        self.name, self.scenario = name, scenario.resolved()
+        self._public = _public_side(scenario)
+        assert self._public.vocabulary is not None
+        self.vocabulary = self._public.vocabulary
+        self._evaluation = None
+        if evaluation is not None:
+            layout = Layout(text=scenario.data.text_column)
+            self._evaluation = read_records(evaluation, layout, self.vocabulary, scenario.data.window)
+        # The plan is the same for any roster.
+        preparation = self.prepare({f"site-{index}": _ANY_SIZE for index in range(scenario.server.cohort)})
+        self.plan = preparation.plan
+        self.tokenizer_json = marked_tokenizer(self.vocabulary, preparation.lineage.tokenizer)
+        """The content for a copy of the tokenizer, which keeps what it came from."""
+
+    def prepare(self, sizes: Mapping[str, int]) -> Preparation:
+        """`sizes` is the roster, with each site's nominal size."""
+        scenario, sizes, tokenizer = self.scenario, dict(sorted(sizes.items())), self.vocabulary.to_json()
+        changes = {
+            "availability": {"online": 1.0, "dropout": 0.0},
+            "simulation": {"device": "cpu"},
+            "data": {"max_records": None},
+            "client": {"nominal_records": sizes},
+            "evaluation": {"holdout": "clients", "group": "test", "clients": int(self._evaluation is not None)},
+        }
+        tables = {table: getattr(scenario, table).model_copy(update=keys) for table, keys in changes.items()}
+        federation = Federation(
+            name=f"the study {self.name}",
+            generated=False,
+            record_unit="one person, as each site's policy says",
+            vocabulary=self.vocabulary,
+            public=(),
+            training=tuple(sizes),
+            validation=(),
+            test=() if self._evaluation is None else (_EVALUATION_CLIENT,),
+            public_text=self._public.public_text,
+            fingerprint=digest(self.name, tokenizer),
+            warnings=(),
+            store=_CoordinatorStore(sizes, self._evaluation),
+        )
+        planned = scenario.client.nominal_records
+        expected = median_low(planned.values() or [_ANY_SIZE]) if isinstance(planned, dict) else int(planned)
+        preparation = prepare(scenario.model_copy(update=tables), federation, deployed=True, expected_records=expected)
+        plan = preparation.plan.model_copy(update={"study": self.name, "tokenizer": hash_of_json(tokenizer)})
+        return replace(preparation, plan=plan)
+
+
+def _refuse_what_only_a_simulation_has(scenario: Scenario) -> None:
+    if scenario.seed is not None:
+        raise InputError("a deployment takes no seed, since anyone could redraw its noise; remove it by --set seed=")
+    if scenario.data.source in CONVEX_SOURCES:
+        raise InputError(f"data.source is {scenario.data.source!r}, and sites hold text")
+    if scenario.client.nominal_records == "actual":
+        raise InputError('client.nominal_records is "actual", and no site tells its true size; give a number')
+
+
+def _public_side(scenario: Scenario) -> Federation:
+    """Only its vocabulary and public text count."""
+    data = scenario.data
+    if not is_built_in(data.source):
+        if data.tokenizer is None and data.public is None:
+            raise InputError("a coordinator holds no client's text, so give data.tokenizer or data.public")
+        # One generated client stands in for the private file.
+        no_public_group = {"public_fraction": None, "public_clients": None}
+        data = data.model_copy(update={"source": "phones", "clients": 1, "min_records": 0, **no_public_group})
+    return load_federation(data, protected=True, hold_out_clients=False)

@@ -1,0 +1,1 @@
+"""What runs at a site: its policy, its records, its runner and its statement."""

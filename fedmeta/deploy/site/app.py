@@ -1,0 +1,170 @@
+"""A site: the ClientApp of the simulation, with its own records, policy, ledger and secret noise."""
+
+import logging
+import time
+from functools import cached_property
+from pathlib import Path
+
+from flwr.app import Context, Message, MessageType, RecordDict
+from flwr.clientapp import ClientApp
+from flwr.clientapp.typing import ClientAppCallable
+
+from fedmeta.client.app import FAILURE_TEXT, hiding_failures
+from fedmeta.deploy.folders import SiteFolder
+from fedmeta.deploy.site.final_model import personalise_model, store_model, tokenizer_to_store
+from fedmeta.deploy.site.plan_review import Admission
+from fedmeta.deploy.site.policy import LOADER_UNIT, read_policy
+from fedmeta.deploy.site.records import RecordLoader, SiteRecords, load_site_records, vocabulary_of
+from fedmeta.deploy.site.slots import SHORTEST_SECONDS, Slot, doubled_up_to, loading_seconds
+from fedmeta.deploy.site.trainer import SiteTrainer
+from fedmeta.errors import InputError
+from fedmeta.privacy.lifetime import RefusalError
+from fedmeta.privacy.mechanisms import Allowance
+from fedmeta.privacy.site_ledger import SiteLedger, require_room
+from fedmeta.protocol.bundles import bundle_reply
+from fedmeta.protocol.delivery import read_provenance
+from fedmeta.protocol.enrolment import read_offer, write_acceptance
+from fedmeta.protocol.internals import error_reply
+from fedmeta.protocol.messages import read_request
+from fedmeta.protocol.plan import Plan
+
+_LAST_ROUND = 10_000_000
+# For the ledger's write to disk, and for packing the reply.
+_SECONDS_AROUND_TRAINING = 0.5
+# The SuperNode polls for a message and for its reply, and the coordinator polls too.
+_SECONDS_IN_TRANSIT = 5.0
+
+logger = logging.getLogger("fedmeta.site")
+
+
+class Site:
+    """Raises `InputError` for a bad policy, ledger or data file, so that no server ever hears of one.
+
+    With `reads_late` it leaves the records until a message needs them, so that reading them falls inside a slot.
+    """
+
+    def __init__(self, path: Path, loader: RecordLoader | None = None, *, reads_late: bool = False) -> None:
+        self.folder = SiteFolder(path)
+        self.policy = read_policy(self.folder.policy)
+        self.ledger = SiteLedger(self.folder.ledger)
+        self.ledger.verify()
+        self.vocabulary = vocabulary_of(self.policy, path)
+        self.unit = LOADER_UNIT if loader else self.policy.data.unit
+        self._loader, self._loading_seconds = loader, loading_seconds(self.policy) if reads_late else 0.0
+        self._admission = Admission(self.policy, self.vocabulary)
+        self._trainer = SiteTrainer(self._admission.plugins, log_failure)
+        # Of the latest plan alone, as the warm model is.
+        self._rehearsed: dict[str, float] = {}
+        if not reads_late:
+            _ = self.records
+
+    @cached_property
+    def records(self) -> SiteRecords:
+        return load_site_records(self.policy, self.folder.path, self.vocabulary, self._loader)
+
+    def client_app(self) -> ClientApp:
+        """`query` offers a study, `train` is a participation, and `evaluate` brings the final model."""
+        app = ClientApp(mods=[self._answer_in_a_slot, bundle_reply])
+        app.query()(hiding_failures(self._consider_offer, log_failure))
+        app.train()(hiding_failures(self._train, log_failure))
+        app.evaluate()(hiding_failures(self._receive_model, log_failure))
+        return app
+
+    def admit(self, client: str, plan: Plan, round_: int) -> Allowance:
+        if not 1 <= round_ <= _LAST_ROUND:
+            raise RefusalError(f"there is no round {round_}")
+        study, allowance = self._admission.accept(plan, self.ledger)
+        used = self.ledger.charge(study.name, round_)
+        logger.info("study %s, round %d: participation %d of %d", study.name, round_, used, study.participations)
+        return allowance
+
+    def personalise(self, name: str) -> str:
+        """Adapts a study's final model to this site, and describes its scores."""
+        if (study := self.ledger.studies().get(name)) is None:
+            raise InputError(f"this site has accepted no study {name!r}")
+        task = self._admission.task_of(Plan.model_validate_json(study.plan))
+        return personalise_model(self.folder.models / name, task, self.records, self.policy.evaluation)
+
+    def _consider_offer(self, message: Message, context: Context) -> Message:
+        plan = read_offer(message)
+        if plan.study not in self.ledger.studies():
+            # A site that cannot read its records must not reserve a budget.
+            _ = self.records
+        study, _allowance = self._admission.accept(plan, self.ledger)
+        logger.info("accepted the study %s, with the plan %s. One record is %s", study.name, study.plan_hash, self.unit)
+        return Message(write_acceptance(study.nominal_records), reply_to=message)
+
+    def _train(self, message: Message, context: Context) -> Message:
+        request = read_request(message)
+        # The charge comes first, or each refused round would be a free look at the time that loading takes.
+        allowance = self.admit("site", request.plan, request.round)
+        return self._trainer.answer(message, context, self.records.training, allowance)
+
+    def _receive_model(self, message: Message, context: Context) -> Message:
+        """It reads no record. Personalisation finds the model on disk."""
+        request = read_request(message)
+        study, _ = self._admission.terms(request.plan, accepted := self.ledger.studies())
+        if study.name not in accepted or accepted[study.name].plan_hash != study.plan_hash:
+            raise RefusalError(f"a model came for the study {study.name!r}, whose plan this site has not accepted")
+        path, task = self.folder.models / study.name, self._admission.task_of(request.plan)
+        tokenizer = tokenizer_to_store(self.vocabulary, self.folder.path / self.policy.data.tokenizer)
+        if store_model(path, task, request.weights, read_provenance(message), tokenizer):
+            logger.info("the final model of the study %s is in %s", study.name, path)
+        return Message(RecordDict(), reply_to=message)
+
+    def _answer_in_a_slot(self, message: Message, context: Context, answer: ClientAppCallable) -> Message:
+        slot = Slot(self.policy.reply_seconds or SHORTEST_SECONDS)
+        try:
+            slot = self._slot_for(message, context, slot)
+        except Exception as error:  # No record has been read, and nothing is spent.
+            log_failure(error)
+            reply = error_reply(message, FAILURE_TEXT)
+            slot = slot if _fits(slot, message) else Slot(SHORTEST_SECONDS)
+        else:
+            reply = answer(message, context)
+        if (waited := slot.wait()) > slot.seconds:
+            logger.warning("a reply missed its slot of %g s, and left after %g s", slot.seconds, waited)
+        # The first reply carries the time at which it was made.
+        return Message(reply.error if reply.has_error() else reply.content, reply_to=message)
+
+    def _slot_for(self, message: Message, context: Context, usual: Slot) -> Slot:
+        """It reads no record. Raises `RefusalError` for a plan outside the policy, or one that would come too late."""
+        kind = message.metadata.message_type
+        if kind == MessageType.EVALUATE:
+            return usual
+        plan = read_offer(message) if kind == MessageType.QUERY else read_request(message).plan
+        study, allowance = self._admission.terms(plan, accepted := self.ledger.studies())
+        require_room(accepted, study, self.policy.caps, self.policy.limits.studies)
+        if self.policy.reply_seconds is not None or allowance.capacity is None:
+            slot, of_a_round = usual, usual.seconds
+            self._rehearsed = {}
+        else:
+            if study.plan_hash not in self._rehearsed:
+                work = self._trainer.rehearse(plan, allowance, study.nominal_records, context)
+                self._rehearsed = {study.plan_hash: work + _SECONDS_AROUND_TRAINING}
+            of_a_round = doubled_up_to(self._rehearsed[study.plan_hash] + self._loading_seconds)
+            slot = Slot(of_a_round if kind == MessageType.TRAIN else doubled_up_to(self._loading_seconds))
+        # An offer lives as long as each of its rounds will.
+        if of_a_round + _SECONDS_IN_TRANSIT > message.metadata.ttl or not _fits(slot, message):
+            self._rehearsed = {}  # The machine may only have been busy.
+            raise RefusalError(
+                f"a round of the study {study.name!r} takes {of_a_round:g} s here and {_SECONDS_IN_TRANSIT:g} s on the "
+                f"way, and this message has {_seconds_left(message):.0f} of its {message.metadata.ttl:g} s left. "
+                "The coordinator must raise server.timeout"
+            )
+        return slot
+
+
+def _fits(slot: Slot, message: Message) -> bool:
+    return slot.seconds + SHORTEST_SECONDS <= _seconds_left(message)
+
+
+def _seconds_left(message: Message) -> float:
+    return message.metadata.created_at + message.metadata.ttl - time.time()
+
+
+def log_failure(error: Exception) -> None:
+    if isinstance(error, RefusalError):
+        logger.warning("refused: %s", error)
+    else:
+        logger.error("could not answer a request", exc_info=error)

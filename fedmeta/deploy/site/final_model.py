@@ -1,0 +1,80 @@
+"""What a site does with a study's final model. None of it leaves the site."""
+
+import json
+import shutil
+from pathlib import Path
+
+from flwr.app import Array
+from safetensors.torch import load_file
+
+from fedmeta.data.text.vocabulary import Vocabulary
+from fedmeta.deploy.site.policy import SiteEvaluation
+from fedmeta.deploy.site.records import SiteRecords
+from fedmeta.errors import InputError
+from fedmeta.evaluation.fitting import personalise
+from fedmeta.evaluation.holdout import ScoredClient
+from fedmeta.evaluation.scores import score_client
+from fedmeta.files import write_atomically
+from fedmeta.models.spec import TaskSpec
+from fedmeta.models.task import seeded_model
+from fedmeta.privacy.provenance import UNKNOWN, UNPROTECTED, Provenance
+from fedmeta.protocol.arrays import to_tensor
+from fedmeta.report.wording import format_percent
+from fedmeta.runs.folder import RunFolder
+from fedmeta.runs.lineage.marks import ModelMark, marked_tokenizer, model_mark, tokenizer_mark
+from fedmeta.runs.model_file import save_model
+from fedmeta.runs.summary import figures
+from fedmeta.training.flat import FlatModel
+
+_SCORES_FILE = "scores.json"
+
+
+def store_model(path: Path, task: TaskSpec, weights: Array, provenance: Provenance, tokenizer: str) -> bool:
+    """False if the study has its model already."""
+    folder = RunFolder(path)
+    if folder.model.exists():
+        return False
+    model = FlatModel(seeded_model(task, seed=0))
+    model.reset(to_tensor(weights, "float32", tuple(model.weights.shape)))
+    path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    write_atomically(folder.tokenizer, tokenizer)
+    save_model(folder.model, task, model.module, provenance)
+    return True
+
+
+def tokenizer_to_store(vocabulary: Vocabulary, file: Path) -> str:
+    """With the guarantee that the site's own copy carries."""
+    provenance = tokenizer_mark(file)
+    return vocabulary.to_json() if provenance is None else marked_tokenizer(vocabulary, provenance)
+
+
+def awaiting_personalisation(models: Path) -> set[str]:
+    """The studies that have their model and no scores, which are written last."""
+    received = (path for path in models.glob("*") if RunFolder(path).model.exists())
+    return {path.name for path in received if not (path / _SCORES_FILE).exists()}
+
+
+def personalise_model(path: Path, task: TaskSpec, records: SiteRecords, settings: SiteEvaluation) -> str:
+    """Writes `personalized/` and `scores.json` beside the model, and describes the scores."""
+    shared, own = RunFolder(path), RunFolder(path / "personalized")
+    if not shared.model.is_file():
+        raise InputError(f"there is no {shared.model}: that study has not sent its final model")
+    model = FlatModel(seeded_model(task, seed=0))
+    model.module.load_state_dict(load_file(shared.model))
+    client = ScoredClient(records.training.windows, records.held_back.windows)
+    scores = {"meta": score_client(task, model.module, client)}
+    personalise(task, model, client.earlier, settings)
+    scores["personalized"] = score_client(task, model.module, client)
+
+    # No guarantee covers a personalised model.
+    own.path.mkdir(mode=0o700, exist_ok=True)
+    inherited = (model_mark(shared.model) or ModelMark()).provenance or UNKNOWN
+    save_model(own.model, task, model.module, Provenance.merged([inherited, UNPROTECTED]))
+    shutil.copyfile(shared.tokenizer, own.tokenizer)
+    summary = {"version": 1, "scored_words": scores["meta"].words, **figures(scores, tuple(scores))}
+    write_atomically(path / _SCORES_FILE, json.dumps(summary, indent=2) + "\n")
+    return (
+        f"next-word accuracy on {len(records.held_back):,} held-back records: "
+        f"{format_percent(scores['meta'].accuracy)} with the final model, "
+        f"{format_percent(scores['personalized'].accuracy)} once personalised. Both models are in {path}"
+    )

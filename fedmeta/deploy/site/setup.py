@@ -1,0 +1,94 @@
+"""Creates a site on its own machine."""
+
+import os
+import shutil
+import ssl
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedmeta.deploy.compose_files import site_compose
+from fedmeta.deploy.container_user import container_user, hand_to_containers
+from fedmeta.deploy.folders import SiteFolder, close_to_others, require_new
+from fedmeta.deploy.invitation import read_invitation
+from fedmeta.deploy.keys import ensure_runner_secret, write_site_keys
+from fedmeta.deploy.site.policy import parse_policy, read_policy
+from fedmeta.deploy.site.records import load_site_records, vocabulary_of
+from fedmeta.deploy.templating import render
+from fedmeta.errors import InputError
+from fedmeta.models.language import LanguageTask
+from fedmeta.privacy.lifetime import SITE_GUARANTEES, Bound, SiteGuarantee
+from fedmeta.privacy.site_ledger import SiteLedger
+
+
+@dataclass(frozen=True)
+class SiteChoices:
+    """What a site must decide for itself. The policy that is written shows the rest."""
+
+    data: Path
+    budget: Bound
+    record_column: str | None
+    one_row_per_person: bool = False
+    text_column: str = "text"
+    guarantee: SiteGuarantee = SITE_GUARANTEES[0]
+    nominal_records: int | None = None
+
+
+def create_site(invitation: Path, path: Path, choices: SiteChoices) -> None:
+    """Reads the whole data file first, and writes nothing if it or a choice is bad."""
+    require_new(path)
+    read_invitation(invitation)
+    folder = SiteFolder(path)
+    authority = invitation / folder.authority.name
+    try:
+        ssl.create_default_context(cafile=authority)
+    except OSError as error:
+        raise InputError(f"{authority} is not the coordinator's certificate: {error.strerror}") from None
+    if not choices.data.exists():
+        raise InputError(f"--data names a file or a folder, and {choices.data} does not exist")
+    write_policy(invitation, folder, choices)
+    write_site_keys(folder)
+    ensure_runner_secret(folder.runner_secret)
+    shutil.copyfile(authority, folder.authority)
+    folder.compose.write_text(site_compose(folder, container_user()), encoding="utf-8")
+    hand_to_containers(path)
+
+
+def write_policy(invitation: Path, folder: SiteFolder, choices: SiteChoices) -> None:
+    """With the ledger, and all else that the runner needs."""
+    invited = read_invitation(invitation)
+    nominal = invited.nominal_records if choices.nominal_records is None else choices.nominal_records
+    if nominal is None:
+        raise InputError("the invitation suggests no size, so give --nominal-records: a round, public number")
+    if not isinstance(task := invited.plan.task, LanguageTask):
+        raise InputError(f"the invitation's task is {task.kind!r}, and a site holds text")
+    text = render(
+        "policy.toml",
+        choices=choices,
+        file=os.fspath(choices.data.resolve()),
+        nominal=nominal,
+        window=task.window,
+        invitation=invited,
+    )
+    policy = parse_policy(text)
+    load_site_records(policy, invitation, vocabulary_of(policy, invitation))
+
+    close_to_others(folder.path)
+    for copy in (folder.tokenizer, folder.invitation):
+        shutil.copyfile(invitation / copy.name, copy)
+    _start_ledger(folder)
+    folder.policy.write_text(text, encoding="utf-8")
+
+
+def create_ledger(path: Path) -> None:
+    """For a site whose policy was written by hand."""
+    folder = SiteFolder(path)
+    read_policy(folder.policy)
+    _start_ledger(folder)
+
+
+def _start_ledger(folder: SiteFolder) -> None:
+    if folder.ledger.parent.exists():
+        raise InputError(f"{folder.ledger.parent} exists, so this site has had a ledger; a budget never starts afresh")
+    for private in (folder.ledger.parent, folder.models):
+        close_to_others(private)
+    SiteLedger.create(folder.ledger)

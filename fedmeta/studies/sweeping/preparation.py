@@ -1,0 +1,105 @@
+"""Checks and calibrates every trial before any trains, and adds up what they cost."""
+
+from fedmeta.data.digest import digest
+from fedmeta.data.federation.loaded import Federation
+from fedmeta.errors import InputError
+from fedmeta.runs.execution import require_machine
+from fedmeta.runs.folder import RunFolder
+from fedmeta.runs.lineage.identity import read_lineage, sets_validation_aside, sweep_id
+from fedmeta.runs.lineage.tracing import trace
+from fedmeta.runs.preparation import Preparation, federation_of, prepare
+from fedmeta.scenario.schema import Scenario
+from fedmeta.studies import enrolment
+from fedmeta.studies.sweeping.design import Design, Trial, describe
+from fedmeta.studies.sweeping.public import public_federation
+
+# These change how records are read, and neither what they are nor whose.
+_READING_KEYS = {"vocabulary", "window", "tokenizer", "public", "max_records"}
+
+
+class Admission:
+    """Raises `InputError` for whatever would make a trial impossible."""
+
+    def __init__(self, design: Design, folder: RunFolder, *, goes_on: bool) -> None:
+        self._sets_validation_aside = not goes_on or sets_validation_aside(folder)
+        self._design, self._is_free = design, design.settings.clients == "public"
+        self._federations: dict[tuple[str, bool], tuple[Federation, Federation]] = {}
+        """The whole one, and the part that the trials read."""
+        self.rounds: dict[int, int] = {}
+        """The planned rounds, by trial number."""
+        trials, origins, populations = [], [], set()
+        warnings: dict[str, None] = {}
+        for trial in design.trials:
+            preparation = self._prepare(trial)
+            scenario, federation = preparation.scenario, preparation.federation
+            self.rounds[trial.number] = preparation.budgets.rounds
+            trials.append(enrolment.Trial(preparation))
+            origins.append((scenario.client.learning_rate, federation.fingerprint))
+            warnings |= dict.fromkeys(preparation.warnings)
+            records = scenario.data.model_dump_json(exclude=_READING_KEYS)
+            populations.add((records, federation.public, federation.validation))
+        self.task = preparation.plan.task
+        self.fingerprint = digest(origins)
+        """Of each trial's data and resolved rate, which the scenario's own settings do not show."""
+        self.warnings = [] if self._is_free else list(warnings)
+        # Protocol A picks its later rates from earlier results, but no epsilon depends on a rate.
+        self.enrolment = enrolment.Enrolment(
+            sweep_id(folder.path),
+            trials,
+            picks_winner=True,
+            is_free=self._is_free,
+            alike=len(populations) == 1,
+            begun_with=read_lineage(folder) if goes_on else None,
+        )
+        if self.enrolment.trains_on_scored_data and not goes_on:
+            raise InputError(
+                "sweep.grid cannot change data.validation_fraction, nor another key that decides which clients or "
+                "records are held out: those that score one trial would train another"
+            )
+        if len(populations) > 1 and not self._is_free:
+            self.warnings.append(
+                "The grid changes the data, or which clients are public or held out, so the trials share no "
+                "guarantee, and none of them is publishable."
+            )
+
+    def preparation_of(self, trial: Trial) -> Preparation:
+        """With the whole sweep's cost. Calibration is cached, so this costs less than keeping every trial's."""
+        return self.enrolment.enrolled(self._prepare(trial))
+
+    def _prepare(self, trial: Trial) -> Preparation:
+        scenario = self._design.scenario_of(trial)
+        try:
+            require_machine(scenario)
+            whole, federation = self._federation(scenario)
+            preparation = prepare(scenario, federation, sets_validation_aside=self._sets_validation_aside)
+            _require_a_score(preparation)
+        except InputError as error:
+            values = describe(self._design.values_of(trial.setting))
+            raise InputError(f"in the trial with {values}: {error}" if values else str(error)) from None
+        if not self._is_free:
+            return preparation
+        # In a federation of their own, the public clients are in other groups.
+        lineage = trace(scenario, whole, deployed=False, sets_validation_aside=self._sets_validation_aside)
+        return preparation.with_lineage(lineage, None)
+
+    def _federation(self, scenario: Scenario) -> tuple[Federation, Federation]:
+        if self._is_free and scenario.model.warm_start:
+            raise InputError('sweep.clients = "public" would score clients that model.warm_start has trained on')
+        key = (scenario.data.model_dump_json(), bool(scenario.privacy.protect))
+        if key not in self._federations:
+            federation = whole = federation_of(scenario)
+            if self._is_free:
+                federation = public_federation(whole, hold_out_clients=scenario.evaluation.holdout == "clients")
+            self._federations[key] = whole, federation
+        return self._federations[key]
+
+
+def _require_a_score(preparation: Preparation) -> None:
+    evaluation = preparation.scenario.evaluation
+    if not evaluation.clients:
+        raise InputError("evaluation.clients is 0, and a sweep needs scores to select by")
+    if not preparation.holdout.scored_group:
+        raise InputError(
+            "a sweep is scored on validation clients, and there are none; raise data.validation_fraction, "
+            'or set evaluation.holdout = "records"'
+        )
