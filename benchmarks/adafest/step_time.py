@@ -32,14 +32,14 @@ def step_timer(optimizer: str, adafest: AdaFestSettings | None) -> Callable[[], 
 
     words = np.exp(np.random.default_rng(0).uniform(0, np.log(ROWS), (RECORDS, WINDOW + 1)))  # Zipf's law
     records = Records.from_counts(words.astype(np.int32), [1] * RECORDS)
-    allowance = calibrate_client(PrivacySettings(), Workload(STEPS, BATCH_SIZE, 1, adafest=adafest), RECORDS)
+    calibration = calibrate_client(PrivacySettings(), Workload(STEPS, BATCH_SIZE, 1, adafest=adafest), RECORDS)
     task = TimedTask(model=MODEL, vocabulary=ROWS, window=WINDOW)
     trainer = Trainer(task, TrainingSettings(optimizer=optimizer, learning_rate=0.01, adafest=adafest))
     start = trainer.model.weights.clone()
 
     def participate() -> list[float]:
         times.clear()
-        trainer.update(start, records, allowance, SecretKeys().stream)
+        trainer.update(start, records, calibration, SecretKeys().stream)
         if len(times) != STEPS:  # A batch is one piece.
             raise RuntimeError(f"{STEPS} steps made {len(times)} passes")
         return np.diff(times).tolist()

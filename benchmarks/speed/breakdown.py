@@ -14,7 +14,7 @@ import torch
 
 from benchmarks.speed.data import write_data
 from benchmarks.speed.fedmeta_run import scenario
-from benchmarks.speed.parts import median_seconds, task_of, turn_of
+from benchmarks.speed.parts import inputs_of, median_seconds, task_of
 from benchmarks.speed.workloads import PAPER, PHONE, WORKERS, Workload
 from fedmeta import Observer, load_scenario
 from fedmeta.kernels.portable import Portable
@@ -39,7 +39,7 @@ _PARTS = {
 
 def shares(workload: Workload, updates: int) -> str:
     trainer, profile = Trainer(task_of(workload), TrainingSettings()), cProfile.Profile()
-    start, turns = trainer.model.weights.clone(), [turn_of(workload, seed) for seed in range(updates)]
+    start, turns = trainer.model.weights.clone(), [inputs_of(workload, seed) for seed in range(updates)]
     trainer.update(start, *turns[0])
     for turn in turns:
         profile.runcall(trainer.update, start, *turn)
@@ -53,7 +53,7 @@ def shares(workload: Workload, updates: int) -> str:
 
 def _seconds_of_training(workload: Workload, updates: int) -> float:
     trainer = Trainer(task_of(workload), TrainingSettings())
-    start, turns = trainer.model.weights.clone(), [turn_of(workload, seed) for seed in range(updates)]
+    start, turns = trainer.model.weights.clone(), [inputs_of(workload, seed) for seed in range(updates)]
     trainer.update(start, *turns[0])
     started = time.perf_counter()
     for turn in turns:
@@ -76,7 +76,7 @@ def beside_training(workload: Workload, pool: Pool) -> str:
 
 
 def stacking(workload: Workload, device: str) -> str:
-    settings, turns = TrainingSettings(batch_size=workload.batch_size), [turn_of(workload, i) for i in range(_STACK)]
+    settings, turns = TrainingSettings(batch_size=workload.batch_size), [inputs_of(workload, i) for i in range(_STACK)]
     compiled = Trainer(task_of(workload), settings)
     portable = Trainer(task_of(workload), settings, kernels=Portable(torch.device(device)))
     start = compiled.model.weights.clone()

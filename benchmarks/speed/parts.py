@@ -13,10 +13,10 @@ from clients.example_plugins.fedmeta_example_plugins import ShrinkSGD
 from fedmeta.data.records import Records
 from fedmeta.models.language import LanguageTask
 from fedmeta.models.settings import Architecture
-from fedmeta.privacy.mechanisms import Allowance, SampledGaussian
+from fedmeta.privacy.mechanisms import Calibration, SampledGaussian
 from fedmeta.privacy.noise import add_gaussian
 from fedmeta.privacy.randomness import SecretKeys, SeededKeys
-from fedmeta.training.participation import Turn
+from fedmeta.training.participation import ClientInputs
 from fedmeta.training.plugins.loading import load_plugins
 from fedmeta.training.settings import TrainingSettings
 from fedmeta.training.threads import one_thread
@@ -58,12 +58,12 @@ def task_of(workload: Workload) -> LanguageTask:
     return LanguageTask(model=model, vocabulary=workload.vocabulary, window=workload.window)
 
 
-def turn_of(workload: Workload, seed: int = 0) -> Turn:
+def inputs_of(workload: Workload, seed: int = 0) -> ClientInputs:
     """Seeded, so that all that is compared gets the same batches."""
     tokens = np.random.default_rng(seed).integers(workload.vocabulary, size=(workload.records, workload.window + 1))
     batches = SampledGaussian(workload.batch_size / workload.records, workload.batch_size, CLIP, NOISE_MULTIPLIER)
     records = Records.from_counts(tokens.astype(np.int32), [1] * workload.records)
-    return Turn(records, Allowance(workload.steps, batches), SeededKeys(seed).stream)
+    return ClientInputs(records, Calibration(workload.steps, batches), SeededKeys(seed).stream)
 
 
 def optimizers_over_sgd(workload: Workload) -> dict[str, float]:
@@ -72,6 +72,6 @@ def optimizers_over_sgd(workload: Workload) -> dict[str, float]:
     for name, optimizer in OPTIMIZERS.items():
         settings = TrainingSettings(optimizer=optimizer, learning_rate=0.01)
         trainer = Trainer(task_of(workload), settings, plugins=load_plugins(settings, None))
-        jobs[name] = partial(trainer.update, trainer.model.weights.clone(), *turn_of(workload))
+        jobs[name] = partial(trainer.update, trainer.model.weights.clone(), *inputs_of(workload))
     seconds = median_seconds(jobs)
     return {name: seconds[name] / seconds["sgd"] for name in jobs if name != "sgd"}

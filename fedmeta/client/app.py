@@ -15,7 +15,7 @@ from fedmeta.protocol.internals import error_reply
 from fedmeta.protocol.messages import WHOLE, SparseRows, Update, read_request, write_update
 from fedmeta.protocol.plan import Plan
 from fedmeta.training.flat import Layout, unflatten
-from fedmeta.training.participation import Change, Turn
+from fedmeta.training.participation import Change, ClientInputs
 from fedmeta.training.trainer import Trainer
 
 # An exception's own text can quote a record, and Flower would forward it.
@@ -34,16 +34,16 @@ class Participant:
 
     def answer_together(self, requests: Sequence[tuple[Message, Context]]) -> list[Message]:
         """For clients that got the same content, which a GPU trains in one stack."""
-        host, request, turns = self._host, read_request(requests[0][0]), []
+        host, request, cohort = self._host, read_request(requests[0][0]), []
         for _, context in requests:
             client, records = host.data.load(context, request.plan)
-            allowance = host.gate.admit(client, request.plan, request.round)
-            turns.append(Turn(records, allowance, partial(host.keys.stream, request.round, client)))
+            calibration = host.gate.admit(client, request.plan, request.round)
+            cohort.append(ClientInputs(records, calibration, partial(host.keys.stream, request.round, client)))
         trainer = self._trainer_for(request.plan)
         start = to_tensor(request.weights, "float32", tuple(trainer.model.weights.shape))
         return [
             Message(write_update(_as_update(change, trainer.model.layout)), reply_to=message)
-            for (message, _), change in zip(requests, trainer.update_all(start, turns), strict=True)
+            for (message, _), change in zip(requests, trainer.update_all(start, cohort), strict=True)
         ]
 
     def _trainer_for(self, plan: Plan) -> Trainer:

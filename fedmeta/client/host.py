@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 from flwr.app import Context
 
 from fedmeta.data.records import Records
-from fedmeta.privacy.mechanisms import Allowance
+from fedmeta.privacy.mechanisms import Calibration
 from fedmeta.privacy.randomness import KeySource
 from fedmeta.protocol.plan import Plan
 from fedmeta.training.gradients.choice import GradientPath
@@ -25,8 +25,8 @@ class DataSource(Protocol):
 
 
 class BudgetGate(Protocol):
-    def admit(self, client: str, plan: Plan, round_: int) -> Allowance:
-        """The allowance for one participation that is already charged. Raises to refuse it."""
+    def admit(self, client: str, plan: Plan, round_: int) -> Calibration:
+        """The calibration for one participation that is already charged. Raises to refuse it."""
 
 
 def _log_failure(error: Exception) -> None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from fedmeta.privacy.accounting import account
 from fedmeta.privacy.event import Event
 from fedmeta.privacy.guarantees import Guarantee, Guarantees, Neighbours
-from fedmeta.privacy.mechanisms import Allowance, CohortGaussian
+from fedmeta.privacy.mechanisms import Calibration, CohortGaussian
 from fedmeta.privacy.settings import MechanismSettings, PrivacySettings
 
 
@@ -25,7 +25,7 @@ class Spend(NamedTuple):
 @dataclass(frozen=True)
 class Budgets:
     settings: PrivacySettings
-    allowances: Mapping[str, Allowance]
+    calibrations: Mapping[str, Calibration]
     """One for each client on the training roster."""
     participations: int
     rounds: int
@@ -33,23 +33,23 @@ class Budgets:
     positions_are_public: bool
     """A cap on records, or a rate from their number, weakens the task-global neighbours."""
     seeded: bool
-    typical: Allowance
+    typical: Calibration
     """That of a client of the size that the run was planned for."""
     clients_per_record: int = 1
     """A record that is spread over several clients takes part in the releases of all of them."""
 
     @cached_property
-    def census(self) -> Counter[Allowance]:
-        """How many clients have each allowance."""
+    def clients_by_calibration(self) -> Counter[Calibration]:
+        """How many clients have each calibration."""
         # A million clients share a few objects, and hashing one for each client would take seconds.
-        objects = {id(each): each for each in self.allowances.values()}
-        census: Counter[Allowance] = Counter()
-        for identity, clients in Counter(map(id, self.allowances.values())).items():
-            census[objects[identity]] += clients
-        return census
+        objects = {id(each): each for each in self.calibrations.values()}
+        clients_by_calibration: Counter[Calibration] = Counter()
+        for identity, clients in Counter(map(id, self.calibrations.values())).items():
+            clients_by_calibration[objects[identity]] += clients
+        return clients_by_calibration
 
     def guarantees(self) -> Guarantees:
-        distinct, of_a_record = self.census, self.participations * self.clients_per_record
+        distinct, of_a_record = self.clients_by_calibration, self.participations * self.clients_per_record
         record: Neighbours = "record_replaced_by_blank" if self.positions_are_public else "record_added_or_removed"
         task_global = _from_events(
             self.settings.task_global,
@@ -74,13 +74,13 @@ class Budgets:
 
     def spend(self, client: str, participations: int, rounds: int) -> Spend:
         """What a client has spent after so many of its participations and of the run's rounds."""
-        allowance, allowed = self.allowances[client], self.participations
-        local = _spent(self.settings.local, allowance.local_event(allowed), participations, allowed)
+        calibration, allowed = self.calibrations[client], self.participations
+        local = _spent(self.settings.local, calibration.local_event(allowed), participations, allowed)
         # Of a record's other clients, each may have done as much.
         used, of_a_record = participations * self.clients_per_record, allowed * self.clients_per_record
-        task_global = _spent(self.settings.task_global, allowance.task_global_event(of_a_record), used, of_a_record)
+        task_global = _spent(self.settings.task_global, calibration.task_global_event(of_a_record), used, of_a_record)
         if task_global is None:
-            task_global = _spent(self.settings.local, allowance.local_event(of_a_record), used, of_a_record)
+            task_global = _spent(self.settings.local, calibration.local_event(of_a_record), used, of_a_record)
         # The global mechanism charges every client on the roster for every round, chosen or not.
         global_ = _spent(self.settings.global_, self._global_event(), rounds, self.rounds)
         return Spend(task_global, local, local if global_ is None else global_)

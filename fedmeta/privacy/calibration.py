@@ -8,7 +8,7 @@ from fedmeta.privacy.accounting import calibrate
 from fedmeta.privacy.event import remaining_multiplier
 from fedmeta.privacy.mechanisms import (
     AdaptiveClip,
-    Allowance,
+    Calibration,
     CohortGaussian,
     LocalGaussian,
     SampledGaussian,
@@ -44,8 +44,8 @@ class Workload:
         return Sampling(rate, rate * nominal_records)
 
 
-def calibrate_client(settings: PrivacySettings, workload: Workload, nominal_records: int) -> Allowance:
-    """The allowance whose noise keeps the task-global and local budgets over all participations."""
+def calibrate_client(settings: PrivacySettings, workload: Workload, nominal_records: int) -> Calibration:
+    """The calibration whose noise keeps the task-global and local budgets over all participations."""
     batches = workload.sampling(nominal_records)
     if "task_global" in settings.protect:
         releases = workload.steps * workload.participations * workload.clients_per_record
@@ -54,7 +54,7 @@ def calibrate_client(settings: PrivacySettings, workload: Workload, nominal_reco
     local = None
     if "local" in settings.protect:
         local = LocalGaussian(settings.local.clip, _multiplier(settings.local, 1.0, workload.participations))
-    return Allowance(workload.steps, batches, local)
+    return Calibration(workload.steps, batches, local)
 
 
 def _record_mechanism(

@@ -97,7 +97,7 @@ class Ledger:
             connection.execute("BEGIN IMMEDIATE")
             if round_ != self.rounds_charged() + 1 or round_ > budgets.rounds:
                 raise BudgetExceededError(f"round {round_} is charged already, or not the next of {budgets.rounds}")
-            unchosen = budgets.spend(next(iter(budgets.allowances)), 0, round_)
+            unchosen = budgets.spend(next(iter(budgets.calibrations)), 0, round_)
             spends = [self._charge_client(round_, client) for client in cohort]
             earlier = self.highest_spend(round_ - 1) if round_ > 1 else unchosen
             self._note_highest(round_, unchosen, earlier, *spends)

@@ -182,7 +182,7 @@ class LocalGaussian:
 
 
 @dataclass(frozen=True)
-class Allowance:
+class Calibration:
     """All that one participation may do with a client's records."""
 
     steps: int

@@ -17,7 +17,7 @@ _BUSY_SECONDS = 60
 _SCHEMA = f"""
 BEGIN;
 PRAGMA user_version = {FORMAT_VERSION};
-CREATE TABLE studies (  -- with the whole allowance, reserved at acceptance; an infinite epsilon is no bound
+CREATE TABLE studies (  -- with the whole budget, reserved at acceptance; an infinite epsilon is no bound
     name TEXT PRIMARY KEY,
     plan_hash TEXT NOT NULL,
     plan TEXT NOT NULL,

@@ -38,7 +38,7 @@ def calibrate_budgets(scenario: Scenario, holdout: Holdout, deployed: bool, expe
         workload = replace(
             workload, clients_per_record=spread, highest_rate=workload.sampling(min(sizes.values())).rate
         )
-    allowance_for = cache(partial(calibrate_client, privacy, workload))
+    calibration_for = cache(partial(calibrate_client, privacy, workload))
 
     affordable = affordable_rounds(scenario, len(roster))
     if "global" in privacy.protect:
@@ -51,8 +51,8 @@ def calibrate_budgets(scenario: Scenario, holdout: Holdout, deployed: bool, expe
         rounds, cohorts = min(server.rounds or affordable, affordable), None
     return Budgets(
         settings=privacy,
-        allowances={name: allowance_for(size) for name, size in sizes.items()},
-        typical=allowance_for(expected_records or median_low(sizes.values())),
+        calibrations={name: calibration_for(size) for name, size in sizes.items()},
+        typical=calibration_for(expected_records or median_low(sizes.values())),
         participations=client.max_participations,
         rounds=rounds,
         cohorts=cohorts,

@@ -14,13 +14,15 @@ _LARGEST_SAFE_EPSILON = 30
 
 def cautions(scenario: Scenario, holdout: Holdout, budgets: Budgets, guarantees: Guarantees) -> Iterator[str]:
     # Nominal sizes, so that not even a warning depends on a private count.
-    records = round(sum(count * each.batches.divisor / each.batches.rate for each, count in budgets.census.items()))
+    records = round(
+        sum(count * each.batches.divisor / each.batches.rate for each, count in budgets.clients_by_calibration.items())
+    )
     for name in scenario.privacy.protect:
         guarantee = guarantees[name]
         if guarantee.basis != "mechanism" or guarantee.epsilon is None or guarantee.delta is None:
             yield f"privacy.{name}.noise_multiplier is 0: this mechanism clips, and guarantees nothing."
             continue
-        units, noun = (records, "nominal records") if name == "task_global" else (len(budgets.allowances), "clients")
+        units, noun = (records, "nominal records") if name == "task_global" else (len(budgets.calibrations), "clients")
         if guarantee.delta * units > _LARGEST_DELTA_TIMES_UNITS:
             yield (
                 f"privacy.{name}.delta is {guarantee.delta:g}, which is not small beside one over the {units:,} "

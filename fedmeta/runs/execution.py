@@ -40,7 +40,7 @@ from fedmeta.server.checkpoint import Checkpoint
 from fedmeta.simulation.attendance import Attendance
 from fedmeta.simulation.grid import SimulationGrid
 from fedmeta.simulation.pool import Pool
-from fedmeta.simulation.worker import Hosting, Tenant
+from fedmeta.simulation.worker import SimulatedClient, WorkerSetup
 
 ReadTotal = Callable[[], DataTotal | None]
 
@@ -117,9 +117,9 @@ class OpenRun:
     def _train(self, pool: Pool, evaluator: Evaluator, observer: Observer) -> None:
         preparation, coordinator, scenario = self.preparation, self.coordinator, self.preparation.scenario
         keys, simulation, roster = key_source(scenario.seed), scenario.simulation, preparation.federation.training
-        pool.host(Hosting(preparation.plan, keys, simulation.gradients, preparation.plugins, simulation.device))
+        pool.host(WorkerSetup(preparation.plan, keys, simulation.gradients, preparation.plugins, simulation.device))
         attendance = Attendance(coordinator.ledger, coordinator.chooser, keys, scenario.availability.dropout)
-        grid = SimulationGrid(pool, roster, self._tenant, attendance, stacking=simulation.device != "cpu")
+        grid = SimulationGrid(pool, roster, self._simulated_client, attendance, stacking=simulation.device != "cpu")
 
         def record(report: RoundReport) -> None:
             observer.finished_round(report)
@@ -132,9 +132,9 @@ class OpenRun:
         with deferred_interrupt() as interrupt:
             build_server_app(coordinator, grid.nodes, record)(grid, simulated_context())
 
-    def _tenant(self, client: str) -> Tenant:
+    def _simulated_client(self, client: str) -> SimulatedClient:
         records = self.preparation.holdout.training_records(client)
-        return Tenant(ClientData(client, records), self.preparation.budgets.allowances[client])
+        return SimulatedClient(ClientData(client, records), self.preparation.budgets.calibrations[client])
 
 
 def require_machine(scenario: Scenario) -> None:

@@ -12,7 +12,7 @@ from fedmeta.models.task import seeded_model
 from fedmeta.runs.saved_weights import read_start
 from fedmeta.scenario.schema import Scenario
 from fedmeta.training.flat import has_tied_weights
-from fedmeta.training.gradients.choice import Choice, choose_path, path_without_a_trial
+from fedmeta.training.gradients.choice import Choice, choose_path, path_without_a_check
 from fedmeta.training.independence import sees_later_words
 from fedmeta.training.plugins.finding import Plugins
 from fedmeta.training.plugins.loading import try_clipping_rule
@@ -21,7 +21,7 @@ MOST_PARAMETERS = 500_000_000
 
 
 @dataclass(frozen=True)
-class Examination:
+class ModelCheck:
     parameters: int
     gradients: Choice
     start: Tensor | None = None
@@ -29,7 +29,7 @@ class Examination:
     warnings: tuple[str, ...] = ()
 
 
-def examine_model(scenario: Scenario, task: TaskSpec, federation: Federation, plugins: Plugins) -> Examination:
+def check_model(scenario: Scenario, task: TaskSpec, federation: Federation, plugins: Plugins) -> ModelCheck:
     """Raises `InputError` for a model that is too large, or that cannot be trained privately."""
     parameters = task.count_parameters()
     if parameters > MOST_PARAMETERS:
@@ -39,7 +39,7 @@ def examine_model(scenario: Scenario, task: TaskSpec, federation: Federation, pl
         raise InputError("model.warm_start needs public text; give data.public or data.public_clients")
     # The LSTM and the convex models have no trial that could change their path, so `plan` need not build them.
     if settings.name == "lstm" and settings.weights is None and client.clipping is None:
-        return Examination(parameters, path_without_a_trial(preferred))
+        return ModelCheck(parameters, path_without_a_check(preferred))
 
     module, warnings = seeded_model(task, seed=0), []
     gradients = choose_path(module, task, preferred)
@@ -50,8 +50,8 @@ def examine_model(scenario: Scenario, task: TaskSpec, federation: Federation, pl
         if sees_later_words(module, task):
             warnings.append("The model's logits depend on later words, so it sees its targets and its scores are void.")
     if settings.weights is None:
-        return Examination(parameters, gradients, None, tuple(warnings))
-    return Examination(
+        return ModelCheck(parameters, gradients, None, tuple(warnings))
+    return ModelCheck(
         parameters, gradients, read_start(settings.weights, module, federation.vocabulary), tuple(warnings)
     )
 

@@ -19,7 +19,7 @@ from fedmeta.runs.budgeting import calibrate_budgets
 from fedmeta.runs.cautions import cautions
 from fedmeta.runs.lineage.spending import Account
 from fedmeta.runs.lineage.tracing import trace
-from fedmeta.runs.model_check import Examination, examine_model
+from fedmeta.runs.model_check import ModelCheck, check_model
 from fedmeta.runs.server_rate import with_server_rate
 from fedmeta.runs.tasks import task_of
 from fedmeta.scenario.schema import Scenario
@@ -32,7 +32,7 @@ class Preparation:
     scenario: Scenario
     holdout: Holdout
     plan: Plan
-    model: Examination
+    model: ModelCheck
     budgets: Budgets
     guarantees: Guarantees
     """With what the run inherits. `guarantees.own()` has the figures of its own mechanisms."""
@@ -107,7 +107,7 @@ def prepare(
             "and as many for testing, which leaves no record to train on"
         )
     task = plugins.with_model(task_of(scenario, federation))
-    model = examine_model(scenario, task, federation, plugins)
+    model = check_model(scenario, task, federation, plugins)
     budgets = calibrate_budgets(scenario, holdout, deployed, expected_records)
     is_automatic = scenario.server.learning_rate == "auto"
     scenario, own = with_server_rate(scenario, budgets), budgets.guarantees()

@@ -6,7 +6,7 @@ It reads public numbers alone. The constants were chosen on validation clients; 
 import math
 
 from fedmeta.privacy.budgets import Budgets
-from fedmeta.privacy.mechanisms import Allowance
+from fedmeta.privacy.mechanisms import Calibration
 from fedmeta.scenario.schema import Scenario
 from fedmeta.training.update_noise import noise_weight, update_deviation
 
@@ -33,12 +33,12 @@ def with_server_rate(scenario: Scenario, budgets: Budgets) -> Scenario:
 
 def largest_weight(scenario: Scenario, budgets: Budgets) -> float:
     """Below 1 only if every site has declared a smaller size than was planned."""
-    return max(_weight(scenario, budgets, each) for each in budgets.census)
+    return max(_weight(scenario, budgets, each) for each in budgets.clients_by_calibration)
 
 
-def _weight(scenario: Scenario, budgets: Budgets, allowance: Allowance) -> float:
+def _weight(scenario: Scenario, budgets: Budgets, calibration: Calibration) -> float:
     is_weighted = scenario.server.weighting == "auto" and budgets.cohorts is None
-    return noise_weight(allowance, budgets.typical) if is_weighted else 1.0
+    return noise_weight(calibration, budgets.typical) if is_weighted else 1.0
 
 
 def _sgd_rate(scenario: Scenario, budgets: Budgets) -> float:
@@ -54,13 +54,13 @@ def _sgd_rate(scenario: Scenario, budgets: Budgets) -> float:
 
 def _variance_of_a_round(scenario: Scenario, budgets: Budgets) -> float | None:
     """Of each weight of the mean update."""
-    total, clients = 0.0, len(budgets.allowances)
+    total, clients = 0.0, len(budgets.calibrations)
     if (typical := update_deviation(scenario.client, budgets.typical)) is None:
         return None
-    for allowance, count in budgets.census.items():
+    for calibration, count in budgets.clients_by_calibration.items():
         # The server cuts a noisier update down, so one site's declared size must not stall the others.
-        own = _weight(scenario, budgets, allowance) * (update_deviation(scenario.client, allowance) or 0)
-        total += count * (min(own, typical) ** 2 + (allowance.local.deviation**2 if allowance.local else 0))
+        own = _weight(scenario, budgets, calibration) * (update_deviation(scenario.client, calibration) or 0)
+        total += count * (min(own, typical) ** 2 + (calibration.local.deviation**2 if calibration.local else 0))
     of_server = budgets.cohorts.deviation / budgets.cohorts.divisor if budgets.cohorts else 0
     return total / clients / min(scenario.server.cohort, clients) + of_server**2
 

@@ -15,7 +15,7 @@ class CohortChooser:
 
     def __init__(self, ledger: Ledger, cohort: int, online: float = 1.0) -> None:
         self._budgets, self._cohort, self._online = ledger.budgets, cohort, online
-        self._roster: Sequence[str] = list(ledger.budgets.allowances)
+        self._roster: Sequence[str] = list(ledger.budgets.calibrations)
         self._used = np.zeros(len(self._roster), np.int64)
         # The roster from least to most used, each client's place in that, and the end of each number of uses.
         self._order, self._place = np.arange(len(self._roster)), np.arange(len(self._roster))

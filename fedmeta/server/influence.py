@@ -8,7 +8,7 @@ import torch
 from fedmeta.models.language import LanguageTask
 from fedmeta.models.task import seeded_model, seeded_torch
 from fedmeta.privacy.budgets import Budgets
-from fedmeta.privacy.mechanisms import Allowance, SampledGaussian
+from fedmeta.privacy.mechanisms import Calibration, SampledGaussian
 from fedmeta.protocol.plan import Plan
 from fedmeta.training.flat import FlatModel
 from fedmeta.training.plugins.finding import Plugins
@@ -29,13 +29,13 @@ class Influence:
     """A declared size can lower a client's weight and the length that it may add, and can raise neither."""
 
     def __init__(self, plan: Plan, budgets: Budgets, plugins: Plugins, parameters: int, *, by_noise: bool) -> None:
-        self._allowances, self._is_deployed = budgets.allowances, plan.study is not None
+        self._calibrations, self._is_deployed = budgets.calibrations, plan.study is not None
         self._typical = budgets.typical if by_noise else None
         self._bound = _longest_update(plan, budgets.typical, plugins, parameters)
 
     def factors(self, client: str, length: float) -> tuple[float, float]:
         """The client's weight, and the factor that brings its weighted update within the bound."""
-        weight = noise_weight(self._allowances[client], self._typical) if self._typical else 1.0
+        weight = noise_weight(self._calibrations[client], self._typical) if self._typical else 1.0
         # An honest update's noise, once weighted, is shorter than a typical one's by this root.
         if (excess := weight * length / (self._bound * math.sqrt(weight or 1))) <= 1:
             return weight, 1.0
@@ -44,7 +44,7 @@ class Influence:
         return weight, 1 / excess
 
 
-def _longest_update(plan: Plan, typical: Allowance, plugins: Plugins, parameters: int) -> float:
+def _longest_update(plan: Plan, typical: Calibration, plugins: Plugins, parameters: int) -> float:
     training, batches, noise_length = plan.training, typical.batches, math.sqrt(parameters) + _TAIL
     if typical.local is not None:
         return typical.local.clip + typical.local.deviation * noise_length

@@ -34,8 +34,8 @@ class SignalWeighting:
         training = plan.training
         if not isinstance(plan.task, LanguageTask) or training.chooses_rows or plan.local or budgets.cohorts:
             return None
-        deviations = {each: update_deviation(training, each) or 0.0 for each in budgets.census}
-        return cls(lambda client: deviations[budgets.allowances[client]]) if all(deviations.values()) else None
+        deviations = {each: update_deviation(training, each) or 0.0 for each in budgets.clients_by_calibration}
+        return cls(lambda client: deviations[budgets.calibrations[client]]) if all(deviations.values()) else None
 
     def weigh(self, client: str, squared_norm: float, size: int) -> float:
         # In deviations of pure noise's squared length. Below one, nothing can be told.

@@ -11,7 +11,7 @@ from fedmeta.protocol.internals import FIRST_NODE_ID, Run, assign_id, begin_simu
 from fedmeta.simulation.attendance import Attendance
 from fedmeta.simulation.pool import RESULT_BYTES_PER_CALL, Arguments, Pool
 from fedmeta.simulation.slabs import size_of
-from fedmeta.simulation.worker import Delivery, Tenant
+from fedmeta.simulation.worker import Delivery, SimulatedClient
 
 _RESULT_BYTES_PER_STACK = 96 << 20
 
@@ -27,12 +27,12 @@ class SimulationGrid(Grid):
         self,
         pool: Pool,
         clients: Sequence[str],
-        tenant_of: Callable[[str], Tenant],
+        client_of: Callable[[str], SimulatedClient],
         attendance: Attendance | None = None,
         *,
         stacking: bool = False,
     ) -> None:
-        self._pool, self._clients, self._tenant_of = pool, clients, tenant_of
+        self._pool, self._clients, self._client_of = pool, clients, client_of
         self._attendance, self._stacking = attendance, stacking
         self._run = begin_simulated_run()
         self._message_ids = map(str, count(1))
@@ -94,7 +94,7 @@ class SimulationGrid(Grid):
                 del left[:taken]
 
     def _delivery(self, message: Message) -> Delivery:
-        return Delivery(message.metadata, self._tenant_of(self._client(message.metadata)))
+        return Delivery(message.metadata, self._client_of(self._client(message.metadata)))
 
     def _redo(self, arguments: Arguments) -> Arguments | None:
         if (attendance := self._attendance) is None:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
-from fedmeta.simulation.worker import Hosting, Worker
+from fedmeta.simulation.worker import Worker, WorkerSetup
 
 T = TypeVar("T")
 RESULT_BYTES_PER_CALL = 8 << 20
@@ -24,7 +24,7 @@ class Pool(ABC):
     """Whether the workers are sure to see this process's files."""
 
     @abstractmethod
-    def host(self, hosting: Hosting) -> None:
+    def host(self, setup: WorkerSetup) -> None:
         """Set every worker up for a run."""
 
     @abstractmethod
@@ -51,8 +51,8 @@ class InProcessPool(Pool):
     def __init__(self) -> None:
         self._worker = Worker()
 
-    def host(self, hosting: Hosting) -> None:
-        self._worker.host(hosting)
+    def host(self, setup: WorkerSetup) -> None:
+        self._worker.host(setup)
 
     def share(self, value: object) -> object:
         return value

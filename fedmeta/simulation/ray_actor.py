@@ -15,7 +15,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from fedmeta.errors import FedmetaError
 from fedmeta.simulation.ray_cluster import worker_runtime_environment
 from fedmeta.simulation.shipping import Shipment
-from fedmeta.simulation.slabs import opened, stow
+from fedmeta.simulation.slabs import opened, to_shared_memory
 from fedmeta.simulation.worker import Worker
 
 logger = logging.getLogger("fedmeta.simulation")
@@ -37,7 +37,7 @@ class _Actor(Worker):
         self._spare: TemporaryDirectory[str] | None = None
 
     def into_slab(self, path: str, method: str, *arguments: object) -> object:
-        return stow(getattr(self, method)(*arguments), opened(path))
+        return to_shared_memory(getattr(self, method)(*arguments), opened(path))
 
     def install(self, shipment: Shipment) -> None:
         """A call of its own, since `host` may be given objects of these modules."""
@@ -49,7 +49,7 @@ class _Actor(Worker):
             self._spare.cleanup()
 
 
-class Seat:
+class WorkerSlot:
     def __init__(self, choose_node: Callable[[], str]) -> None:
         self._choose_node = choose_node
         self._environment = worker_runtime_environment()

@@ -9,10 +9,10 @@ import ray
 
 from fedmeta.errors import FedmetaError
 from fedmeta.simulation.pool import RESULT_BYTES_PER_CALL, Arguments, Pool, Redo, unchanged
-from fedmeta.simulation.ray_actor import Seat, WorkerLostError
+from fedmeta.simulation.ray_actor import WorkerLostError, WorkerSlot
 from fedmeta.simulation.shipping import Shipment
-from fedmeta.simulation.slabs import Loan, Slabs, Stowed, size_of, unstow
-from fedmeta.simulation.worker import Hosting
+from fedmeta.simulation.slabs import Loan, SharedArgument, Slabs, from_shared_memory, size_of
+from fedmeta.simulation.worker import WorkerSetup
 
 # One call runs while the next waits, so an actor never idles during the driver's turn.
 _CALLS_PER_ACTOR = 2
@@ -22,10 +22,10 @@ _SECONDS_TO_TIDY_UP = 2
 
 @dataclass
 class _Call:
-    seat: Seat
+    slot: WorkerSlot
     arguments: Arguments
     actor: Any = None
-    """The seat's actor when the call was sent."""
+    """The slot's actor when the call was sent."""
     loan: Loan | None = None
     """Where the worker puts the result's arrays."""
     results: tuple[Any, ...] | None = None
@@ -41,12 +41,12 @@ class RayPool(Pool):
         self._largest_shared = 0
         # A call that was abandoned or lost may still use its slabs, so they are never lent again.
         self._unfinished: dict[Any, tuple[Arguments, Loan | None]] = {}
-        self._seats: list[Seat] = []
+        self._slots: list[WorkerSlot] = []
         for _ in range(self.size):
-            self._seats.append(Seat(self._emptiest_node))
+            self._slots.append(WorkerSlot(self._emptiest_node))
 
     def _emptiest_node(self) -> str:
-        workers = Counter(seat.node for seat in self._seats)
+        workers = Counter(slot.node for slot in self._slots)
         cpus = {node["NodeID"]: node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]}
         if not cpus:
             raise FedmetaError("the Ray cluster has no node left; the run can be resumed")
@@ -54,34 +54,34 @@ class RayPool(Pool):
 
     def close(self) -> None:
         if not self.shares_disk:
-            tidying = [seat.actor.uninstall.remote() for seat in self._seats]
+            tidying = [slot.actor.uninstall.remote() for slot in self._slots]
             ray.wait(tidying, num_returns=len(tidying), timeout=_SECONDS_TO_TIDY_UP)
-        for seat in self._seats:
-            ray.kill(seat.actor)
+        for slot in self._slots:
+            ray.kill(slot.actor)
         if self._slabs:
             self._slabs.close()
 
-    def host(self, hosting: Hosting) -> None:
-        calls: list[tuple[str, object]] = [("host", hosting)]
+    def host(self, setup: WorkerSetup) -> None:
+        calls: list[tuple[str, object]] = [("host", setup)]
         if not self.shares_disk:
-            calls.insert(0, ("install", Shipment.of(hosting.plugins)))
-        for seat in self._seats:
-            seat.set_up(calls)
-        for seat in self._seats:
-            seat.await_set_up()
+            calls.insert(0, ("install", Shipment.of(setup.plugins)))
+        for slot in self._slots:
+            slot.set_up(calls)
+        for slot in self._slots:
+            slot.await_set_up()
 
     def share(self, value: object) -> object:
         if self._slabs is None:
             return ray.put(value)
         self._largest_shared = max(self._largest_shared, size_of(value))
-        return Stowed(value, self._lend(self._slabs))
+        return SharedArgument(value, self._lend(self._slabs))
 
     def _lend(self, slabs: Slabs) -> Loan:
         """With room for a request, or for one call's replies, each about as large."""
         return slabs.lend(2 * max(RESULT_BYTES_PER_CALL, self._largest_shared))
 
     def _send(self, method: str, call: _Call, *, large_results: bool) -> Any:
-        call.actor = call.seat.actor
+        call.actor = call.slot.actor
         if self._slabs and large_results:
             call.loan = self._lend(self._slabs)
             reference = call.actor.into_slab.remote(call.loan.path, method, *call.arguments)
@@ -92,15 +92,15 @@ class RayPool(Pool):
         return reference
 
     def _result(self, reference: Any, call: _Call) -> Any:
-        result = call.seat.result(reference)
+        result = call.slot.result(reference)
         self._unfinished.pop(reference, None)
-        return result if call.loan is None else unstow(result, call.loan.memory)
+        return result if call.loan is None else from_shared_memory(result, call.loan.memory)
 
     def map(
         self, method: str, calls: Iterable[Arguments], *, large_results: bool, redo: Redo = unchanged
     ) -> Iterator[Any]:
         waiting = iter(calls)
-        free = deque(self._seats * _CALLS_PER_ACTOR)
+        free = deque(self._slots * _CALLS_PER_ACTOR)
         running: dict[Any, _Call] = {}
         in_order: deque[_Call] = deque()
 
@@ -112,15 +112,15 @@ class RayPool(Pool):
             try:
                 call.results = (self._result(reference, call),)
             except WorkerLostError as loss:
-                if call.actor is call.seat.actor:
-                    call.seat.replace(loss)
+                if call.actor is call.slot.actor:
+                    call.slot.replace(loss)
                 if (arguments := redo(call.arguments)) is not None:
-                    # To the same seat, so that a call which kills any worker is soon given up on.
+                    # To the same slot, so that a call which kills any worker is soon given up on.
                     call.arguments = arguments
                     send(call)
                     return
                 call.results = ()
-            free.append(call.seat)
+            free.append(call.slot)
 
         while True:
             while free and not (large_results and len(in_order) >= _LARGE_RESULTS_PER_ACTOR * self.size):

@@ -69,18 +69,18 @@ class Slabs:
             os.close(self._files.pop())
 
 
-class Stowed:
+class SharedArgument:
     """An argument whose arrays lie in a slab. A worker receives the value itself."""
 
     def __init__(self, value: object, loan: Loan) -> None:
-        self._outline, self._loan = stow(value, loan.memory), loan
+        self._outline, self._loan = to_shared_memory(value, loan.memory), loan
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _received, (self._outline, self._loan.path)
 
 
 def _received(outline: object, path: str) -> object:
-    return unstow(outline, opened(path))
+    return from_shared_memory(outline, opened(path))
 
 
 @cache
@@ -95,7 +95,7 @@ def size_of(value: object) -> int:
     return sum(each.nbytes + _ALIGNMENT for each in arrays)
 
 
-def stow(value: object, memory: Bytes) -> object:
+def to_shared_memory(value: object, memory: Bytes) -> object:
     """Copy the value's arrays into a slab, and return its outline. An array that does not fit stays in that."""
     end = 0
 
@@ -111,7 +111,7 @@ def stow(value: object, memory: Bytes) -> object:
     return _changing(value, np.ndarray, moved)
 
 
-def unstow(outline: object, memory: Bytes) -> object:
+def from_shared_memory(outline: object, memory: Bytes) -> object:
     def read_only(span: _Span) -> NDArray[Any]:
         array = _view(span, memory)
         array.flags.writeable = False

@@ -23,7 +23,7 @@ from fedmeta.scenario.loading import ScenarioSource, load_scenario, scenario_for
 from fedmeta.scenario.schema import ARMS, Arm, Scenario
 from fedmeta.simulation.launch import launching
 from fedmeta.simulation.pool import Pool
-from fedmeta.studies.enrolment import Enrolment, Trial
+from fedmeta.studies.enrolment import Enrolment, TrialFacts
 
 FORMAT_VERSION = 1
 
@@ -67,7 +67,7 @@ def compare(
 def _run_arms(
     settings: Scenario, prepared: dict[Arm, Preparation], folder: Path, pool: Pool, observer: Observer
 ) -> Comparison:
-    trials = list(map(Trial, prepared.values()))
+    trials = list(map(TrialFacts, prepared.values()))
     enrolment = Enrolment(trials[0].lineage.id, trials, picks_winner=False)
     results: dict[Arm, RunResult] = {}
     with RunFolder(folder).locked():

@@ -11,7 +11,7 @@ from fedmeta.runs.lineage.spending import Account
 from fedmeta.runs.preparation import Preparation
 
 
-class Trial:
+class TrialFacts:
     """The little of a preparation that a study needs of every trial at once."""
 
     def __init__(self, preparation: Preparation) -> None:
@@ -28,7 +28,7 @@ class Enrolment:
     def __init__(
         self,
         id_: str,
-        trials: list[Trial],
+        trials: list[TrialFacts],
         *,
         picks_winner: bool,
         is_free: bool = False,

@@ -87,7 +87,7 @@ def plan(scenario: ScenarioSource = None, *, overrides: Mapping[str, Any] | None
 
 
 def _client_updates(budgets: Budgets, cohort: int, availability: AvailabilitySettings) -> float:
-    clients, sampled = len(budgets.allowances), budgets.cohorts.rate if budgets.cohorts else 1.0
+    clients, sampled = len(budgets.calibrations), budgets.cohorts.rate if budgets.cohorts else 1.0
     charged = clients * _capped_mean(budgets.rounds, sampled * availability.online, budgets.participations)
     if budgets.cohorts is None:
         charged = min(charged, budgets.rounds * _capped_mean(clients, availability.online, cohort))
@@ -104,12 +104,12 @@ def _noise(budgets: Budgets, parameters: int, updates: float) -> Iterator[NoiseF
         return NoiseForecast(name, event, deviation, deviation * math.sqrt(parameters), signal, releases)
 
     # Where clients have different plans, the commonest stands for them all.
-    ((allowance, _),) = budgets.census.most_common(1)
-    batches, local, cohorts = allowance.batches, allowance.local, budgets.cohorts
+    ((calibration, _),) = budgets.clients_by_calibration.most_common(1)
+    batches, local, cohorts = calibration.batches, calibration.local, budgets.cohorts
     if isinstance(batches, SampledGaussian):
-        event = batches.event(allowance.steps * budgets.participations)
+        event = batches.event(calibration.steps * budgets.participations)
         yield forecast(
-            "task_global", event, batches.deviation, batches.clip * batches.divisor, updates * allowance.steps
+            "task_global", event, batches.deviation, batches.clip * batches.divisor, updates * calibration.steps
         )
     if local is not None:
         yield forecast("local", local.event(budgets.participations), local.deviation, local.clip, updates)

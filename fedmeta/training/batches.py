@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fedmeta.data.records import Records
 from fedmeta.models.task import Batch, Task
-from fedmeta.privacy.mechanisms import RECORDS_PER_FLOAT32_SUM, Allowance
+from fedmeta.privacy.mechanisms import RECORDS_PER_FLOAT32_SUM, Calibration
 from fedmeta.privacy.randomness import Stream
 from fedmeta.training.gradients.padding import records_per_block
 from fedmeta.training.settings import TrainingSettings
@@ -36,13 +36,13 @@ def fixed_piece(task: Task, settings: TrainingSettings) -> int:
     return min(block * math.ceil(likely_most / block), most)
 
 
-def draw_batches(records: Records, allowance: Allowance, slots: int, stream: Stream) -> Iterator[Batch]:
+def draw_batches(records: Records, calibration: Calibration, slots: int, stream: Stream) -> Iterator[Batch]:
     """An independent Poisson sample for each step. A small client's are drawn together, which is quicker."""
-    count, steps, capacity = len(records), allowance.steps, allowance.capacity
+    count, steps, capacity = len(records), calibration.steps, calibration.capacity
     at_once = 1 if capacity else max(1, _CHANCES_AT_ONCE // (count * slots + 1))
     for first in range(0, steps, at_once):
         drawn_steps = min(at_once, steps - first)
-        drawn = allowance.batches.draw(drawn_steps * count, stream)
+        drawn = calibration.batches.draw(drawn_steps * count, stream)
         if capacity and len(drawn) > capacity:
             # In their old order, or one more record would change the rounding of every group.
             drawn = np.sort(drawn[np.argpartition(stream.uniform(len(drawn)), capacity)[:capacity]])

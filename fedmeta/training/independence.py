@@ -16,7 +16,7 @@ from fedmeta.training.flat import layer_of
 _ROWS = 5
 
 
-class _Sighting(NamedTuple):
+class _Activation(NamedTuple):
     made_by: str
     values: Tensor
 
@@ -36,17 +36,17 @@ def refuse_unprivate_behaviour(module: nn.Module, task: LanguageTask) -> None:
     """Runs the model on made-up rows, and again with one of them changed. This is a test, not a proof."""
     tokens = task.made_up_tokens((_ROWS, task.window), torch.Generator().manual_seed(0))
     before = {name: tensor.detach().clone() for name, tensor in _state(module).items()}
-    first = _sightings(module, task, tokens)
+    first = _activations(module, task, tokens)
     for name, tensor in _state(module).items():
         if name not in before or tensor.shape != before[name].shape or not tensor.allclose(before[name], 0, 0, True):
             _refuse(module, layer_of(name), "keeps statistics of the records it has seen, or changes its weights")
-    for one, again in zip(first, _sightings(module, task, tokens), strict=False):
+    for one, again in zip(first, _activations(module, task, tokens), strict=False):
         if _share_changed(one, again):
             _refuse(module, one.made_by, "draws random numbers or remembers earlier records")
     for row, token in product((0, _ROWS - 1), task.special_tokens):
         other = tokens.clone()
         other[row] = token
-        second, rest = _sightings(module, task, other), torch.arange(_ROWS) != row
+        second, rest = _activations(module, task, other), torch.arange(_ROWS) != row
         if not first[-1].values[rest].allclose(second[-1].values[rest], rtol=1e-5, atol=1e-6):
             spread = (a.made_by for a, b in zip(first, second, strict=False) if _share_changed(a, b) > 1 / _ROWS)
             hint = "; it may need batch_first=True"
@@ -67,18 +67,18 @@ def _state(module: nn.Module) -> dict[str, Tensor]:
     return {**dict(module.named_parameters()), **dict(module.named_buffers())}
 
 
-def _sightings(module: nn.Module, task: LanguageTask, tokens: Tensor) -> list[_Sighting]:
+def _activations(module: nn.Module, task: LanguageTask, tokens: Tensor) -> list[_Activation]:
     """All that enters or leaves a layer, in order, and last the logits."""
-    seen: list[_Sighting] = []
+    seen: list[_Activation] = []
     running = [""]
 
     def enter(name: str, _layer: nn.Module, inputs: Any) -> None:
-        seen.extend(_Sighting(running[-1], each) for each in _tensors(inputs))
+        seen.extend(_Activation(running[-1], each) for each in _tensors(inputs))
         running.append(name)
 
     def leave(_layer: nn.Module, _inputs: Any, outputs: Any) -> None:
         name = running.pop()
-        seen.extend(_Sighting(name, each) for each in _tensors(outputs))
+        seen.extend(_Activation(name, each) for each in _tensors(outputs))
 
     with ExitStack() as hooks:
         for name, layer in module.named_modules():
@@ -105,7 +105,7 @@ def _tensors(value: Any) -> Iterator[Tensor]:
         yield from (tensor for part in value for tensor in _tensors(part))
 
 
-def _share_changed(one: _Sighting, other: _Sighting) -> float:
+def _share_changed(one: _Activation, other: _Activation) -> float:
     if one.values.shape != other.values.shape:
         return 1.0
     return int((~one.values.isclose(other.values, 0, 0, equal_nan=True)).sum()) / max(1, one.values.numel())

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fedmeta.data.records import Records
 from fedmeta.models.task import Batch, Task
-from fedmeta.privacy.mechanisms import RECORDS_PER_FLOAT32_SUM, Allowance, SampledGaussian
+from fedmeta.privacy.mechanisms import RECORDS_PER_FLOAT32_SUM, Calibration, SampledGaussian
 from fedmeta.privacy.randomness import Stream
 from fedmeta.privacy.selection import SparseGaussian
 from fedmeta.training.batches import draw_batches
@@ -24,11 +24,11 @@ from fedmeta.training.tables import SparseTables
 StreamSource = Callable[[str], Stream]
 
 
-class Turn(NamedTuple):
+class ClientInputs(NamedTuple):
     """What a client brings to a participation."""
 
     records: Records
-    allowance: Allowance
+    calibration: Calibration
     stream_for: StreamSource
 
 
@@ -42,16 +42,22 @@ class Participation:
     """For each step: `draw` a batch, add the gradients of its `groups` to the model's, and `step`."""
 
     def __init__(
-        self, model: FlatModel, task: Task, settings: TrainingSettings, optimizer: Plugin, start: Tensor, turn: Turn
+        self,
+        model: FlatModel,
+        task: Task,
+        settings: TrainingSettings,
+        optimizer: Plugin,
+        start: Tensor,
+        inputs: ClientInputs,
     ) -> None:
         self._model, self._task, self._settings, self._start = model, task, settings, start
-        self._records, self._steps, self._batches = turn.records, turn.allowance.steps, turn.allowance.batches
-        self._noise, sampling = turn.stream_for("task-global noise"), turn.stream_for("sampling")
-        self._allowance, self._drawn = (
-            turn.allowance,
-            draw_batches(turn.records, turn.allowance, settings.windows, sampling),
+        self._records, self._steps, self._batches = inputs.records, inputs.calibration.steps, inputs.calibration.batches
+        self._noise, sampling = inputs.stream_for("task-global noise"), inputs.stream_for("sampling")
+        self._calibration, self._drawn = (
+            inputs.calibration,
+            draw_batches(inputs.records, inputs.calibration, settings.windows, sampling),
         )
-        self._grouping = cache(partial(turn.stream_for, "grouping"))
+        self._grouping = cache(partial(inputs.stream_for, "grouping"))
         self._taper = 1.0
         self._wide: WideSum | None = None
         model.reset(start)
@@ -62,8 +68,8 @@ class Participation:
 
     def draw(self) -> tuple[Batch, KeptRows]:
         batch, batches, tables = next(self._drawn), self._batches, self._tables
-        self._taper = self._allowance.taper(batch.size)
-        batch = with_blanks(batch, (self._allowance.capacity or batch.size) - batch.size)
+        self._taper = self._calibration.taper(batch.size)
+        batch = with_blanks(batch, (self._calibration.capacity or batch.size) - batch.size)
         if self._kept_by_step and self._optimizer:
             (tables or self._model).zero_gradient()
         if tables is None:
@@ -77,7 +83,7 @@ class Participation:
 
     def groups(self, batch: Batch) -> Iterator[Batch]:
         """The parts of a batch that may be summed in float32. Each sum is put aside when the next is asked for."""
-        is_small = batch.size <= RECORDS_PER_FLOAT32_SUM and self._allowance.capacity is None
+        is_small = batch.size <= RECORDS_PER_FLOAT32_SUM and self._calibration.capacity is None
         if is_small or not isinstance(self._batches, SampledGaussian):
             yield batch
             return
@@ -138,9 +144,9 @@ class Participation:
         return SparseTables(self._model, self._task.lookups(no_records), sparse_gradients=sparse_gradients)
 
 
-def protected_locally(change: Change, turn: Turn) -> Change:
-    if turn.allowance.local is None:
+def protected_locally(change: Change, inputs: ClientInputs) -> Change:
+    if inputs.calibration.local is None:
         return change
     # Local noise covers every coordinate, so which rows were kept stays hidden too.
-    turn.allowance.local.release(change.flat, turn.stream_for("local noise"))
+    inputs.calibration.local.release(change.flat, inputs.stream_for("local noise"))
     return Change(change.flat, {})

@@ -14,7 +14,7 @@ from fedmeta.training.batches import fixed_piece
 from fedmeta.training.flat import FlatModel, FlatStack
 from fedmeta.training.gradients.direct import DirectSum
 from fedmeta.training.gradients.padding import with_blanks
-from fedmeta.training.participation import Change, Participation, Turn, protected_locally
+from fedmeta.training.participation import Change, ClientInputs, Participation, protected_locally
 from fedmeta.training.plugins.finding import Plugin
 from fedmeta.training.settings import TrainingSettings
 
@@ -31,23 +31,23 @@ class Stack:
         self._models: list[FlatModel] = []
         self._stack_of_first = lru_cache(maxsize=1)(self._stack_first)
 
-    def update(self, start: Tensor, turns: Sequence[Turn]) -> list[Change]:
+    def update(self, start: Tensor, cohort: Sequence[ClientInputs]) -> list[Change]:
         activations = self._piece * self._settings.windows * self._task.values_per_window()
         most = max(1, _VALUES_PER_STACK // (len(start) + activations))
-        return [change for i in range(0, len(turns), most) for change in self._train(start, turns[i : i + most])]
+        return [change for i in range(0, len(cohort), most) for change in self._train(start, cohort[i : i + most])]
 
     def _stack_first(self, count: int) -> FlatStack:
         while len(self._models) < count:
             self._models.append(FlatModel(seeded_model(self._task, seed=0).to(self._kernels.device)))
         return FlatStack(self._models[:count])
 
-    def _train(self, start: Tensor, turns: Sequence[Turn]) -> list[Change]:
-        ((steps, clip),) = {(turn.allowance.steps, _clip_of(turn)) for turn in turns}
-        stack = self._stack_of_first(len(turns))
+    def _train(self, start: Tensor, cohort: Sequence[ClientInputs]) -> list[Change]:
+        ((steps, clip),) = {(inputs.calibration.steps, _clip_of(inputs)) for inputs in cohort}
+        stack = self._stack_of_first(len(cohort))
         clipped_sum = DirectSum(stack, self._task, self._kernels)
         clients = [
-            Participation(model, self._task, self._settings, self._optimizer, start, turn)
-            for model, turn in zip(self._models, turns, strict=False)
+            Participation(model, self._task, self._settings, self._optimizer, start, inputs)
+            for model, inputs in zip(self._models, cohort, strict=False)
         ]
         for _ in range(steps):
             drawn = [client.draw()[0] for client in clients]
@@ -60,7 +60,7 @@ class Stack:
                         clipped_sum.accumulate(piece, clip)
             for client in clients:
                 client.step()
-        return [protected_locally(client.change(), turn) for client, turn in zip(clients, turns, strict=True)]
+        return [protected_locally(client.change(), inputs) for client, inputs in zip(clients, cohort, strict=True)]
 
     def _pieces(self, batches: Sequence[Batch]) -> list[Batch]:
         """With an axis of clients in front. Blank records fill each client's batch up."""
@@ -69,6 +69,6 @@ class Stack:
         return [Batch(*map(torch.stack, zip(*pieces, strict=True))) for pieces in zip(*by_client, strict=True)]
 
 
-def _clip_of(turn: Turn) -> float | None:
-    batches = turn.allowance.batches
+def _clip_of(inputs: ClientInputs) -> float | None:
+    batches = inputs.calibration.batches
     return batches.clip if isinstance(batches, SampledGaussian) else None

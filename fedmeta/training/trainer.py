@@ -11,7 +11,7 @@ from fedmeta.data.records import Records
 from fedmeta.kernels.devices import CPU
 from fedmeta.kernels.interface import Kernels
 from fedmeta.models.task import Batch, Task, seeded_model, seeded_torch
-from fedmeta.privacy.mechanisms import RECORDS_PER_FLOAT32_SUM, Allowance, SampledGaussian, Sampling
+from fedmeta.privacy.mechanisms import RECORDS_PER_FLOAT32_SUM, Calibration, SampledGaussian, Sampling
 from fedmeta.training.batches import fixed_piece, records_per_piece, without_spare_slots
 from fedmeta.training.flat import FlatModel, KeptRows
 from fedmeta.training.gradients.choice import GradientPath, choose_clipped_sum
@@ -19,7 +19,7 @@ from fedmeta.training.gradients.direct import DirectSum
 from fedmeta.training.gradients.padding import padded_to
 from fedmeta.training.gradients.per_sample import LoopSum
 from fedmeta.training.optimizers import OPTIMIZERS
-from fedmeta.training.participation import Change, Participation, StreamSource, Turn, protected_locally
+from fedmeta.training.participation import Change, ClientInputs, Participation, StreamSource, protected_locally
 from fedmeta.training.plugins.clipping import ClippingRule, reraise
 from fedmeta.training.plugins.finding import PluginError, Plugins
 from fedmeta.training.settings import TrainingSettings
@@ -62,38 +62,38 @@ class Trainer:
         trains_alone = self._has_plugins or settings.chooses_rows or settings.batch_size >= RECORDS_PER_FLOAT32_SUM
         self.stacks = kernels.stacks and isinstance(self._clipped_sum, DirectSum) and not trains_alone
 
-    def update(self, start: Tensor, records: Records, allowance: Allowance, stream_for: StreamSource) -> Change:
-        """The change from `start`, with all the protection that the allowance holds."""
-        turn = Turn(records, allowance, stream_for)
+    def update(self, start: Tensor, records: Records, calibration: Calibration, stream_for: StreamSource) -> Change:
+        """The change from `start`, with all the protection that the calibration holds."""
+        inputs = ClientInputs(records, calibration, stream_for)
         # A plug-in's own draws repeat with a seed, on whichever worker it runs.
         seeding = seeded_torch(stream_for("plug-ins").integer()) if self._has_plugins else nullcontext()
         try:
-            with one_thread(), seeding, without_subnormals() if allowance.capacity else nullcontext():
-                change = self._train(start.to(self._kernels.device), turn)
+            with one_thread(), seeding, without_subnormals() if calibration.capacity else nullcontext():
+                change = self._train(start.to(self._kernels.device), inputs)
         except PluginError as error:
-            if allowance.local is None:
+            if calibration.local is None:
                 raise
             self._on_failure(error)
             change = Change(torch.zeros_like(start), {})
-        return protected_locally(change, turn)
+        return protected_locally(change, inputs)
 
-    def update_all(self, start: Tensor, turns: Sequence[Turn]) -> list[Change]:
+    def update_all(self, start: Tensor, cohort: Sequence[ClientInputs]) -> list[Change]:
         """What `update` gives for each of several clients of one plan, in batched calls where the device gains."""
-        if self.stacks and len(turns) > 1:
-            return self._stack.update(start.to(self._kernels.device), turns)
-        return [self.update(start, *turn) for turn in turns]
+        if self.stacks and len(cohort) > 1:
+            return self._stack.update(start.to(self._kernels.device), cohort)
+        return [self.update(start, *inputs) for inputs in cohort]
 
     @cached_property
     def _stack(self) -> Stack:
         return Stack(self._task, self._settings, self._optimizer, self._kernels)
 
-    def _train(self, start: Tensor, turn: Turn) -> Change:
-        participation = Participation(self.model, self._task, self._settings, self._optimizer, start, turn)
-        for _ in range(turn.allowance.steps):
+    def _train(self, start: Tensor, inputs: ClientInputs) -> Change:
+        participation = Participation(self.model, self._task, self._settings, self._optimizer, start, inputs)
+        for _ in range(inputs.calibration.steps):
             batch, kept = participation.draw()
             for group in participation.groups(batch):
-                for piece in self._pieces(group, skips_spare_slots=turn.allowance.capacity is None):
-                    self._add_gradients(piece, turn.allowance.batches, kept)
+                for piece in self._pieces(group, skips_spare_slots=inputs.calibration.capacity is None):
+                    self._add_gradients(piece, inputs.calibration.batches, kept)
             participation.step()
         return participation.change()
 

@@ -2,13 +2,13 @@
 
 import math
 
-from fedmeta.privacy.mechanisms import Allowance, SampledGaussian
+from fedmeta.privacy.mechanisms import Calibration, SampledGaussian
 from fedmeta.training.settings import TrainingSettings
 
 
-def update_deviation(settings: TrainingSettings, allowance: Allowance) -> float | None:
+def update_deviation(settings: TrainingSettings, calibration: Calibration) -> float | None:
     """On each trained weight, before any local clip. None for an optimizer that is not plain SGD."""
-    batches, steps = allowance.batches, allowance.steps
+    batches, steps = calibration.batches, calibration.steps
     if not isinstance(batches, SampledGaussian):
         return 0.0
     if not settings.is_plain_sgd:
@@ -18,11 +18,11 @@ def update_deviation(settings: TrainingSettings, allowance: Allowance) -> float 
     return settings.learning_rate * batches.deviation / batches.divisor * math.sqrt(squares)
 
 
-def noise_weight(allowance: Allowance, typical: Allowance) -> float:
+def noise_weight(calibration: Calibration, typical: Calibration) -> float:
     """For a client whose gradients are noisier than a typical one's: the ratio of their variances. Else 1."""
-    own, usual = allowance.batches, typical.batches
+    own, usual = calibration.batches, typical.batches
     # Local noise is the same for all, and drowns the difference.
-    if allowance.local or not (
+    if calibration.local or not (
         isinstance(own, SampledGaussian) and isinstance(usual, SampledGaussian) and own.deviation
     ):
         return 1.0

@@ -6,7 +6,7 @@ from fedmeta.data.records import Records
 from fedmeta.kernels.devices import CPU
 from fedmeta.models.language import LanguageTask
 from fedmeta.models.settings import Architecture
-from fedmeta.privacy.mechanisms import Allowance, LocalGaussian, SampledGaussian
+from fedmeta.privacy.mechanisms import Calibration, LocalGaussian, SampledGaussian
 from fedmeta.privacy.randomness import SecretKeys
 from fedmeta.training.settings import TrainingSettings
 from fedmeta.training.trainer import Trainer
@@ -17,9 +17,9 @@ def compile_kernels() -> None:
     trainer = Trainer(task, TrainingSettings())
     made_up = Records.from_counts(np.ones((4, 3), np.int32), [1] * 4)
     batches = SampledGaussian(rate=1.0, divisor=4.0, clip=1.0, noise_multiplier=1.0)
-    allowance = Allowance(steps=1, batches=batches, local=LocalGaussian(clip=1.0, noise_multiplier=1.0))
-    trainer.update(trainer.model.weights.clone(), made_up, allowance, SecretKeys().stream)
-    trainer.update(trainer.model.weights.clone(), made_up, allowance.with_fixed_work(), SecretKeys().stream)
+    calibration = Calibration(steps=1, batches=batches, local=LocalGaussian(clip=1.0, noise_multiplier=1.0))
+    trainer.update(trainer.model.weights.clone(), made_up, calibration, SecretKeys().stream)
+    trainer.update(trainer.model.weights.clone(), made_up, calibration.with_fixed_work(), SecretKeys().stream)
     CPU.bounds_by_forming(ones := np.ones((1, 1, 1), np.float32), [ones], 1)
     CPU.take_rows(np.zeros((1, 1), np.float32), np.zeros(1, np.int64))
 

@@ -23,7 +23,7 @@ def test_the_two_calibrated_noises_together_just_keep_the_budget(ratio):
     full_batch = {"client.batch_size": 8, "client.steps": 3, "client.max_participations": 2}
     adafest = {"client.adafest": {"noise_ratio": ratio, "count_clip": 1.5, "threshold": 2.5}}
     preparation = prepare(tiny(full_batch | adafest | budget("task_global", 2.0)))
-    (used,) = {each.batches for each in preparation.budgets.allowances.values()}
+    (used,) = {each.batches for each in preparation.budgets.calibrations.values()}
     assert (used.count_clip, used.threshold) == (1.5, 2.5)
     assert used.count_multiplier == pytest.approx(ratio * used.noise_multiplier)
     # Balle and Wang's exact delta, for six pairs of Gaussian releases.

@@ -18,7 +18,7 @@ class ScriptedGrid(SimulationGrid):
     """Its clients send whatever `answer(client, request)` lists, as faulty ones would."""
 
     def __init__(self, clients, answer):
-        super().__init__(pool=None, clients=clients, tenant_of=None)
+        super().__init__(pool=None, clients=clients, client_of=None)
         self.answer = answer
 
     def send_and_receive(self, messages, *, timeout=None):

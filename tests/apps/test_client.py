@@ -15,7 +15,7 @@ from fedmeta.privacy.randomness import SeededKeys
 from fedmeta.protocol.internals import FIRST_NODE_ID, pack, simulated_context
 from fedmeta.protocol.messages import WHOLE, read_update, write_request
 from fedmeta.runs.preparation import prepare
-from fedmeta.simulation.worker import Delivery, Hosting, Tenant, Worker
+from fedmeta.simulation.worker import Delivery, SimulatedClient, Worker, WorkerSetup
 from fedmeta.training.flat import FlatModel
 from tests.support import WIDE, chatter, own_file, tiny
 
@@ -27,7 +27,7 @@ class Site:
 
     def __init__(self, overrides=None):
         preparation = prepare(tiny(WIDE | (overrides or {})))
-        self.plan, self.allowance = preparation.plan, next(iter(preparation.budgets.allowances.values()))
+        self.plan, self.calibration = preparation.plan, next(iter(preparation.budgets.calibrations.values()))
         self.model, self.failures = FlatModel(seeded_model(self.plan.task, seed=1)), []
         self.app = build_client_app(Host(self, self, SeededKeys(0), on_failure=self.failures.append))
 
@@ -35,7 +35,7 @@ class Site:
         return self.data
 
     def admit(self, client, plan, round_):
-        return self.allowance
+        return self.calibration
 
     def request(self, round_=1, plan=None):
         return Message(write_request(plan or self.plan, round_, self.model.weights), FIRST_NODE_ID, MessageType.TRAIN)
@@ -57,8 +57,8 @@ def test_clients_of_any_size_share_one_rate_divisor_and_noise(tmp_path):
     texts = {client: lines[: SIZES[1 + i % 4]] for i, (client, lines) in enumerate(chatter(records=500).items())}
     preparation = prepare(tiny(own_file(tmp_path / "rows.jsonl", texts)))
     assert set(map(preparation.federation.size, preparation.federation.training)) == set(SIZES[1:])
-    (allowance,) = set(preparation.budgets.allowances.values())
-    assert (allowance.steps, allowance.batches.rate, allowance.batches.divisor) == (2, 0.5, 4)
+    (calibration,) = set(preparation.budgets.calibrations.values())
+    assert (calibration.steps, calibration.batches.rate, calibration.batches.divisor) == (2, 0.5, 4)
 
 
 @pytest.mark.parametrize("records", SIZES)
@@ -118,7 +118,9 @@ def test_an_exceptions_text_stays_with_the_client(stage):
 def test_a_simulated_client_refuses_a_plan_that_its_noise_was_not_calibrated_for():
     site, worker = Site(), Worker()
     site.hold(3)
-    worker.host(Hosting(site.plan, SeededKeys(0)))
+    worker.host(WorkerSetup(site.plan, SeededKeys(0)))
     request = site.request(plan=site.plan.model_copy(update={"task_global": None}))
     with pytest.raises(FedmetaError, match="not the one that the noise was calibrated for"):
-        worker.deliver(pack(request.content), [Delivery(request.metadata, Tenant(site.data, site.allowance))])
+        worker.deliver(
+            pack(request.content), [Delivery(request.metadata, SimulatedClient(site.data, site.calibration))]
+        )

@@ -36,8 +36,8 @@ PLANS = {
 def honest_update(server, client):
     run = server.preparation
     trainer = Trainer(run.plan.task, run.plan.training, plugins=run.plugins)
-    records, allowance = run.holdout.training_records(client), run.budgets.allowances[client]
-    return trainer.update(server.weights, records, allowance, lambda use: SeededKeys(0).stream(client, use)).flat
+    records, calibration = run.holdout.training_records(client), run.budgets.calibrations[client]
+    return trainer.update(server.weights, records, calibration, lambda use: SeededKeys(0).stream(client, use)).flat
 
 
 def move_by_one(server, update, client=None):

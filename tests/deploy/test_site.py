@@ -125,7 +125,7 @@ def test_an_accepted_plan_is_fixed(hospital, caplog, changes):
         ({"epsilon": 9.0, "delta": 2e-5}, [(1.0, 1e-5), (1.0, 1e-5), (1.0, 1e-9)], [1, 1, 0]),
     ],
 )
-def test_whole_allowances_are_reserved_and_epsilons_and_deltas_add(hospital, cap, costs, accepted):
+def test_whole_budgets_are_reserved_and_epsilons_and_deltas_add(hospital, cap, costs, accepted):
     site = hospital({"budget.task_global": cap})
     offers = (
         {"study": f"study-{index}", "task_global.epsilon": epsilon, "task_global.delta": delta}

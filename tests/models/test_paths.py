@@ -7,7 +7,7 @@ from torch import nn
 from fedmeta.errors import InputError
 from fedmeta.models.language import LanguageTask
 from fedmeta.models.task import seeded_model, untrained_tensors
-from fedmeta.privacy.mechanisms import Allowance, SampledGaussian
+from fedmeta.privacy.mechanisms import Calibration, SampledGaussian
 from fedmeta.training.gradients.choice import choose_path
 from fedmeta.training.gradients.layers import Gain
 from fedmeta.training.plugins.finding import Plugins
@@ -107,8 +107,8 @@ def test_in_a_loop_a_record_can_neither_fail_aloud_nor_write_to_the_weights():
     trainer = Trainer(task, TrainingSettings(), "loop", plugins, on_failure=failures.append)
     weights, batch = random_weights(task), random_batch(task, 3)
     batch.windows.clamp_(max=10)[1] = zoo.TroubledByOneWord.WORD
-    allowance = Allowance(1, SampledGaussian(1.0, 1, 0.1, 0.0))
-    update = trainer.update(weights, as_records(batch), allowance, streams()).flat
+    calibration = Calibration(1, SampledGaussian(1.0, 1, 0.1, 0.0))
+    update = trainer.update(weights, as_records(batch), calibration, streams()).flat
     assert_same_vector(-update, loop_sum(task, weights, select(batch, [0, 2]), 0.1), 1e-3)
     assert [str(each) for each in failures] == ["that word"]
 

@@ -2,7 +2,7 @@
 
 import torch
 
-from fedmeta.privacy.mechanisms import Allowance, SampledGaussian
+from fedmeta.privacy.mechanisms import Calibration, SampledGaussian
 from fedmeta.training.plugins.finding import Plugins
 from fedmeta.training.settings import TrainingSettings
 from fedmeta.training.trainer import Trainer
@@ -25,7 +25,7 @@ def full_batches(multiplier, clip=CLIP):
 
 
 def participate(trainer, batches, *, steps=1, batch=BATCH, start=START, local=None, round_=0):
-    return trainer.update(start, as_records(batch), Allowance(steps, batches, local), streams(round_))
+    return trainer.update(start, as_records(batch), Calibration(steps, batches, local), streams(round_))
 
 
 def watching(seen):

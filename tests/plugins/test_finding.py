@@ -12,7 +12,7 @@ import fedmeta
 from clients.example_plugins import fedmeta_example_plugins as examples
 from fedmeta.client.app import FAILURE_TEXT, build_client_app
 from fedmeta.client.host import ClientData, Host
-from fedmeta.privacy.mechanisms import Allowance
+from fedmeta.privacy.mechanisms import Calibration
 from fedmeta.privacy.randomness import SeededKeys
 from fedmeta.protocol.internals import FIRST_NODE_ID, begin_simulated_run, simulated_context
 from fedmeta.protocol.messages import write_request
@@ -135,7 +135,7 @@ class OneClient:
         return ClientData("client", as_records(BATCH))
 
     def admit(self, client, plan, round_):
-        return Allowance(1, full_batches(1.0))
+        return Calibration(1, full_batches(1.0))
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ def budgets(*, sizes=SIZES, participations=2, rounds=4, positions_are_public=Fal
     workload = Workload(steps=4, batch_size=16, participations=participations)
     return Budgets(
         settings=settings,
-        allowances={client: calibrate_client(settings, workload, size) for client, size in sizes.items()},
+        calibrations={client: calibrate_client(settings, workload, size) for client, size in sizes.items()},
         participations=participations,
         rounds=rounds,
         cohorts=calibrate_server(settings.global_, len(sizes), 1, rounds) if "global_" in tables else None,

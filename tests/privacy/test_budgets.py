@@ -70,7 +70,7 @@ def test_the_guarantee_is_that_of_the_worst_off_client():
 
 def test_one_unprotected_client_voids_the_guarantee():
     plan = budgets(task_global=noise(1.0))
-    mixed = replace(plan, allowances={**plan.allowances, "eve": budgets().allowances["ann"]})
+    mixed = replace(plan, calibrations={**plan.calibrations, "eve": budgets().calibrations["ann"]})
     assert mixed.guarantees().task_global == Guarantee()
 
 

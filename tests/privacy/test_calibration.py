@@ -44,16 +44,16 @@ def test_a_delta_that_covers_every_sampled_record_is_refused():
 
 
 def test_task_global_noise_covers_every_step_of_every_participation():
-    allowance = calibrate_client(privacy(task_global=BUDGET), Workload(4, 16, participations=2), 64)
-    assert allowance.task_global_event(2) == Event(pytest.approx(1, abs=2e-3), 0.25, 8)
-    assert allowance.local is None
+    calibration = calibrate_client(privacy(task_global=BUDGET), Workload(4, 16, participations=2), 64)
+    assert calibration.task_global_event(2) == Event(pytest.approx(1, abs=2e-3), 0.25, 8)
+    assert calibration.local is None
 
 
 def test_local_noise_covers_every_participation_with_no_credit_for_sampling():
-    allowance = calibrate_client(privacy(local=BUDGET), Workload(4, 16, participations=9), 64)
-    spent = gaussian_epsilon(allowance.local.noise_multiplier / 3, 1e-3)
+    calibration = calibrate_client(privacy(local=BUDGET), Workload(4, 16, participations=9), 64)
+    spent = gaussian_epsilon(calibration.local.noise_multiplier / 3, 1e-3)
     assert 0.999 * BUDGET["epsilon"] <= spent <= BUDGET["epsilon"]
-    assert allowance.task_global_event(9) is None
+    assert calibration.task_global_event(9) is None
 
 
 def test_global_noise_covers_every_round_at_the_rate_of_the_whole_roster():
@@ -71,10 +71,10 @@ def test_rate_and_divisor_come_from_the_nominal_size(nominal, rate, divisor):
 def test_rounded_rates_are_few_and_are_the_rates_both_sampled_and_accounted():
     workload, rates = Workload(4, 16, 1, round_rates=True), set()
     for size in range(1, 1025):
-        allowance = calibrate_client(privacy(task_global=noise(1.0)), workload, size)
-        rate = allowance.batches.rate
-        assert allowance.task_global_event(1).sample_rate == rate <= 1
-        assert allowance.batches.divisor == rate * size
+        calibration = calibrate_client(privacy(task_global=noise(1.0)), workload, size)
+        rate = calibration.batches.rate
+        assert calibration.task_global_event(1).sample_rate == rate <= 1
+        assert calibration.batches.divisor == rate * size
         assert abs(math.log2(rate / min(1, 16 / size))) <= 0.25
         rates.add(rate)
     assert len(rates) == 13

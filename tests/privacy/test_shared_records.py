@@ -27,7 +27,7 @@ def test_the_noise_keeps_the_budget_for_any_three_clients_together():
     def together(clients):
         accountant = PLDAccountant(value_discretization_interval=1e-3)
         for client in clients:
-            accountant.compose(budgets.allowances[client].task_global_event(1).dp_event())
+            accountant.compose(budgets.calibrations[client].task_global_event(1).dp_event())
         return accountant.get_epsilon(stated.delta)
 
     assert together(roster[:3]) < together(roster[:9:3]) == pytest.approx(stated.epsilon, abs=0.005)
@@ -38,7 +38,7 @@ def test_local_privacy_implies_less_for_a_person_than_for_one_client():
     stated = budgets.guarantees()
     assert stated.local.epsilon == stated.global_.epsilon == pytest.approx(get_epsilon_gaussian(3.0, 1e-5))
     assert stated.task_global.epsilon == pytest.approx(get_epsilon_gaussian(3.0 / 4**0.5, 1e-5))
-    assert budgets.spend(next(iter(budgets.allowances)), 1, 1).task_global == stated.task_global.epsilon
+    assert budgets.spend(next(iter(budgets.calibrations)), 1, 1).task_global == stated.task_global.epsilon
 
 
 @pytest.mark.parametrize("name", ["local", "global"])

@@ -124,7 +124,7 @@ def test_only_the_two_opt_ins_weaken_the_neighbours(overrides, neighbours):
 def test_a_table_of_nominal_sizes_gives_one_event_for_each_and_the_worst_epsilon(tmp_path):
     sizes = {client: (8, 16)[i % 2] for i, client in enumerate(chatter())}
     preparation = prepare(tiny(own_file(tmp_path / "rows.jsonl", chatter()) | {"client.nominal_records": sizes}))
-    assert all(each.batches.rate == 4 / sizes[client] for client, each in preparation.budgets.allowances.items())
+    assert all(each.batches.rate == 4 / sizes[client] for client, each in preparation.budgets.calibrations.items())
     guarantee = preparation.guarantees["task_global"]
     assert [event.sample_rate for event in guarantee.events] == [0.25, 0.5]
     assert guarantee.epsilon == pytest.approx(outsiders_epsilon(2.0, 0.5, 2), rel=0.01)

@@ -30,7 +30,7 @@ def cohorts(plan, rounds, cohort=1, online=1.0):
 def test_under_global_privacy_every_set_of_clients_has_its_chance_of_independent_draws(online):
     draws, plan = 6000, budgets(global_=noise(1.0), participations=10**6)
     seen = Counter(map(tuple, cohorts(plan, draws, online=online)))
-    sets = [each for size in range(5) for each in combinations(plan.allowances, size)]
+    sets = [each for size in range(5) for each in combinations(plan.calibrations, size)]
 
     def fit(rate):
         expected = [draws * rate ** len(each) * (1 - rate) ** (4 - len(each)) for each in sets]
@@ -69,7 +69,7 @@ def test_the_least_used_go_first_and_a_resumed_chooser_agrees(clients, cohort, a
             chosen = chooser.choose(KEYS.stream(round_))
             assert chosen == CohortChooser(ledger, cohort, online).choose(KEYS.stream(round_))
             if online == 1:
-                eligible = sorted(used[each] for each in plan.allowances if used[each] < allowed)
+                eligible = sorted(used[each] for each in plan.calibrations if used[each] < allowed)
                 assert sorted(used[each] for each in chosen) == eligible[:cohort]
             ledger.charge(round_, chosen)
             used.update(chosen)

@@ -10,7 +10,7 @@ from fedmeta.protocol.messages import write_request
 from fedmeta.runs.preparation import prepare
 from fedmeta.simulation.grid import SimulationGrid
 from fedmeta.simulation.pool import InProcessPool
-from fedmeta.simulation.worker import Hosting, Tenant
+from fedmeta.simulation.worker import SimulatedClient, WorkerSetup
 from tests.support import run_tiny, tiny, weights_of
 
 
@@ -20,14 +20,14 @@ def round_of():
 
     def build(overrides=None):
         preparation, pool, served = prepare(tiny(overrides)), InProcessPool(), []
-        pool.host(Hosting(preparation.plan, SeededKeys(0)))
+        pool.host(WorkerSetup(preparation.plan, SeededKeys(0)))
 
-        def tenant_of(client):
+        def client_of(client):
             served.append(client)
             records = preparation.holdout.training_records(client)
-            return Tenant(ClientData(client, records), preparation.budgets.allowances[client])
+            return SimulatedClient(ClientData(client, records), preparation.budgets.calibrations[client])
 
-        grid = SimulationGrid(pool, preparation.federation.training, tenant_of)
+        grid = SimulationGrid(pool, preparation.federation.training, client_of)
         content = write_request(preparation.plan, 1, weights_of(seeded_model(preparation.plan.task, seed=0)))
         return grid, [grid.create_message(content, MessageType.TRAIN, n, "1") for n in grid.get_node_ids()], served
 

@@ -199,13 +199,13 @@ def test_a_site_goes_on_with_its_study_and_keeps_its_charges(study, ward):
     reserved, site = rows(ledger, "SELECT * FROM studies"), Site(ward)
     with pytest.raises(RefusalError, match="answered before"):
         site.admit("site", study.plan, 1)
-    allowance = site.admit("site", study.plan, 2)
+    calibration = site.admit("site", study.plan, 2)
     with pytest.raises(RefusalError, match="all 2 participations"):
         site.admit("site", study.plan, 3)
     assert rows(ledger, "SELECT * FROM studies") == reserved
     assert rows(ledger, "SELECT study, round FROM charges") == [("notes", 1), ("notes", 2)]
     (event,) = read_json("hub/runs/notes/privacy.json")["task_global"]["events"]
-    assert allowance.task_global_event(2).noise_multiplier == pytest.approx(event["noise_multiplier"], rel=1e-3)
+    assert calibration.task_global_event(2).noise_multiplier == pytest.approx(event["noise_multiplier"], rel=1e-3)
 
 
 def test_a_sites_approval_and_reservation_hold_against_a_new_study(ward):

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from fedmeta.privacy.mechanisms import Allowance
+from fedmeta.privacy.mechanisms import Calibration
 from fedmeta.privacy.randomness import SeededKeys
 from fedmeta.training.settings import TrainingSettings
 from fedmeta.training.trainer import Trainer
@@ -18,4 +18,4 @@ def streams(*labels):
 
 
 def update_of(task, start, records, batches, *, steps=1, local=None, **settings):
-    return trainer(task, **settings).update(start, records, Allowance(steps, batches, local), streams()).flat
+    return trainer(task, **settings).update(start, records, Calibration(steps, batches, local), streams()).flat

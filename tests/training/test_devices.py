@@ -9,9 +9,9 @@ from fedmeta.data.records import Records
 from fedmeta.errors import InputError
 from fedmeta.kernels.devices import kernels_for
 from fedmeta.models.language import LanguageTask
-from fedmeta.privacy.mechanisms import Allowance, LocalGaussian, SampledGaussian, Sampling
+from fedmeta.privacy.mechanisms import Calibration, LocalGaussian, SampledGaussian, Sampling
 from fedmeta.privacy.selection import SparseGaussian
-from fedmeta.training.participation import Turn
+from fedmeta.training.participation import ClientInputs
 from fedmeta.training.settings import TrainingSettings
 from fedmeta.training.stack import Stack
 from fedmeta.training.trainer import Trainer
@@ -46,8 +46,11 @@ def gpu():
 
 
 def turns(batches, local, sizes=(5, 0, 40, 1)):
-    allowance = Allowance(3, batches, local)
-    return [Turn(as_records(random_batch(TASK, size, slots=3, seed=size)), allowance, streams(size)) for size in sizes]
+    calibration = Calibration(3, batches, local)
+    return [
+        ClientInputs(as_records(random_batch(TASK, size, slots=3, seed=size)), calibration, streams(size))
+        for size in sizes
+    ]
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -82,7 +85,7 @@ def test_a_diverging_client_leaves_the_rest_of_its_stack_alone():
     clients[0].records.windows.clip(min=1, out=clients[0].records.windows)
     clients[1].records.windows[:] = 0
     trainer = Trainer(TASK, TrainingSettings(), kernels=PORTABLE)
-    clipped = [turn._replace(allowance=Allowance(2, SampledGaussian(1.0, 4, 0.5, 0.0))) for turn in clients]
+    clipped = [turn._replace(calibration=Calibration(2, SampledGaussian(1.0, 4, 0.5, 0.0))) for turn in clients]
     sound, spoilt = (change.flat[TASK.model.embedding :] for change in trainer.update_all(start, clipped))
     assert_same_vector(sound, Trainer(TASK, TrainingSettings()).update(START, *clipped[0]).flat[12:], 1e-3)
     assert not spoilt.any()
@@ -91,8 +94,8 @@ def test_a_diverging_client_leaves_the_rest_of_its_stack_alone():
 def test_rounding_in_a_stack_does_not_grow_with_a_client_far_above_its_nominal_size():
     task, copies, rate = language_task(window=2), 2500, 1e4
     start, record = random_weights(task), as_records(random_batch(task, 1))
-    allowance = Allowance(1, SampledGaussian(rate=1.0, divisor=rate, clip=1.0, noise_multiplier=0.0))
-    clients = [Turn(Records.concatenate([record] * count), allowance, streams()) for count in (1, copies)]
+    calibration = Calibration(1, SampledGaussian(rate=1.0, divisor=rate, clip=1.0, noise_multiplier=0.0))
+    clients = [ClientInputs(Records.concatenate([record] * count), calibration, streams()) for count in (1, copies)]
     trainer = Trainer(task, TrainingSettings(batch_size=1, learning_rate=rate**2), kernels=PORTABLE)
     one, many = (change.flat.double() / rate for change in trainer.update_all(start, clients))
     assert trainer.stacks
@@ -108,7 +111,7 @@ def test_chaotic_weights_do_not_let_one_record_move_the_others(records):
     batch.present[0] = False
     trainer = Trainer(task, TrainingSettings(batch_size=8, learning_rate=1000.0), kernels=PORTABLE)
     without, with_blank = (
-        trainer.update(weights, as_records(each), Allowance(1, SampledGaussian(1.0, 1, 1.0, 0.0)), streams()).flat
+        trainer.update(weights, as_records(each), Calibration(1, SampledGaussian(1.0, 1, 1.0, 0.0)), streams()).flat
         for each in (select(batch, slice(1, None)), batch)
     )
     assert_same_vector(with_blank, without, tolerance=1e-5)

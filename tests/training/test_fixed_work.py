@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from fedmeta.data.records import Records
-from fedmeta.privacy.mechanisms import Allowance, LocalGaussian, SampledGaussian, Sampling
+from fedmeta.privacy.mechanisms import Calibration, LocalGaussian, SampledGaussian, Sampling
 from fedmeta.privacy.selection import SparseGaussian
 from fedmeta.training.gradients.direct import DirectSum
 from fedmeta.training.settings import TrainingSettings
@@ -24,32 +24,32 @@ from tests.training.reference import (
 
 TASK = language_task()
 START = random_weights(TASK)
-NOISELESS = Allowance(1, SampledGaussian(rate=1.0, divisor=5, clip=1.0, noise_multiplier=0.0)).with_fixed_work()
+NOISELESS = Calibration(1, SampledGaussian(rate=1.0, divisor=5, clip=1.0, noise_multiplier=0.0)).with_fixed_work()
 
 
 @pytest.mark.parametrize(
-    ("changes", "allowance"),
+    ("changes", "calibration"),
     [
-        ({}, Allowance(2, SampledGaussian(0.5, 20, 0.5, 1.0))),
-        ({"adafest": {}}, Allowance(2, SparseGaussian(0.5, 20, 0.5, 1.0, 1.0, 1.0, 1.0))),
-        ({}, Allowance(2, Sampling(0.5, 20), LocalGaussian(0.5, 1.0))),
+        ({}, Calibration(2, SampledGaussian(0.5, 20, 0.5, 1.0))),
+        ({"adafest": {}}, Calibration(2, SparseGaussian(0.5, 20, 0.5, 1.0, 1.0, 1.0, 1.0))),
+        ({}, Calibration(2, Sampling(0.5, 20), LocalGaussian(0.5, 1.0))),
     ],
     ids=["task-global", "adafest", "local"],
 )
-def test_the_same_shapes_are_computed_for_any_number_and_length_of_records(monkeypatch, changes, allowance):
+def test_the_same_shapes_are_computed_for_any_number_and_length_of_records(monkeypatch, changes, calibration):
     shapes, compute = [], DirectSum._pass_both_ways
     monkeypatch.setattr(
         DirectSum, "_pass_both_ways", lambda *given: shapes.append(given[1].present.shape) or compute(*given)
     )
     client, work = Trainer(TASK, TrainingSettings(windows=4, **changes)), []
     for count, slots in ((0, 1), (1, 1), (40, 2), (5000, 6)):
-        client.update(START, as_records(random_batch(TASK, count, slots)), allowance.with_fixed_work(), streams())
+        client.update(START, as_records(random_batch(TASK, count, slots)), calibration.with_fixed_work(), streams())
         work.append(shapes.copy())
         shapes.clear()
 
     assert work == [work[0]] * 4
     assert sum(records for records, _ in work[0]) == 2 * 8 * 20
-    assert allowance.with_fixed_work().task_global_event(3) == allowance.task_global_event(3)
+    assert calibration.with_fixed_work().task_global_event(3) == calibration.task_global_event(3)
 
 
 def test_a_client_of_the_nominal_size_keeps_fifteen_sixteenths_of_its_sum():
@@ -83,6 +83,6 @@ def test_subnormal_numbers_are_flushed_during_fixed_work_alone():
 
     client = trainer(Watching(lambda: nn.Linear(1, 1, bias=False), inputs=1))
     records = Records.from_counts(np.ones((1, 2), np.float32), [1])
-    for allowance in (NOISELESS, Allowance(1, NOISELESS.batches)):
-        client.update(torch.zeros(1), records, allowance, streams())
+    for calibration in (NOISELESS, Calibration(1, NOISELESS.batches)):
+        client.update(torch.zeros(1), records, calibration, streams())
     assert seen[0] == 0 < seen[-1]

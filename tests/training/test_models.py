@@ -7,7 +7,7 @@ from torch import nn
 from fedmeta.errors import InputError
 from fedmeta.models.language import LanguageTask
 from fedmeta.models.task import seeded_model
-from fedmeta.privacy.mechanisms import Allowance, LocalGaussian, SampledGaussian
+from fedmeta.privacy.mechanisms import Calibration, LocalGaussian, SampledGaussian
 from fedmeta.training.flat import FlatModel
 from fedmeta.training.gradients.choice import choose_clipped_sum
 from fedmeta.training.gradients.direct import DirectSum
@@ -122,7 +122,7 @@ def test_buffers_are_neither_sent_nor_noised(path):
 
     task = altered_task(add_buffers)
     client, start = trainer(task, path=path), random_weights(language_task(embedding=12, hidden=12))
-    allowance = Allowance(2, SampledGaussian(1.0, 3, 1.0, 1.0), LocalGaussian(1.0, 1.0))
-    assert client.update(start, as_records(random_batch(task, 3)), allowance, streams()).flat.shape == start.shape
+    calibration = Calibration(2, SampledGaussian(1.0, 3, 1.0, 1.0), LocalGaussian(1.0, 1.0))
+    assert client.update(start, as_records(random_batch(task, 3)), calibration, streams()).flat.shape == start.shape
     assert not {"positions", "scales"} & set(client.model.layout)
     assert [buffer.tolist() for buffer in client.model.module.buffers()] == [[0, 1, 2, 3, 4], [1] * 5]

@@ -7,11 +7,18 @@ import pytest
 import torch
 
 from fedmeta.kernels.devices import kernels_for
-from fedmeta.privacy.mechanisms import AdaptiveClip, Allowance, CohortGaussian, LocalGaussian, SampledGaussian, Sampling
+from fedmeta.privacy.mechanisms import (
+    AdaptiveClip,
+    Calibration,
+    CohortGaussian,
+    LocalGaussian,
+    SampledGaussian,
+    Sampling,
+)
 from fedmeta.privacy.randomness import SeededKeys
 from fedmeta.privacy.selection import SparseGaussian
 from fedmeta.studies.auditing.low_bits import beyond_pure_noise
-from fedmeta.training.participation import Turn
+from fedmeta.training.participation import ClientInputs
 from fedmeta.training.settings import TrainingSettings
 from fedmeta.training.trainer import Trainer
 from tests.support import WIDE, run_tiny, weights_of
@@ -23,15 +30,15 @@ TASK = language_task(vocabulary=400)
 TABLE = 400 * 12
 # Each has a deviation of about 0.35, and so a grid of 1/64.
 NOISED, SPARSE = SampledGaussian(1.0, 1, 0.5, 0.7), SparseGaussian(1.0, 1, 0.5, 0.7, 1.0, 1.0, 0.0)
-LOCAL = Allowance(1, Sampling(1.0, 1), LocalGaussian(0.25, 0.7))
+LOCAL = Calibration(1, Sampling(1.0, 1), LocalGaussian(0.25, 0.7))
 PATHS = {
-    "fused": ({}, "fast", Allowance(1, NOISED)),
-    "optimizer": ({"optimizer_options": {"momentum": 0.5}}, "fast", Allowance(1, NOISED)),
-    "opacus": ({}, "opacus", Allowance(1, NOISED)),
-    "loop": ({}, "loop", Allowance(1, NOISED)),
-    "adafest": ({"adafest": {}}, "fast", Allowance(1, SPARSE)),
-    "first rows": ({"embedding_rows": 300}, "fast", Allowance(1, NOISED)),
-    "site": ({}, "fast", Allowance(1, NOISED).with_fixed_work()),
+    "fused": ({}, "fast", Calibration(1, NOISED)),
+    "optimizer": ({"optimizer_options": {"momentum": 0.5}}, "fast", Calibration(1, NOISED)),
+    "opacus": ({}, "opacus", Calibration(1, NOISED)),
+    "loop": ({}, "loop", Calibration(1, NOISED)),
+    "adafest": ({"adafest": {}}, "fast", Calibration(1, SPARSE)),
+    "first rows": ({"embedding_rows": 300}, "fast", Calibration(1, NOISED)),
+    "site": ({}, "fast", Calibration(1, NOISED).with_fixed_work()),
     "local": ({}, "fast", LOCAL),
 }
 
@@ -39,13 +46,13 @@ PATHS = {
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 @pytest.mark.parametrize("path", PATHS)
 def test_the_rows_of_a_reply_are_on_the_grid_whether_or_not_a_record_touched_them(path, device):
-    changes, gradients, allowance = PATHS[path]
+    changes, gradients, calibration = PATHS[path]
     if device == "cuda" and gradients != "fast" and not torch.cuda.is_available():
         pytest.skip("the stand-in for a GPU cannot run torch's LSTM")
     # A server that sends a table of zeros sees each row's release with no further rounding.
     start, batch = random_weights(TASK), random_batch(TASK, 20)
     start[:TABLE] = 0
-    turns = [Turn(as_records(batch), allowance, streams(client)) for client in range(2)]
+    turns = [ClientInputs(as_records(batch), calibration, streams(client)) for client in range(2)]
     with SecondMemory() if device == "cuda" and not torch.cuda.is_available() else nullcontext():
         trainer = Trainer(TASK, TrainingSettings(**changes), gradients, kernels=kernels_for(device))
         replies = trainer.update_all(start, turns)
@@ -53,7 +60,7 @@ def test_the_rows_of_a_reply_are_on_the_grid_whether_or_not_a_record_touched_the
     rows = torch.cat([each.flat[:TABLE] for each in replies]).view(2, 400, 12)
     assert not (rows * 64).frac().any()
     assert (rows * 32).frac().any()
-    deviation = (allowance.local or allowance.batches).deviation
+    deviation = (calibration.local or calibration.batches).deviation
     untouched = [row for row in range(400) if row not in batch.windows and rows[0, row].any()]
     assert np.mean([beyond_pure_noise(rows[0, row], deviation) > 0 for row in untouched]) > 0.1  # Without a grid, none.
 

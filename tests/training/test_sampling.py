@@ -7,7 +7,7 @@ from scipy import stats
 from torch import nn
 
 from fedmeta.data.records import Records
-from fedmeta.privacy.mechanisms import Allowance, SampledGaussian, Sampling
+from fedmeta.privacy.mechanisms import Calibration, SampledGaussian, Sampling
 from fedmeta.privacy.randomness import SeededKeys
 from fedmeta.training.batches import draw_windows
 from tests.training.participation import streams, trainer
@@ -22,14 +22,14 @@ def test_each_step_takes_a_fresh_poisson_sample_at_the_accounted_rate():
     # Record i has gradient 1 for weight i alone, so an update counts how often each record was sampled.
     task = ChosenGradients(lambda: nn.Linear(2, 1, bias=False), inputs=2)
     records = Records.from_counts(np.array([[1, 0, 1], [0, 1, 1]], np.float32), [1, 1])
-    allowance = Allowance(2, SampledGaussian(rate=0.4, divisor=1, clip=2.0, noise_multiplier=0.0))
+    calibration = Calibration(2, SampledGaussian(rate=0.4, divisor=1, clip=2.0, noise_multiplier=0.0))
     client, trials = trainer(task), 600
     seen = Counter(
-        tuple((-client.update(torch.zeros(2), records, allowance, streams(trial)).flat).tolist())
+        tuple((-client.update(torch.zeros(2), records, calibration, streams(trial)).flat).tolist())
         for trial in range(trials)
     )
     outcomes = list(itertools.product(range(3), repeat=2))
-    chances = stats.binom.pmf(outcomes, 2, allowance.task_global_event(1).sample_rate).prod(1)
+    chances = stats.binom.pmf(outcomes, 2, calibration.task_global_event(1).sample_rate).prod(1)
     assert stats.chisquare([seen[outcome] for outcome in outcomes], trials * chances).pvalue > 1e-3
 
 

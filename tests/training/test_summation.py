@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from fedmeta.data.records import Records
-from fedmeta.privacy.mechanisms import RECORDS_PER_FLOAT32_SUM, Allowance, SampledGaussian
+from fedmeta.privacy.mechanisms import RECORDS_PER_FLOAT32_SUM, Calibration, SampledGaussian
 from fedmeta.privacy.randomness import SeededKeys
 from fedmeta.training.batches import draw_batches
 from fedmeta.training.summation import stable_groups
@@ -19,7 +19,7 @@ SCALAR = ChosenGradients(lambda: nn.Linear(1, 1, bias=False), inputs=1)
 def update(terms, batches, start=0.0, trial=0, learning_rate=1.0):
     records = Records.from_counts(np.stack([np.ones_like(terms), terms], 1, dtype=np.float32), [1] * len(terms))
     client = trainer(SCALAR, learning_rate=learning_rate)
-    return client.update(torch.tensor([start]), records, Allowance(1, batches), streams(trial)).flat
+    return client.update(torch.tensor([start]), records, Calibration(1, batches), streams(trial)).flat
 
 
 @pytest.mark.parametrize("count", [120, 121, 240, 1000, 5000])
@@ -51,8 +51,8 @@ def test_a_reply_does_not_show_whether_its_batch_was_summed_in_groups(start, rat
 
 def test_a_thinned_sample_keeps_its_order():
     records = Records.from_counts(np.arange(3000)[:, None], [1] * 3000)
-    allowance = Allowance(1, SampledGaussian(1.0, 1, 1.0, 1.0), capacity=2048)
-    (batch,) = draw_batches(records, allowance, 1, SeededKeys(0).stream())
+    calibration = Calibration(1, SampledGaussian(1.0, 1, 1.0, 1.0), capacity=2048)
+    (batch,) = draw_batches(records, calibration, 1, SeededKeys(0).stream())
     assert batch.size == 2048
     assert (batch.windows.flatten().diff() > 0).all()
 

@@ -7,7 +7,7 @@ from torch import nn
 
 from fedmeta.data.records import Records
 from fedmeta.models.language import LanguageTask
-from fedmeta.privacy.mechanisms import Allowance, LocalGaussian, SampledGaussian, Sampling
+from fedmeta.privacy.mechanisms import Calibration, LocalGaussian, SampledGaussian, Sampling
 from fedmeta.training.batches import records_per_piece
 from fedmeta.training.settings import TrainingSettings
 from fedmeta.training.trainer import Trainer
@@ -80,19 +80,19 @@ def test_a_large_batch_is_summed_in_pieces(batches, clip, path):
 @pytest.mark.parametrize("release", ["last", "average"])
 @pytest.mark.parametrize("earlier_start", [START * 2, START * math.nan], ids=["sound", "diverged"])
 def test_nothing_of_one_client_carries_to_the_next(earlier_start, release, path):
-    allowance = Allowance(3, SampledGaussian(0.5, 3, 0.5, 0.1), LocalGaussian(10.0, 0.01))
+    calibration = Calibration(3, SampledGaussian(0.5, 3, 0.5, 0.1), LocalGaussian(10.0, 0.01))
     ann, bob = (as_records(random_batch(TASK, 6, seed=seed)) for seed in (1, 2))
     warm, cold = (trainer(TASK, release=release, path=path) for _ in range(2))
-    warm.update(earlier_start, ann, allowance, streams("ann"))
-    first, second = (each.update(START, bob, allowance, streams("bob")).flat for each in (warm, cold))
+    warm.update(earlier_start, ann, calibration, streams("ann"))
+    first, second = (each.update(START, bob, calibration, streams("bob")).flat for each in (warm, cold))
     assert torch.equal(first, second)
 
 
 def test_later_participations_change_neither_the_start_nor_an_earlier_update():
-    client, start, allowance = trainer(TASK), START.clone(), Allowance(1, noiseless(0.5))
-    update = client.update(start, as_records(random_batch(TASK, 3, seed=1)), allowance, streams()).flat
+    client, start, calibration = trainer(TASK), START.clone(), Calibration(1, noiseless(0.5))
+    update = client.update(start, as_records(random_batch(TASK, 3, seed=1)), calibration, streams()).flat
     kept = update.clone()
-    client.update(start, as_records(random_batch(TASK, 3, seed=2)), allowance, streams())
+    client.update(start, as_records(random_batch(TASK, 3, seed=2)), calibration, streams())
     assert torch.equal(update, kept)
     assert torch.equal(start, START)
 
@@ -111,9 +111,9 @@ def test_rounding_in_a_large_batch_does_not_add_to_what_one_record_moves(rows):
 
     terms = np.array([1] * 8192 + [0.6 / 1024, -0.4 / 1024] * 4096, np.float32)[:, None]
     client = Trainer(Lookups(lambda: nn.Embedding(2, 1), 1), TrainingSettings(embedding_rows=rows))
-    allowance = Allowance(1, SampledGaussian(rate=1.0, divisor=1, clip=2.0, noise_multiplier=0.0))
+    calibration = Calibration(1, SampledGaussian(rate=1.0, divisor=1, clip=2.0, noise_multiplier=0.0))
     with_first, without = (
-        client.update(torch.zeros(2), Records.from_counts(each, [1] * len(each)), allowance, streams()).flat[0]
+        client.update(torch.zeros(2), Records.from_counts(each, [1] * len(each)), calibration, streams()).flat[0]
         for each in (terms, terms[1:])
     )
     assert float(-with_first) == pytest.approx(8192.8, abs=0.01)

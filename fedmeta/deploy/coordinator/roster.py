@@ -32,7 +32,7 @@ class Roster:
     def enrol(self, plan: Plan, expected: int) -> dict[str, int]:
         """Offers the study to the connected sites. Returns the nominal size of each that accepts it."""
         online = self._wait(lambda online: len(online) >= expected)
-        # Accepting costs a site the study's whole allowance, so nobody is asked in vain.
+        # Accepting costs a site the study's whole budget, so nobody is asked in vain.
         self._require_quorum(len(online), "are connected")
         replies, sizes = self._ask(online, write_offer(plan), MessageType.QUERY), {}
         for site in online:

@@ -12,14 +12,14 @@ from flwr.clientapp.typing import ClientAppCallable
 from fedmeta.client.app import FAILURE_TEXT, hiding_failures
 from fedmeta.deploy.folders import SiteFolder
 from fedmeta.deploy.site.final_model import personalise_model, store_model, tokenizer_to_store
-from fedmeta.deploy.site.plan_review import Admission
+from fedmeta.deploy.site.plan_review import PlanReview
 from fedmeta.deploy.site.policy import LOADER_UNIT, read_policy
 from fedmeta.deploy.site.records import RecordLoader, SiteRecords, load_site_records, vocabulary_of
 from fedmeta.deploy.site.slots import SHORTEST_SECONDS, Slot, doubled_up_to, loading_seconds
 from fedmeta.deploy.site.trainer import SiteTrainer
 from fedmeta.errors import InputError
 from fedmeta.privacy.lifetime import RefusalError
-from fedmeta.privacy.mechanisms import Allowance
+from fedmeta.privacy.mechanisms import Calibration
 from fedmeta.privacy.site_ledger import SiteLedger, require_room
 from fedmeta.protocol.bundles import bundle_reply
 from fedmeta.protocol.delivery import read_provenance
@@ -51,8 +51,8 @@ class Site:
         self.vocabulary = vocabulary_of(self.policy, path)
         self.unit = LOADER_UNIT if loader else self.policy.data.unit
         self._loader, self._loading_seconds = loader, loading_seconds(self.policy) if reads_late else 0.0
-        self._admission = Admission(self.policy, self.vocabulary)
-        self._trainer = SiteTrainer(self._admission.plugins, log_failure)
+        self._review = PlanReview(self.policy, self.vocabulary)
+        self._trainer = SiteTrainer(self._review.plugins, log_failure)
         # Of the latest plan alone, as the warm model is.
         self._rehearsed: dict[str, float] = {}
         if not reads_late:
@@ -70,19 +70,19 @@ class Site:
         app.evaluate()(hiding_failures(self._receive_model, log_failure))
         return app
 
-    def admit(self, client: str, plan: Plan, round_: int) -> Allowance:
+    def admit(self, client: str, plan: Plan, round_: int) -> Calibration:
         if not 1 <= round_ <= _LAST_ROUND:
             raise RefusalError(f"there is no round {round_}")
-        study, allowance = self._admission.accept(plan, self.ledger)
+        study, calibration = self._review.accept(plan, self.ledger)
         used = self.ledger.charge(study.name, round_)
         logger.info("study %s, round %d: participation %d of %d", study.name, round_, used, study.participations)
-        return allowance
+        return calibration
 
     def personalise(self, name: str) -> str:
         """Adapts a study's final model to this site, and describes its scores."""
         if (study := self.ledger.studies().get(name)) is None:
             raise InputError(f"this site has accepted no study {name!r}")
-        task = self._admission.task_of(Plan.model_validate_json(study.plan))
+        task = self._review.task_of(Plan.model_validate_json(study.plan))
         return personalise_model(self.folder.models / name, task, self.records, self.policy.evaluation)
 
     def _consider_offer(self, message: Message, context: Context) -> Message:
@@ -90,23 +90,23 @@ class Site:
         if plan.study not in self.ledger.studies():
             # A site that cannot read its records must not reserve a budget.
             _ = self.records
-        study, _allowance = self._admission.accept(plan, self.ledger)
+        study, _calibration = self._review.accept(plan, self.ledger)
         logger.info("accepted the study %s, with the plan %s. One record is %s", study.name, study.plan_hash, self.unit)
         return Message(write_acceptance(study.nominal_records), reply_to=message)
 
     def _train(self, message: Message, context: Context) -> Message:
         request = read_request(message)
         # The charge comes first, or each refused round would be a free look at the time that loading takes.
-        allowance = self.admit("site", request.plan, request.round)
-        return self._trainer.answer(message, context, self.records.training, allowance)
+        calibration = self.admit("site", request.plan, request.round)
+        return self._trainer.answer(message, context, self.records.training, calibration)
 
     def _receive_model(self, message: Message, context: Context) -> Message:
         """It reads no record. Personalisation finds the model on disk."""
         request = read_request(message)
-        study, _ = self._admission.terms(request.plan, accepted := self.ledger.studies())
+        study, _ = self._review.terms(request.plan, accepted := self.ledger.studies())
         if study.name not in accepted or accepted[study.name].plan_hash != study.plan_hash:
             raise RefusalError(f"a model came for the study {study.name!r}, whose plan this site has not accepted")
-        path, task = self.folder.models / study.name, self._admission.task_of(request.plan)
+        path, task = self.folder.models / study.name, self._review.task_of(request.plan)
         tokenizer = tokenizer_to_store(self.vocabulary, self.folder.path / self.policy.data.tokenizer)
         if store_model(path, task, request.weights, read_provenance(message), tokenizer):
             logger.info("the final model of the study %s is in %s", study.name, path)
@@ -133,14 +133,14 @@ class Site:
         if kind == MessageType.EVALUATE:
             return usual
         plan = read_offer(message) if kind == MessageType.QUERY else read_request(message).plan
-        study, allowance = self._admission.terms(plan, accepted := self.ledger.studies())
+        study, calibration = self._review.terms(plan, accepted := self.ledger.studies())
         require_room(accepted, study, self.policy.caps, self.policy.limits.studies)
-        if self.policy.reply_seconds is not None or allowance.capacity is None:
+        if self.policy.reply_seconds is not None or calibration.capacity is None:
             slot, of_a_round = usual, usual.seconds
             self._rehearsed = {}
         else:
             if study.plan_hash not in self._rehearsed:
-                work = self._trainer.rehearse(plan, allowance, study.nominal_records, context)
+                work = self._trainer.rehearse(plan, calibration, study.nominal_records, context)
                 self._rehearsed = {study.plan_hash: work + _SECONDS_AROUND_TRAINING}
             of_a_round = doubled_up_to(self._rehearsed[study.plan_hash] + self._loading_seconds)
             slot = Slot(of_a_round if kind == MessageType.TRAIN else doubled_up_to(self._loading_seconds))

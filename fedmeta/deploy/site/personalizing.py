@@ -19,7 +19,7 @@ from fedmeta.deploy.folders import SiteFolder
 from fedmeta.deploy.logs import show_logs
 from fedmeta.deploy.site.app import Site
 from fedmeta.deploy.site.final_model import awaiting_personalisation, personalise_model
-from fedmeta.deploy.site.plan_review import Admission
+from fedmeta.deploy.site.plan_review import PlanReview
 from fedmeta.deploy.site.policy import read_policy
 from fedmeta.deploy.site.records import load_site_records, vocabulary_of
 from fedmeta.protocol.plan import Plan
@@ -110,7 +110,7 @@ def _personalise_one(folder: SiteFolder, plan: Plan) -> None:
     policy = read_policy(folder.policy)
     vocabulary = vocabulary_of(policy, folder.path)
     os.nice(_LOWEST_PRIORITY)
-    task, records = Admission(policy, vocabulary).task_of(plan), load_site_records(policy, folder.path, vocabulary)
+    task, records = PlanReview(policy, vocabulary).task_of(plan), load_site_records(policy, folder.path, vocabulary)
     with one_thread():
         logger.info("%s", personalise_model(folder.models / str(plan.study), task, records, policy.evaluation))
 

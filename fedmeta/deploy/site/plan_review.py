@@ -13,7 +13,7 @@ from fedmeta.privacy.accounting import account
 from fedmeta.privacy.calibration import Workload, calibrate_client
 from fedmeta.privacy.event import Event
 from fedmeta.privacy.lifetime import NO_BOUND, SITE_GUARANTEES, Bound, Bounds, RefusalError, require_within
-from fedmeta.privacy.mechanisms import Allowance
+from fedmeta.privacy.mechanisms import Calibration
 from fedmeta.privacy.settings import MechanismSettings, PrivacySettings
 from fedmeta.privacy.site_ledger import SiteLedger, Study
 from fedmeta.protocol.plan import Plan, hash_of_json
@@ -24,16 +24,16 @@ _LONGEST_PLAN = 16_384
 
 class Terms(NamedTuple):
     study: Study
-    allowance: Allowance
+    calibration: Calibration
 
 
 @dataclass(frozen=True)
-class Admission:
+class PlanReview:
     policy: Policy
     vocabulary: Vocabulary
 
     def accept(self, plan: Plan, ledger: SiteLedger) -> Terms:
-        """The terms of a study whose whole allowance is reserved when this returns."""
+        """The terms of a study whose whole budget is reserved when this returns."""
         terms = self.terms(plan, ledger.studies())
         ledger.reserve(terms.study, self.policy.caps, self.policy.limits.studies)
         return terms
@@ -52,11 +52,11 @@ class Admission:
         self._check_sizes(plan, task)
         # A study keeps the size that it was accepted with, or its steps would not be those that were calibrated.
         size = accepted[plan.study].nominal_records if plan.study in accepted else self.policy.data.nominal_records
-        allowance, cost = calibrated(text, size)
+        calibration, cost = calibrated(text, size)
         require_within([cost], self.policy.demands, "the policy's demand of one study")
         if plan.task_global or plan.local:
-            allowance = allowance.with_fixed_work()
-        return Terms(Study(plan.study, plan.digest(), text, size, plan.training.max_participations, cost), allowance)
+            calibration = calibration.with_fixed_work()
+        return Terms(Study(plan.study, plan.digest(), text, size, plan.training.max_participations, cost), calibration)
 
     def task_of(self, plan: Plan) -> TaskSpec:
         return self.plugins.with_model(plan.task)
@@ -112,16 +112,16 @@ class Admission:
 
 
 @lru_cache(maxsize=8)
-def calibrated(plan_json: str, nominal_records: int) -> tuple[Allowance, Bounds]:
+def calibrated(plan_json: str, nominal_records: int) -> tuple[Calibration, Bounds]:
     """The site's own noise for a plan, and the most that all of its participations can cost."""
     plan = Plan.model_validate_json(plan_json)
     training = plan.training
     tables = {name: getattr(plan, name) for name in SITE_GUARANTEES if getattr(plan, name) is not None}
     workload = Workload(training.steps, training.batch_size, training.max_participations, adafest=training.adafest)
-    allowance = calibrate_client(PrivacySettings(protect=tuple(tables), **tables), workload, nominal_records)
-    task_global = _cost(plan.task_global, allowance.task_global_event(training.max_participations))
-    local = _cost(plan.local, allowance.local_event(training.max_participations))
-    return allowance, {"task_global": local if task_global == NO_BOUND else task_global, "local": local}
+    calibration = calibrate_client(PrivacySettings(protect=tuple(tables), **tables), workload, nominal_records)
+    task_global = _cost(plan.task_global, calibration.task_global_event(training.max_participations))
+    local = _cost(plan.local, calibration.local_event(training.max_participations))
+    return calibration, {"task_global": local if task_global == NO_BOUND else task_global, "local": local}
 
 
 def _cost(settings: MechanismSettings | None, event: Event | None) -> Bound:

@@ -23,9 +23,9 @@ def spending(path: Path) -> list[StudySpending]:
 
 
 def _spending(study: Study, used: int) -> StudySpending:
-    allowance, _ = calibrated(study.plan, study.nominal_records)
+    calibration, _ = calibrated(study.plan, study.nominal_records)
     allowed = study.participations
-    local, own = allowance.local_event(allowed), allowance.task_global_event(allowed)
+    local, own = calibration.local_event(allowed), calibration.task_global_event(allowed)
     events = {"task_global": own if own and own.noise_multiplier else local, "local": local}
     spent: dict[SiteGuarantee, float | None] = dict.fromkeys(SITE_GUARANTEES)
     for guarantee, reserved in study.reserved.items():

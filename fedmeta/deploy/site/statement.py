@@ -4,7 +4,7 @@ from pathlib import Path
 
 from fedmeta.deploy.folders import SiteFolder
 from fedmeta.deploy.invitation import read_invitation
-from fedmeta.deploy.site.plan_review import Admission
+from fedmeta.deploy.site.plan_review import PlanReview
 from fedmeta.deploy.site.policy import read_policy
 from fedmeta.deploy.site.records import vocabulary_of
 from fedmeta.deploy.site.slots import loading_seconds
@@ -21,9 +21,9 @@ def statement(path: Path, invitation: Path | None = None) -> str:
     accepted = SiteLedger(folder.ledger).studies()
     # The statement is what an officer reads in order to approve the plan.
     approving = policy.allow.model_copy(update={"plans": (invited.plan.digest(),)})
-    admission = Admission(policy.model_copy(update={"allow": approving}), vocabulary_of(policy, path))
+    review = PlanReview(policy.model_copy(update={"allow": approving}), vocabulary_of(policy, path))
     try:
-        study, allowance = admission.terms(invited.plan, accepted)
+        study, calibration = review.terms(invited.plan, accepted)
         require_room(accepted, study, policy.caps, policy.limits.studies)
     except RefusalError as error:
         raise InputError(f"this site would refuse the plan {invited.plan.digest()}: {error}") from None
@@ -33,9 +33,9 @@ def statement(path: Path, invitation: Path | None = None) -> str:
         policy=policy,
         address=invited.address,
         plan=invited.plan,
-        parameters=admission.task_of(invited.plan).count_parameters(),
+        parameters=review.task_of(invited.plan).count_parameters(),
         study=study,
-        allowance=allowance,
+        calibration=calibration,
         loading_seconds=loading_seconds(policy),
         totals={guarantee: total(each.reserved[guarantee] for each in studies) for guarantee in SITE_GUARANTEES},
     )

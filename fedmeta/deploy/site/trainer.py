@@ -12,7 +12,7 @@ from fedmeta.client.app import Participant
 from fedmeta.client.host import ClientData, Host
 from fedmeta.data.records import Records
 from fedmeta.models.language import LanguageTask
-from fedmeta.privacy.mechanisms import Allowance
+from fedmeta.privacy.mechanisms import Calibration
 from fedmeta.privacy.randomness import SecretKeys
 from fedmeta.protocol.messages import write_request
 from fedmeta.protocol.plan import Plan
@@ -28,13 +28,13 @@ class _Supplies:
     """What the site has granted to the participation in hand."""
 
     records: Records
-    allowance: Allowance
+    calibration: Calibration
 
     def load(self, context: Context, plan: Plan) -> ClientData:
         return ClientData("site", self.records)
 
-    def admit(self, client: str, plan: Plan, round_: int) -> Allowance:
-        return self.allowance
+    def admit(self, client: str, plan: Plan, round_: int) -> Calibration:
+        return self.calibration
 
 
 class SiteTrainer:
@@ -45,29 +45,29 @@ class SiteTrainer:
         )
         self._participant = Participant(host)
 
-    def answer(self, request: Message, context: Context, records: Records, allowance: Allowance) -> Message:
-        self._supplies.records, self._supplies.allowance = records, allowance
+    def answer(self, request: Message, context: Context, records: Records, calibration: Calibration) -> Message:
+        self._supplies.records, self._supplies.calibration = records, calibration
         return self._participant.answer(request, context)
 
-    def rehearse(self, plan: Plan, allowance: Allowance, nominal_records: int, context: Context) -> float:
+    def rehearse(self, plan: Plan, calibration: Calibration, nominal_records: int, context: Context) -> float:
         """The seconds to allow for a participation with fixed work, from a few full steps on made-up records."""
-        records = _slowest_records(plan, allowance)
-        allowance = replace(allowance, batches=replace(allowance.batches, rate=1))
+        records = _slowest_records(plan, calibration)
+        calibration = replace(calibration, batches=replace(calibration.batches, rate=1))
         weights = torch.zeros(self._plugins.with_model(plan.task).count_parameters())
         request = Message(write_request(plan, 1, weights), context.node_id, MessageType.TRAIN)
         # This one builds the model and loads the kernels, which a participation then finds ready.
-        self.answer(request, context, records, replace(allowance, steps=1))
-        steps, started = min(allowance.steps, _REHEARSED_STEPS), time.monotonic()
-        self.answer(request, context, records, replace(allowance, steps=steps))
+        self.answer(request, context, records, replace(calibration, steps=1))
+        steps, started = min(calibration.steps, _REHEARSED_STEPS), time.monotonic()
+        self.answer(request, context, records, replace(calibration, steps=steps))
         step = (time.monotonic() - started) / steps
-        return allowance.steps * (_MARGIN * step + nominal_records * _SECONDS_PER_DRAW)
+        return calibration.steps * (_MARGIN * step + nominal_records * _SECONDS_PER_DRAW)
 
 
-def _slowest_records(plan: Plan, allowance: Allowance) -> Records:
+def _slowest_records(plan: Plan, calibration: Calibration) -> Records:
     """They fill the capacity and every window. Blank ones skip the softmax, which is most of a narrow model's work."""
     assert isinstance(plan.task, LanguageTask)
-    assert allowance.capacity is not None
+    assert calibration.capacity is not None
     word = next((each for each in range(plan.task.outputs) if each != plan.task.unknown_id), 0)
     windows = plan.training.windows + 1
-    shape = (allowance.capacity * windows, plan.task.window + 1)
-    return Records.from_counts(np.broadcast_to(np.int32(word), shape), np.full(allowance.capacity, windows))
+    shape = (calibration.capacity * windows, plan.task.window + 1)
+    return Records.from_counts(np.broadcast_to(np.int32(word), shape), np.full(calibration.capacity, windows))

@@ -18,7 +18,7 @@ from fedmeta.errors import FedmetaError
 from fedmeta.models.task import Batch, seeded_model
 from fedmeta.privacy.accounting import account
 from fedmeta.privacy.event import Event
-from fedmeta.privacy.mechanisms import Allowance, SampledGaussian, Sampling
+from fedmeta.privacy.mechanisms import Calibration, SampledGaussian, Sampling
 from fedmeta.privacy.randomness import key_source
 from fedmeta.privacy.selection import SparseGaussian
 from fedmeta.protocol.messages import write_request
@@ -26,7 +26,7 @@ from fedmeta.runs.preparation import Preparation
 from fedmeta.server.aggregation import RunningSum
 from fedmeta.simulation.grid import SimulationGrid
 from fedmeta.simulation.pool import InProcessPool
-from fedmeta.simulation.worker import Hosting, Tenant
+from fedmeta.simulation.worker import SimulatedClient, WorkerSetup
 from fedmeta.studies.auditing.game import CANARY, MOST_RELEASES, OVERSHOOT, WINDOW, View, shrunk, two_directions
 from fedmeta.studies.auditing.low_bits import beyond_pure_noise
 from fedmeta.training.flat import FlatModel, unflatten
@@ -75,7 +75,7 @@ class _Client:
 
     _steer: Steer
 
-    def __init__(self, preparation: Preparation, allowance: Allowance) -> None:
+    def __init__(self, preparation: Preparation, calibration: Calibration) -> None:
         scenario = preparation.scenario
         self.plan = shrunk(preparation.plan)
         self.model = FlatModel(seeded_model(self.plan.task, seed=0))
@@ -83,11 +83,13 @@ class _Client:
         # Equal windows add up in a line if they are not clipped together.
         copies = 2 * self.plan.training.windows
         self.canary = Records.from_counts(np.tile(words, (copies, 1)), [copies])
-        self._records, self._steps, self._steps_seen = self.canary, allowance.steps, 0
+        self._records, self._steps, self._steps_seen = self.canary, calibration.steps, 0
         pool, found = InProcessPool(), preparation.plugins
         plugins = _SteeredPlugins(found.allowed, found.folders, steer=self._watch)
-        pool.host(Hosting(self.plan, key_source(scenario.seed), scenario.simulation.gradients, plugins))
-        self._grid = SimulationGrid(pool, [CANARY], lambda name: Tenant(ClientData(name, self._records), allowance))
+        pool.host(WorkerSetup(self.plan, key_source(scenario.seed), scenario.simulation.gradients, plugins))
+        self._grid = SimulationGrid(
+            pool, [CANARY], lambda name: SimulatedClient(ClientData(name, self._records), calibration)
+        )
 
     def train(self, round_: int, weights: Tensor, *, with_canary: bool, steer: Steer) -> Tensor:
         """The reply to one request."""
@@ -114,12 +116,12 @@ class TaskGlobalGame:
         budgets = preparation.budgets
         delta = budgets.settings.task_global.delta
 
-        def event_of(allowance: Allowance) -> Event:
-            event = allowance.task_global_event(budgets.participations)
+        def event_of(calibration: Calibration) -> Event:
+            event = calibration.task_global_event(budgets.participations)
             assert event is not None
             return event
 
-        weakest = max(budgets.census, key=lambda each: account(event_of(each), delta).epsilon)
+        weakest = max(budgets.clients_by_calibration, key=lambda each: account(event_of(each), delta).epsilon)
         assert isinstance(weakest.batches, SampledGaussian)
         self._mechanism = weakest.batches
         if isinstance(self._mechanism, SparseGaussian):
@@ -129,7 +131,7 @@ class TaskGlobalGame:
         self._steps = min(weakest.steps, MOST_RELEASES // self._participations)
         self.claimed = event_of(weakest)
         self.played = self.claimed.repeated(self._steps * self._participations)
-        self._client = _Client(preparation, Allowance(self._steps, self._mechanism))
+        self._client = _Client(preparation, Calibration(self._steps, self._mechanism))
         self._canary_rows = torch.tensor(self._client.canary.windows[0, :-1])
         traps = [self._trap(seed) for seed in (1, 2)]
         self._weights = [weights for weights, _ in traps]
@@ -177,12 +179,12 @@ class LocalGame:
 
     def __init__(self, preparation: Preparation) -> None:
         budgets = preparation.budgets
-        local = next(iter(budgets.allowances.values())).local
+        local = next(iter(budgets.calibrations.values())).local
         assert local is not None
         self._clip, self._deviation = local.clip, local.deviation
         self.claimed = local.event(budgets.participations)
         self.played = local.event(min(budgets.participations, MOST_RELEASES))
-        self._client = _Client(preparation, Allowance(1, Sampling(rate=1, divisor=1), local))
+        self._client = _Client(preparation, Calibration(1, Sampling(rate=1, divisor=1), local))
         self._table = torch.zeros_like(self._client.model.weights)
         unflatten(self._table, self._client.model.layout)["embedding.weight"].fill_(1)
         self._directions = normalize(two_directions(len(self._table)) * (1 - self._table))

@@ -10,7 +10,7 @@ from flwr.app import Message
 
 from fedmeta.models.task import seeded_model
 from fedmeta.privacy.ledger import Ledger
-from fedmeta.privacy.mechanisms import Allowance, Sampling
+from fedmeta.privacy.mechanisms import Calibration, Sampling
 from fedmeta.privacy.randomness import key_source
 from fedmeta.protocol.messages import WHOLE, Update, read_request, write_update
 from fedmeta.runs.preparation import Preparation
@@ -30,7 +30,7 @@ class _CanaryGrid(SimulationGrid):
     """One client that does not train: it answers with prepared updates in turn, or not at all."""
 
     def __init__(self) -> None:
-        super().__init__(InProcessPool(), [CANARY], self._no_tenant)
+        super().__init__(InProcessPool(), [CANARY], self._no_client)
         self.updates: list[Update] = []
 
     def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> Iterator[Message]:
@@ -38,7 +38,7 @@ class _CanaryGrid(SimulationGrid):
             yield Message(write_update(self.updates[read_request(message).round % 2]), reply_to=message)
 
     @staticmethod
-    def _no_tenant(client: str) -> NoReturn:
+    def _no_client(client: str) -> NoReturn:
         raise LookupError(f"{client} holds no data")
 
 
@@ -53,8 +53,8 @@ class GlobalGame:
         assert budgets.cohorts is not None
         self._mechanism, rounds = budgets.cohorts, min(budgets.rounds, MOST_RELEASES)
         self.claimed, self.played = self._mechanism.event(budgets.rounds), self._mechanism.event(rounds)
-        roster = {CANARY: Allowance(1, Sampling(rate=1, divisor=1))}
-        self._budgets = replace(budgets, allowances=roster, participations=rounds, rounds=rounds)
+        roster = {CANARY: Calibration(1, Sampling(rate=1, divisor=1))}
+        self._budgets = replace(budgets, calibrations=roster, participations=rounds, rounds=rounds)
         self._plan, self._grid = shrunk(preparation.plan), _CanaryGrid()
         model = FlatModel(seeded_model(self._plan.task, seed=0))
         self._directions = two_directions(len(model.weights))

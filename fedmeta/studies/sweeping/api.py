@@ -24,7 +24,7 @@ from fedmeta.studies.sweeping.design import Design, Trial, describe
 from fedmeta.studies.sweeping.folder import SweepFolder
 from fedmeta.studies.sweeping.output import write_results
 from fedmeta.studies.sweeping.paths import load_sweep_scenario
-from fedmeta.studies.sweeping.preparation import Admission
+from fedmeta.studies.sweeping.preparation import PreparedTrials
 from fedmeta.studies.sweeping.result import Sweep, doubts
 from fedmeta.studies.sweeping.trials import Outcome, is_finished, read_outcome, run_trial
 
@@ -62,22 +62,22 @@ class _Runner:
     def __init__(self, design: Design, folder: SweepFolder, observer: Observer, *, resume: bool) -> None:
         self._design, self._folder, self._observer, self._resume = design, folder, observer, resume
         observer.working(f"Loading the data and calibrating the noise of {len(design.trials):,} trials")
-        self._admission = Admission(design, RunFolder(folder.path), goes_on=self._goes_on)
-        self._metric = _metric(design.settings.metric, is_text=isinstance(self._admission.task, LanguageTask))
+        self._prepared = PreparedTrials(design, RunFolder(folder.path), goes_on=self._goes_on)
+        self._metric = _metric(design.settings.metric, is_text=isinstance(self._prepared.task, LanguageTask))
 
     @property
     def _goes_on(self) -> bool:
         return self._resume and not is_unbegun(self._folder.path)
 
     def finish(self) -> Sweep:
-        design, folder, admission = self._design, self._folder, self._admission
-        enrolment = admission.enrolment
+        design, folder, prepared = self._design, self._folder, self._prepared
+        enrolment = prepared.enrolment
         workers, address = design.scenario.simulation.workers, design.scenario.simulation.address
         left = sum(not is_finished(folder.trial(each)) for each in design.trials)
         if address is None or not left:
             workers = min(left, default_workers() if workers is None else workers)
         with launching(workers, address) as await_pool, RunFolder(folder.path).locked():
-            (folder.require_same if self._goes_on else folder.begin)(design.scenario, admission.fingerprint)
+            (folder.require_same if self._goes_on else folder.begin)(design.scenario, prepared.fingerprint)
             write_lineage(RunFolder(folder.path), enrolment.lineage)
             enrolment.enter(folder.path)
             self._observer.working(describe_sweep_cost(enrolment.cost, enrolment.reasons, enrolment.all_runs))
@@ -86,7 +86,7 @@ class _Runner:
             tuning = Analysis(outcomes, self._metric)
             outcomes += self._run(pool, [self._tuned(each, tuning) for each in design.trials if each.awaits_tuning])
             analysis = Analysis(outcomes, self._metric)
-            warnings = (*admission.warnings, *doubts(outcomes, analysis))
+            warnings = (*prepared.warnings, *doubts(outcomes, analysis))
             privacy = enrolment.reasons, enrolment.read_total()
             result = Sweep(design, self._metric, outcomes, analysis, enrolment.cost, warnings, folder.path, *privacy)
             write_results(result)
@@ -97,16 +97,16 @@ class _Runner:
         return replace(trial, setting=replace(trial.setting, rate=rate))
 
     def _run(self, pool: Pool, trials: Sequence[Trial]) -> Iterator[Outcome]:
-        folder, admission = self._folder, self._admission
+        folder, prepared = self._folder, self._prepared
         left = {each.number: each for each in trials if not is_finished(folder.trial(each))}
         run = partial(run_trial, is_public=self._design.settings.clients == "public")
-        jobs = (partial(run, admission.preparation_of(each), folder.trial(each)) for each in left.values())
+        jobs = (partial(run, prepared.preparation_of(each), folder.trial(each)) for each in left.values())
         # A trial writes its own folder, so on other machines' workers only its clients can run.
         ended = pool.run_all(jobs) if pool.shares_disk else (job(pool=pool) for job in jobs)
         for trial in trials:
             if trial.number in left:
                 next(ended)
-            outcome = read_outcome(trial, folder.trial(trial), self._metric, admission.rounds[trial.number])
+            outcome = read_outcome(trial, folder.trial(trial), self._metric, prepared.rounds[trial.number])
             values = describe({**self._design.values_of(trial.setting), "seed": trial.seed})
             score = "diverged" if outcome.score is None else f"{outcome.score:.4g}"
             self._observer.working(f"trial {trial.number}/{len(self._design.trials)}  {values}: {score}")

@@ -17,7 +17,7 @@ from fedmeta.studies.sweeping.public import public_federation
 _READING_KEYS = {"vocabulary", "window", "tokenizer", "public", "max_records"}
 
 
-class Admission:
+class PreparedTrials:
     """Raises `InputError` for whatever would make a trial impossible."""
 
     def __init__(self, design: Design, folder: RunFolder, *, goes_on: bool) -> None:
@@ -33,7 +33,7 @@ class Admission:
             preparation = self._prepare(trial)
             scenario, federation = preparation.scenario, preparation.federation
             self.rounds[trial.number] = preparation.budgets.rounds
-            trials.append(enrolment.Trial(preparation))
+            trials.append(enrolment.TrialFacts(preparation))
             origins.append((scenario.client.learning_rate, federation.fingerprint))
             warnings |= dict.fromkeys(preparation.warnings)
             records = scenario.data.model_dump_json(exclude=_READING_KEYS)

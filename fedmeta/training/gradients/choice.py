@@ -11,7 +11,7 @@ from fedmeta.models.task import Batch, Task, seeded_model
 from fedmeta.models.transformer import TransformerLanguageModel
 from fedmeta.training.flat import FlatModel, KeptRows
 from fedmeta.training.gradients.direct import DirectSum, is_built_in_lstm
-from fedmeta.training.gradients.path_check import Trial
+from fedmeta.training.gradients.path_check import PathCheck
 from fedmeta.training.gradients.per_sample import LoopSum
 from fedmeta.training.gradients.taped import TapedSum, obstacle_to_taping
 from fedmeta.training.independence import refuse_unprivate_behaviour, refuse_unprivate_layers
@@ -47,37 +47,37 @@ def choose_clipped_sum(
     return _clipped_sum(choose_path(model.module, task, preferred).path, model, task, rule, kernels)
 
 
-def path_without_a_trial(preferred: GradientPath) -> Choice:
+def path_without_a_check(preferred: GradientPath) -> Choice:
     return _FAST if preferred == "fast" else Choice(preferred, _ASKED_FOR)
 
 
 def choose_path(module: nn.Module, task: Task, preferred: GradientPath = "fast") -> Choice:
     """The quickest path that is right for the model. Raises `InputError` if it cannot be trained privately."""
     refuse_unprivate_layers(module)
-    trial = None
+    check = None
     if isinstance(task, LanguageTask) and not is_built_in_lstm(module, task):
         # A second model on the CPU, since a trial changes the weights.
-        trial = Trial(FlatModel(seeded_model(task, seed=0)), task)
-        refuse_unprivate_behaviour(trial.model.module, task)
+        check = PathCheck(FlatModel(seeded_model(task, seed=0)), task)
+        refuse_unprivate_behaviour(check.model.module, task)
 
     if preferred == "loop":
         return Choice("loop", _ASKED_FOR)
 
-    def fault_in_a_trial(path: GradientPath) -> str | None:
-        if trial and (fault := trial.fault(lambda: _clipped_sum(path, trial.model, task, None, CPU).accumulate)):
+    def fault_in_a_check(path: GradientPath) -> str | None:
+        if check and (fault := check.fault(lambda: _clipped_sum(path, check.model, task, None, CPU).accumulate)):
             return f"in a trial, {'the fast path' if path == 'fast' else 'Opacus'} {fault}"
         return None
 
     if preferred == "opacus":
         against_fast = _ASKED_FOR
-    elif fault := obstacle_to_taping(module) or fault_in_a_trial("fast"):
+    elif fault := obstacle_to_taping(module) or fault_in_a_check("fast"):
         against_fast = fault
     else:
         return _FAST
     # A site trains this model in batches, and the work of Opacus would depend on the records.
     if preferred == "fast" and isinstance(module, TransformerLanguageModel):
         return Choice("loop", against_fast)
-    if (against_opacus := fault_in_a_trial("opacus")) is None:
+    if (against_opacus := fault_in_a_check("opacus")) is None:
         return Choice("opacus", against_fast)
     return Choice("loop", f"{against_fast}, and {against_opacus}")
 

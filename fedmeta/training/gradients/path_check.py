@@ -25,7 +25,7 @@ _TOLERANCE = 0.01
 _LARGE_DEVIATIONS = (2.0, 30.0)
 
 
-class Trial:
+class PathCheck:
     def __init__(self, model: FlatModel, task: LanguageTask) -> None:
         self.model, self._task = model, task
         random = torch.Generator().manual_seed(0)

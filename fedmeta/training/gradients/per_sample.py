@@ -11,7 +11,7 @@ from fedmeta.training.flat import FlatModel, KeptRows, layer_of, unflatten
 from fedmeta.training.plugins.clipping import ClippingRule, layer_factors
 
 
-class FormedSum(ABC):
+class PerSampleSum(ABC):
     def __init__(self, model: FlatModel, task: Task, rule: ClippingRule | None = None) -> None:
         self._model, self._task, self._rule = model, task, rule
 
@@ -40,7 +40,7 @@ class FormedSum(ABC):
                 totals[name].view(-1).addmv_(gradient.T, factors)
 
 
-class LoopSum(FormedSum):
+class LoopSum(PerSampleSum):
     """One record at a time. It is slow, and needs no trial to show that records stay apart."""
 
     def _pieces(self, batch: Batch) -> list[Batch]:

@@ -12,14 +12,14 @@ from torch import Tensor, nn
 from fedmeta.models.task import Batch, Task
 from fedmeta.training.flat import FlatModel
 from fedmeta.training.gradients.padding import with_blanks
-from fedmeta.training.gradients.per_sample import FormedSum
+from fedmeta.training.gradients.per_sample import PerSampleSum
 from fedmeta.training.plugins.clipping import ClippingRule
 
 _GRADIENT_VALUES_PER_PIECE = 100_000_000
 _ROWS = 8
 
 
-class OpacusSum(FormedSum):
+class OpacusSum(PerSampleSum):
     def __init__(self, model: FlatModel, task: Task, rule: ClippingRule | None = None) -> None:
         super().__init__(model, task, rule)
         twin = _with_hookable_layers(deepcopy(model.module)).to(model.weights.device)

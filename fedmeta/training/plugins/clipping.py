@@ -35,7 +35,7 @@ class ClippingRule:
     options: Mapping[str, Any]
     on_failure: Callable[[Exception], None] = reraise
 
-    def wishes(self, norms: dict[str, float], clip: float) -> list[float]:
+    def requested_factors(self, norms: dict[str, float], clip: float) -> list[float]:
         """One factor a layer. A record that the rule fails on contributes nothing, so a failure reveals nothing."""
         if not _SMALLEST_NORM < math.hypot(*norms.values()) < math.inf:
             return [0.0] * len(norms)
@@ -54,10 +54,10 @@ class ClippingRule:
         records = [dict.fromkeys(layers, norm) for norm in _TRIAL_NORMS]
         failures: list[Exception] = []
         rule = replace(self, on_failure=failures.append)
-        first = [rule.wishes(record, 1.0) for record in records]
+        first = [rule.requested_factors(record, 1.0) for record in records]
         if len(failures) == len(records):
             raise failures[0]
-        if first[::-1] != [rule.wishes(record, 1.0) for record in records[::-1]]:
+        if first[::-1] != [rule.requested_factors(record, 1.0) for record in records[::-1]]:
             raise PluginError(
                 f"the clipping rule {self.name!r} gives the same record different factors; "
                 "they may depend on nothing but that record's norms, the clip and the options"
@@ -75,14 +75,16 @@ class ClippingRule:
 
 
 def layer_factors(squared_norms: Mapping[str, Doubles], clip: float, rule: ClippingRule | None) -> dict[str, Floats]:
-    """By layer, the factors that leave each record's whole gradient within `clip`, whatever the rule wishes."""
+    """By layer, the factors that leave each record's whole gradient within `clip`, whatever the rule requests."""
     with np.errstate(all="ignore"):
         if rule is None:
             return dict.fromkeys(squared_norms, clip_factors(np.sqrt(reduce(np.add, squared_norms.values())), clip))
         norms = np.sqrt(np.stack(list(squared_norms.values()), axis=1))
     records = (dict(zip(squared_norms, by_layer, strict=True)) for by_layer in norms.tolist())
-    wished = np.array([rule.wishes(record, clip) for record in records])
+    requested = np.array([rule.requested_factors(record, clip) for record in records])
     with np.errstate(all="ignore"):
-        factors = (wished * clip_factors(np.linalg.norm(wished * norms, axis=1), clip)[:, None]).astype(np.float32)
+        factors = (requested * clip_factors(np.linalg.norm(requested * norms, axis=1), clip)[:, None]).astype(
+            np.float32
+        )
     factors[~(factors >= np.finfo(np.float32).tiny)] = 0
     return dict(zip(squared_norms, factors.T.copy(), strict=True))
