@@ -80,7 +80,7 @@ def train(overrides: Overrides) -> fedmeta.RunResult:
         return fedmeta.run(SCENARIO, overrides=overrides, out=folder, observer=fedmeta.Observer())
 
 
-def personalised_risk(start: torch.Tensor, overrides: Overrides, rate: float) -> float:
+def personalized_risk(start: torch.Tensor, overrides: Overrides, rate: float) -> float:
     """Scores as a run does, without training again."""
     run = prepare(fedmeta.load_scenario(SCENARIO, overrides | {"evaluation.learning_rate": rate}))
     loss = Evaluator(run.plan.task, run.holdout, InProcessPool().run_all).score(start)["personalized"].loss
@@ -91,7 +91,7 @@ def personalised_risk(start: torch.Tensor, overrides: Overrides, rate: float) ->
 def best_rate(start: torch.Tensor, overrides: Overrides, candidates: int) -> tuple[float, float]:
     """The least risk and its rate. The rates crowd at both ends: 0 keeps the start, and 1 forgets it."""
     rates = expit(np.linspace(-4, 4, candidates)).tolist()
-    return min((personalised_risk(start, overrides, rate), rate) for rate in rates)
+    return min((personalized_risk(start, overrides, rate), rate) for rate in rates)
 
 
 def tune(point: Point) -> tuple[Overrides, float]:
@@ -114,7 +114,7 @@ def measure(point: Point) -> Risks:
         test = point.overrides(seed, "test")
         loss = train(test | settings).metrics["loss"]
         risks.personalized.append(loss["personalized"])
-        risks.alone_tuned.append(personalised_risk(torch.zeros(DIMENSION), test, alone_rate))
+        risks.alone_tuned.append(personalized_risk(torch.zeros(DIMENSION), test, alone_rate))
         risks.alone_ridge.append(loss["alone"])
     return risks
 
@@ -127,7 +127,7 @@ def draw(results: dict[str, dict[float, Risks]], path: Path) -> None:
     figure = Figure(figsize=(10, 3), layout="constrained")
     panels = figure.subplots(1, len(results), sharey=True)
     for axes, (key, by_value) in zip(panels, results.items(), strict=True):
-        for field, label in (("personalized", "private meta-model, personalised"), ("alone_tuned", "alone")):
+        for field, label in (("personalized", "private meta-model, personalized"), ("alone_tuned", "alone")):
             means, errors = zip(*(mean_and_error(getattr(risks, field)) for risks in by_value.values()), strict=True)
             axes.errorbar(list(by_value), means, errors, label=label, marker="o", markersize=4, capsize=3)
         axes.set(xscale="log", yscale="log", xlabel=PANELS[key][0])
@@ -147,7 +147,7 @@ def main() -> None:
     plot = parser.parse_args().plot
     torch.set_num_threads(1)
     results: dict[str, dict[float, Risks]] = {key: {} for key in PANELS}
-    print("| varied | value | meta-model, personalised | alone, tuned | alone, ridge |\n|---|---|---|---|---|")
+    print("| varied | value | meta-model, personalized | alone, tuned | alone, ridge |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as baseline_cache:
         os.environ["XDG_CACHE_HOME"] = baseline_cache
         for key, (label, values) in PANELS.items():

@@ -1,6 +1,6 @@
 """`python -m benchmarks.real_text FOLDER [NAME...] [--tune KEY=VALUE...]`. FOLDER holds each NAME.jsonl.gz.
 
-It scores each scenario on test data, and exits with 1 unless both the meta-model and its personalisation beat the
+It scores each scenario on test data, and exits with 1 unless both the meta-model and its personalization beat the
 unigram baseline. `--tune` scores other settings on validation data instead.
 """
 

@@ -64,7 +64,7 @@ _PAPER_MODEL = {
     "evaluation.learning_rate": 1.0,
     "evaluation.clients": 30,
 }
-# The noise swamps an update of this size whatever its batch. So the meta-model is kept quiet, and personalises longer.
+# The noise swamps an update of this size whatever its batch. So the meta-model is kept quiet, and personalizes longer.
 _LOCAL_PAPER_MODEL = {RATE_FACTOR: 0.03, "client.batch_size": 16, "evaluation.passes": 12}
 SHAKESPEARE_TASKS = PaperTasks(
     "shakespeare",

@@ -5,10 +5,10 @@ from pathlib import Path
 from statistics import mean
 
 from benchmarks.results.arms import (
-    PERSONALISATIONS,
+    PERSONALIZATIONS,
     RATES,
     outputs,
-    personalisations,
+    personalizations,
     protected,
     public_only,
     unprotected,
@@ -22,7 +22,7 @@ _DEPARTURES: dict[str, Changes] = {
     "the defaults": {},
     "equal weights": {"server.weighting": "equal"},
     "one window a record": {"client.windows": 1},
-    "40 steps of personalisation from rate 1": {"evaluation.steps": 40, "evaluation.learning_rate": 1.0},
+    "40 steps of personalization from rate 1": {"evaluation.steps": 40, "evaluation.learning_rate": 1.0},
     "server momentum 0.8": {"server.momentum": 0.8},
     "a constant server rate": {"server.schedule": "constant"},
     "four steps on batches of 12, averaged": {"client": {"steps": 4, "batch_size": 12, "release": "average"}},
@@ -66,11 +66,11 @@ def ubuntu_irc(texts: Path, out: Path) -> bool:
 def warm_start(texts: Path, out: Path) -> bool:
     """All arms have one model, so that they start from the same weights."""
     changes = {"data.source": str(texts / "ubuntu_irc.jsonl.gz"), "model.predicted_words": 1000}
-    recipes, warm = personalisations((8, 0.3), (16, 0.3), (32, 0.3), (4, 1), (16, 1)), {"model.warm_start": True}
+    recipes, warm = personalizations((8, 0.3), (16, 0.3), (32, 0.3), (4, 1), (16, 1)), {"model.warm_start": True}
     arms = {
         "task-global": replace(protected("task_global", 9.2, warm), axes=[RATES, recipes]),
         "no privacy": replace(unprotected(warm), axes=[RATES, recipes]),
-        "public_only": replace(public_only(), axes=[[*recipes, *personalisations((4, 0.1), (1, 0.1))]]),
+        "public_only": replace(public_only(), axes=[[*recipes, *personalizations((4, 0.1), (1, 0.1))]]),
     }
     private, plain, public = compare(Bench(_HERE / "ubuntu_irc.toml", changes, out), arms).values()
     return meets("share of the gain", (private.mean - public.mean) / (plain.mean - public.mean), 0.6)
@@ -89,7 +89,7 @@ def defaults(texts: Path, out: Path) -> bool:
 
 def hospitals(texts: Path, out: Path) -> bool:
     bench = Bench(_HERE / "mtsamples.toml", {"data.source": str(texts / "mtsamples.jsonl.gz")}, out)
-    chosen = bench.tune("task-global", Arm({}, [RATES, PERSONALISATIONS]))
+    chosen = bench.tune("task-global", Arm({}, [RATES, PERSONALIZATIONS]))
     runs = bench.test({**chosen, "evaluation.baselines": ["alone", "public_only"]})
     names = ("alone", "public_only", "personalized")
     show_row("site", "scored words", "alone", "public_only", "private", "gain over alone")

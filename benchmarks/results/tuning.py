@@ -8,7 +8,7 @@ from typing import Any
 
 import fedmeta
 from fedmeta.data.digest import digest
-from fedmeta.evaluation.settings import PersonalisationSettings
+from fedmeta.evaluation.settings import PersonalizationSettings
 from fedmeta.runs.preparation import prepare
 
 Changes = Mapping[str, Any]
@@ -17,7 +17,7 @@ Summary = dict[str, Any]
 RATE_FACTOR = "rate"
 """In place of a scenario key: a factor on the automatic server rate."""
 TUNING_SEED, SEEDS = 100, (0, 1, 2)
-_SCORING_KEYS = {f"evaluation.{key}" for key in ("baselines", *PersonalisationSettings.model_fields)}
+_SCORING_KEYS = {f"evaluation.{key}" for key in ("baselines", *PersonalizationSettings.model_fields)}
 
 
 @dataclass(frozen=True)

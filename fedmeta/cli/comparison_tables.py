@@ -26,7 +26,7 @@ def show_comparison(comparison: Comparison) -> None:
         (SCORE_TITLES[name], "", "", *board.cells(summary, name)) for name in board.scored(summary) if name in BASELINES
     ]
     title = f"{board.title} on {summary['data']} ({summary['scored']})"
-    show_table(title, ("", "epsilon", "meta", "personalised", *board.headings[1:]), rows)
+    show_table(title, ("", "epsilon", "meta", "personalized", *board.headings[1:]), rows)
     guarantees = {arm: each.guarantees for arm, each in arms.items()}
     best, *others = findings.verdicts(summaries, guarantees)
     show_verdict(str(best), [*map(str, others), *advice_on(best, arms[last])])

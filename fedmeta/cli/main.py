@@ -224,18 +224,18 @@ def suggest(
     personalize: Annotated[
         Path | None,
         typer.Option(
-            "--personalize", "--personalise", metavar="FILE", help="Also adapt a copy to this text, a message a line."
+            "--personalize", "--personalize", metavar="FILE", help="Also adapt a copy to this text, a message a line."
         ),
     ] = None,
     count: Annotated[int, typer.Option(min=1, metavar="N", help="How many words to suggest.")] = 5,
     factory: Annotated[str | None, typer.Option(metavar="MODULE:NAME", help="Builds a model of your own.")] = None,
     assignments: Annotated[
         list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="Change personalisation, as in evaluation.steps=100."),
+        typer.Option("--set", metavar="KEY=VALUE", help="Change personalization, as in evaluation.steps=100."),
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Show a trained model's next words, before and after personalising it. Nothing is written."""
+    """Show a trained model's next words, before and after personalizing it. Nothing is written."""
     suggester = fedmeta.Suggester(folder, personalize=personalize, factory=factory, overrides=overrides_of(assignments))
     found = suggester.suggest(text, count)
     if as_json:

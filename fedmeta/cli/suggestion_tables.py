@@ -9,13 +9,13 @@ _MOST_UNKNOWN_WORDS_SHOWN = 10
 def show_suggestions(text: str, found: Suggestions, coverage: Coverage | None) -> None:
     columns = {"meta-model": found.meta}
     if found.personalized is not None:
-        columns["personalised"] = found.personalized
+        columns["personalized"] = found.personalized
     headings = [heading for model in columns for heading in (model, "chance")]
     rows = [[cell for each in rank for cell in _cells(each)] for rank in zip(*columns.values(), strict=True)]
     show_table(f'After "{printable(text)}"' if text.strip() else "At the start of a text", headings, rows)
     if coverage is not None:
         console.print(
-            f"\nPersonalised in memory on {coverage.words:,} words, of which the model can predict "
+            f"\nPersonalized in memory on {coverage.words:,} words, of which the model can predict "
             f"{coverage.learned_words:,}."
         )
     if unknown := found.unknown_words:

@@ -12,7 +12,7 @@ from fedmeta.client.app import hiding_failures
 from fedmeta.deploy.coordinator.run import coordinate
 from fedmeta.deploy.logs import show_logs
 from fedmeta.deploy.site.app import Site, log_failure
-from fedmeta.deploy.site.personalizing import personalising_afterwards
+from fedmeta.deploy.site.personalizing import personalizing_afterwards
 
 server_app = ServerApp()
 
@@ -33,7 +33,7 @@ def client_app(load: Callable[[Context], Iterable[str | Sequence[str]]] | None =
     def answer(message: Message, context: Context) -> Message:
         show_logs()
         site = Site(Path(str(context.node_config["site"])), partial(load, context) if load else None, reads_late=True)
-        with personalising_afterwards(site, expects_a_model=message.metadata.message_type == MessageType.EVALUATE):
+        with personalizing_afterwards(site, expects_a_model=message.metadata.message_type == MessageType.EVALUATE):
             return site.client_app()(message, context)
 
     app = ClientApp()

@@ -1,1 +1,1 @@
-"""Personalisation, scores and baselines."""
+"""Personalization, scores and baselines."""

@@ -8,7 +8,7 @@ from fedmeta.data.records import Records
 from fedmeta.evaluation import jobs
 from fedmeta.evaluation.holdout import ScoredClient
 from fedmeta.evaluation.jobs import Job, in_chunks
-from fedmeta.evaluation.settings import Baseline, EvaluationSettings, PersonalisationSettings
+from fedmeta.evaluation.settings import Baseline, EvaluationSettings, PersonalizationSettings
 from fedmeta.models.convex import ConvexTask
 from fedmeta.models.spec import TaskSpec
 
@@ -28,10 +28,10 @@ def baselines_of(
     alone = Work([partial(jobs.score_alone, task, chunk) for chunk in in_chunks(clients)])
     if public is None:
         return {"alone": alone}
-    personalisation = settings.model_dump_json(include=set(PersonalisationSettings.model_fields))
+    personalization = settings.model_dump_json(include=set(PersonalizationSettings.model_fields))
     return {
         "public_only": Work(
-            [partial(jobs.score_public_only, task, clients, public.windows, settings)], personalisation
+            [partial(jobs.score_public_only, task, clients, public.windows, settings)], personalization
         ),
         "unigram": Work([partial(jobs.score_ngram, task, clients, public.windows, "unigram")]),
         "bigram": Work([partial(jobs.score_ngram, task, clients, public.windows, "bigram")]),

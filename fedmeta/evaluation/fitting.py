@@ -1,4 +1,4 @@
-"""Training without noise, on data that stays where it is: personalisation, and the trained baselines."""
+"""Training without noise, on data that stays where it is: personalization, and the trained baselines."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from fedmeta.evaluation.scores import score_model
-from fedmeta.evaluation.settings import PersonalisationSettings
+from fedmeta.evaluation.settings import PersonalizationSettings
 from fedmeta.kernels.devices import CPU
 from fedmeta.models.language import LanguageTask
 from fedmeta.models.task import Batch, Task
@@ -19,7 +19,7 @@ from fedmeta.training.flat import FlatModel
 from fedmeta.training.gradients.direct import DirectSum, is_built_in_lstm
 
 
-def personalise(task: Task, model: FlatModel, windows: NDArray[Any], settings: PersonalisationSettings) -> None:
+def personalize(task: Task, model: FlatModel, windows: NDArray[Any], settings: PersonalizationSettings) -> None:
     """Adapt the model in place with plain SGD. The falling rate keeps the last batches from having the last word."""
     steps = settings.steps
     if steps is None:

@@ -13,11 +13,11 @@ from fedmeta.data.records import Records
 from fedmeta.data.settings import DataSettings
 from fedmeta.evaluation.settings import EvaluationSettings
 
-_SHARE_FOR_PERSONALISING = 0.8
+_SHARE_FOR_PERSONALIZING = 0.8
 
 
 class ScoredClient(NamedTuple):
-    """A client personalises on its earlier windows and is scored on its later ones."""
+    """A client personalizes on its earlier windows and is scored on its later ones."""
 
     earlier: NDArray[Any]
     later: NDArray[Any]
@@ -97,7 +97,7 @@ class Holdout:
     def _split(self, client: str) -> ScoredClient:
         records, held_back = self.federation.records(client), self.settings.records
         if self.settings.holdout == "clients":
-            cut = int(len(records) * _SHARE_FOR_PERSONALISING)
+            cut = int(len(records) * _SHARE_FOR_PERSONALIZING)
         elif self._validates_on_earliest:
             # Test records come first for a client that is too small to have both.
             records = records[: min(_after_worded(records, held_back), max(0, len(records) - held_back))]

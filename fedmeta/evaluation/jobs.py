@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedmeta.evaluation.fitting import Recipe, fit_from_scratch, personalise
+from fedmeta.evaluation.fitting import Recipe, fit_from_scratch, personalize
 from fedmeta.evaluation.holdout import ScoredClient
 from fedmeta.evaluation.ngrams import Bigram, Unigram
 from fedmeta.evaluation.public_model import public_weights
@@ -39,13 +39,13 @@ def score_meta_model(
     settings: EvaluationSettings,
 ) -> ClientScores:
     model = FlatModel(seeded_model(task, seed=0))
-    meta, personalised = {}, {}
+    meta, personalized = {}, {}
     for client in clients:
         model.weights.numpy()[:] = weights
         meta[client.id] = score_client(task, model.module, client)
-        personalise(task, model, client.earlier, settings)
-        personalised[client.id] = score_client(task, model.module, client)
-    return {"meta": meta, "personalized": personalised}
+        personalize(task, model, client.earlier, settings)
+        personalized[client.id] = score_client(task, model.module, client)
+    return {"meta": meta, "personalized": personalized}
 
 
 def score_ridge(task: ConvexTask, clients: Sequence[ScoredClient]) -> ClientScores:

@@ -10,20 +10,20 @@ Baseline = Literal["unigram", "bigram", "alone", "public_only"]
 BASELINES: tuple[Baseline, ...] = get_args(Baseline)
 
 
-class PersonalisationSettings(Settings):
+class PersonalizationSettings(Settings):
     """A site's policy takes these keys too."""
 
     passes: float = Field(8, ge=0, le=10_000)
-    """The number of passes over a client's windows in personalisation, which is plain SGD without noise."""
+    """The number of passes over a client's windows in personalization, which is plain SGD without noise."""
     steps: int | None = Field(None, ge=0)
-    """If set, every client personalises for this number of steps, in place of `passes`."""
+    """If set, every client personalizes for this number of steps, in place of `passes`."""
     learning_rate: float = Field(0.3, gt=0)
-    """The learning rate of personalisation's first step. It then falls linearly to zero."""
+    """The learning rate of personalization's first step. It then falls linearly to zero."""
     batch_size: int = Field(32, ge=1)
-    """The number of windows in one step of personalisation."""
+    """The number of windows in one step of personalization."""
 
 
-class EvaluationSettings(PersonalisationSettings):
+class EvaluationSettings(PersonalizationSettings):
     holdout: Literal["clients", "records"] = "clients"
     """What is kept out of training to be scored: whole `clients`, or some `records` of each client. Use `records` if
     there are only a few sites, which all have to train."""

@@ -13,7 +13,7 @@ from fedmeta.scenario.schema import Arm
 
 
 def against_the_best_baselines(comparison: Entry, summaries: Mapping[Arm, Entry]) -> dict[Arm, Entry]:
-    """An arm may personalise in its own way, and its baselines with it. No arm gets a weaker rival for that."""
+    """An arm may personalize in its own way, and its baselines with it. No arm gets a weaker rival for that."""
     common = {**comparison["baselines"], "scored_clients": comparison["scored_clients"]}
     sources = [common, *summaries.values()]
     board = scoreboard(sources[-1])

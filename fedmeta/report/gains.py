@@ -28,7 +28,7 @@ def margin_of(standard_error: float, degrees_of_freedom: float) -> float:
 
 
 def client_gains(summary: Mapping[str, Any], rival: str) -> dict[str, float]:
-    """What the personalised meta-model gains over a rival, for each client that both have a score on."""
+    """What the personalized meta-model gains over a rival, for each client that both have a score on."""
     board = scoreboard(summary)
     pairs = {client["id"]: client[board.measure] for client in summary["scored_clients"]}
     return {

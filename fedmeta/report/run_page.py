@@ -7,7 +7,7 @@ from fedmeta.report.scoreboard import SCORE_TITLES, scoreboard
 from fedmeta.report.stored import Entry, StoredRun
 
 _MOST_CLIENT_ROWS = 500
-_RIVALS = {"meta": "From personalising", "public_only": "Over public_only", "alone": "Over training alone"}
+_RIVALS = {"meta": "From personalizing", "public_only": "Over public_only", "alone": "Over training alone"}
 
 
 def render_run(run: StoredRun) -> str:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from fedmeta.report.wording import format_percent
 
 SCORE_TITLES = {
-    "personalized": "meta-model, personalised",
+    "personalized": "meta-model, personalized",
     "meta": "meta-model",
     "public_only": "baseline: public_only",
     "bigram": "baseline: bigram",

@@ -23,7 +23,7 @@ OPENINGS: dict[Outcome, str] = {
 MODELS = {
     "personalized": "the federated model, after each client has adapted it to its own records",
     "meta": "the federated model as it is",
-    "public_only": "trained on the public text alone, then personalised; it needs no federation and no budget",
+    "public_only": "trained on the public text alone, then personalized; it needs no federation and no budget",
     "alone": "each client trains from scratch on its own records",
     "bigram": "word pairs counted in the public text",
     "unigram": "words counted in the public text",
@@ -100,7 +100,7 @@ def qualifications(summary: Summary) -> Iterator[str]:
         yield "These are validation scores. If they chose the settings, test scores will tend to be lower."
         if summary["scored"].endswith("records"):
             yield (
-                "Here a client personalises, or trains alone, on half of its validation records and no others. "
+                "Here a client personalizes, or trains alone, on half of its validation records and no others. "
                 "A run's test scores use all its earlier records, so take the verdict from a run."
             )
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from fedmeta.errors import InputError
-from fedmeta.evaluation.settings import PersonalisationSettings
+from fedmeta.evaluation.settings import PersonalizationSettings
 from fedmeta.runs.preparation import Preparation
 from fedmeta.scenario.loading import load_scenario, scenario_to_toml
 from fedmeta.scenario.schema import Scenario
@@ -72,6 +72,6 @@ def _fixed_settings(scenario: Scenario) -> dict[str, Any]:
         "sweep": True,
         "data": set(PLACES),
         "model": {"weights"},
-        "evaluation": {"clients", "every", "baselines", *PersonalisationSettings.model_fields},
+        "evaluation": {"clients", "every", "baselines", *PersonalizationSettings.model_fields},
     }
     return {key: value for key, value in dotted(scenario.model_dump(exclude=free)) if value != {}}

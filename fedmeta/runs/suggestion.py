@@ -1,4 +1,4 @@
-"""`fedmeta.suggest`: the next words by a trained model, before and after personalising it in memory."""
+"""`fedmeta.suggest`: the next words by a trained model, before and after personalizing it in memory."""
 
 import os
 import re
@@ -15,8 +15,8 @@ from fedmeta.data.text.own_text import OwnText, name_of, read_own_text
 from fedmeta.data.text.vocabulary import Vocabulary
 from fedmeta.data.text.windows import PADDING, cut_windows
 from fedmeta.errors import InputError
-from fedmeta.evaluation.fitting import personalise
-from fedmeta.evaluation.settings import PersonalisationSettings
+from fedmeta.evaluation.fitting import personalize
+from fedmeta.evaluation.settings import PersonalizationSettings
 from fedmeta.models.language import LanguageTask
 from fedmeta.runs.folder import RunFolder
 from fedmeta.runs.model_file import Factory, model_file, read_model
@@ -25,7 +25,7 @@ from fedmeta.scenario.schema import Scenario
 from fedmeta.training.flat import FlatModel
 from fedmeta.training.threads import one_thread
 
-_CHANGEABLE = (*(f"evaluation.{key}" for key in PersonalisationSettings.model_fields), "data.text_column")
+_CHANGEABLE = (*(f"evaluation.{key}" for key in PersonalizationSettings.model_fields), "data.text_column")
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Suggestions:
 
 
 class Coverage(NamedTuple):
-    """Of the text that a model was personalised on."""
+    """Of the text that a model was personalized on."""
 
     words: int
     learned_words: int
@@ -55,7 +55,7 @@ class Coverage(NamedTuple):
 
 
 class Suggester:
-    """Loads a model and personalises a copy once, to suggest for any number of texts. It writes nothing.
+    """Loads a model and personalizes a copy once, to suggest for any number of texts. It writes nothing.
 
     `path` is a folder with `model.safetensors` and `tokenizer.json`, or that model file. `personalize` is the path of
     a file, or a list of texts. It is learned by the settings of the folder's `scenario.toml`, or else by the defaults,
@@ -71,7 +71,7 @@ class Suggester:
         overrides: Mapping[str, Any] | None = None,
     ) -> None:
         if overrides and personalize is None:
-            raise InputError("--set changes how a model is personalised, and needs --personalize")
+            raise InputError("--set changes how a model is personalized, and needs --personalize")
         task, self._meta = read_model(path, factory)
         if not isinstance(task, LanguageTask):
             raise InputError(f"{path} holds the model of a {task.kind} task, which reads numbers and has no words")
@@ -85,7 +85,7 @@ class Suggester:
         if personalize is not None:
             scenario = _scenario_of(folder, overrides or {})
             self._personal = read_model(path, factory).module
-            self.coverage = self._personalise(self._personal, personalize, scenario)
+            self.coverage = self._personalize(self._personal, personalize, scenario)
 
     def suggest(self, text: str, count: int = 5) -> Suggestions:
         """The `count` likeliest words after `text`, which is read from the start of a row."""
@@ -101,15 +101,15 @@ class Suggester:
             unknown_words=self._vocabulary.unknown_words(text),
         )
 
-    def _personalise(self, module: nn.Module, text: OwnText, scenario: Scenario) -> Coverage:
+    def _personalize(self, module: nn.Module, text: OwnText, scenario: Scenario) -> Coverage:
         windows = read_own_text(text, scenario.data.text_column, self._vocabulary, self._task.window).windows
         targets = windows[:, 1:]
         coverage = Coverage(int((targets != PADDING).sum()), int(self._task.is_known(targets).sum()))
         if not coverage.learned_words:
             lack = "no word that the model can predict" if coverage.words else "no word"
-            raise InputError(f"{name_of(text)} holds {lack}, so there is nothing to personalise on")
+            raise InputError(f"{name_of(text)} holds {lack}, so there is nothing to personalize on")
         with one_thread(), torch.enable_grad():
-            personalise(self._task, FlatModel(module), windows, scenario.evaluation)
+            personalize(self._task, FlatModel(module), windows, scenario.evaluation)
         return coverage
 
     def _likeliest(self, module: nn.Module, ids: list[int], count: int) -> list[Suggestion]:
@@ -118,7 +118,7 @@ class Suggester:
             raise InputError(
                 "the model has diverged: its chances are not finite"
                 if module is self._meta
-                else "personalisation diverged; lower evaluation.learning_rate by --set"
+                else "personalization diverged; lower evaluation.learning_rate by --set"
             )
         best = chances.argsort(descending=True, stable=True)[:count]
         pieces = (self._vocabulary.piece_after(ids, token) for token in self._words[best].tolist())

@@ -66,7 +66,7 @@ class SweepSettings(Settings):
     clients: Literal["private", "public"] = "private"
     """With `public`, trials train and are scored on the public clients alone, which spends no budget."""
     metric: Metric | None = None
-    """The score that picks the best setting. The default is personalised accuracy for text, and personalised loss
+    """The score that picks the best setting. The default is personalized accuracy for text, and personalized loss
     otherwise."""
 
     @field_validator("grid", mode="before")

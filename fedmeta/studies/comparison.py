@@ -32,7 +32,7 @@ FORMAT_VERSION = 1
 class Comparison:
     arms: dict[Arm, RunResult]
     baselines: dict[str, dict[str, float | None]]
-    """By measure and then by baseline, personalised as the scenario's own `[evaluation]` says."""
+    """By measure and then by baseline, personalized as the scenario's own `[evaluation]` says."""
     cost: StudyCost
     """What all the arms cost together."""
     folder: Path
@@ -52,7 +52,7 @@ def compare(
     observer = observer or WarningObserver()
     settings = load_scenario(scenario, overrides)
     if settings.evaluation.holdout == "records":
-        # The scores rank the arms, and a test score would personalise on training records without noise.
+        # The scores rank the arms, and a test score would personalize on training records without noise.
         settings = load_scenario(settings, {"evaluation.group": "validation"})
     folder = Path(out or fresh_path(f"{label_of(settings)}-compare"))
     require_empty(folder)

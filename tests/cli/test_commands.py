@@ -16,7 +16,7 @@ def test_run_applies_each_set_and_shows_progress_scores_and_epsilon(command, tmp
     epsilon = json.loads((folder / "privacy.json").read_text())["task_global"]["epsilon"]
     assert outcome.status == 0
     assert f"round 2/2 epsilon spent: task-global {format_epsilon(epsilon)}" in outcome.out
-    for text in ("generated", "meta-model, personalised", "NOT publishable", f"runs/{folder.name}"):
+    for text in ("generated", "meta-model, personalized", "NOT publishable", f"runs/{folder.name}"):
         assert text in outcome.out
 
 

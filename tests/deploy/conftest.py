@@ -22,7 +22,7 @@ def study():
 @pytest.fixture
 def clock(monkeypatch):
     clock = Clock()
-    for module in ("slots", "site_trainer", "personalising"):
+    for module in ("slots", "site_trainer", "personalizing"):
         monkeypatch.setattr(f"fedmeta.deploy.{module}.time", clock)
     return clock
 

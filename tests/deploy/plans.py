@@ -14,7 +14,7 @@ def with_changes(table, changes):
     return table
 
 
-def shorten_personalisation(site):
+def shorten_personalization(site):
     """At the lowest priority, the default eight passes would wait long for the other tests."""
     with site.policy.open("a") as policy:
         policy.write("passes = 1\n")

@@ -20,7 +20,7 @@ from fedmeta.runs.folder import RunFolder
 from fedmeta.runs.lineage.marks import model_mark
 from fedmeta.scenario.loading import scenario_to_toml
 from tests.deploy.compose import Project
-from tests.deploy.plans import shorten_personalisation
+from tests.deploy.plans import shorten_personalization
 from tests.deploy.processes import ROOT, Program, free_port, wait_for
 
 HOSPITALS = range(3)
@@ -44,7 +44,7 @@ def demo(tmp_path_factory):
         sites = [SiteFolder(project.volume(f"hospital-{index}")) for index in HOSPITALS]
         project.up()
         for site in sites:
-            shorten_personalisation(site)
+            shorten_personalization(site)
 
         wait_for(lambda: 2 in replies_sent(project["supernode-0"]), "a second reply", pause=0.05)
         project["runner-0"].kill()
@@ -59,7 +59,7 @@ def demo(tmp_path_factory):
 
         wait_for(project["run"].has_succeeded, "the run to finish", seconds=400)
         runners = [project[f"runner-{index}"] for index in HOSPITALS]
-        wait_for(lambda: all("once personalised" in each.log for each in runners), "the scores", seconds=600)
+        wait_for(lambda: all("once personalized" in each.log for each in runners), "the scores", seconds=600)
         yield SimpleNamespace(project=project, folder=folder, sites=sites, after_the_kill=after_the_kill)
 
 

@@ -31,7 +31,7 @@ from fedmeta.protocol.messages import write_update
 from fedmeta.runs.folder import RunFolder
 from tests.deploy.compose import Project
 from tests.deploy.earlier import as_first_released
-from tests.deploy.plans import changed, shorten_personalisation
+from tests.deploy.plans import changed, shorten_personalization
 from tests.deploy.processes import ROOT, Program, environment, free_port, wait_for
 from tests.deploy.supervisors import serve_until
 from tests.deploy.tunnel import tunnel_to
@@ -80,14 +80,14 @@ class Machine:
                 settings = self.project.proxies | {"FEDMETA_SUPERLINK": container.env["FEDMETA_SUPERLINK"]}
                 return self._fedmeta_in(container.folder, *arguments, **settings)
             case ["docker", "compose", "logs", service]:
-                wait_for(lambda: "once personalised" in self.project[service].log, "the scores", seconds=600)
+                wait_for(lambda: "once personalized" in self.project[service].log, "the scores", seconds=600)
                 return 0, self.project[service].log, ""
             case ["docker", "compose", "up", "--detach", "--wait"]:
                 if self.home.name != "north":
                     as_first_released(self.folder)
                     self.run("fedmeta deploy upgrade")
                 if (site := SiteFolder(self.folder)).policy.exists():
-                    shorten_personalisation(site)
+                    shorten_personalization(site)
                 self.project = self._stack.enter_context(
                     closing(Project(self.folder / "compose.yml", self.home / "vm", way_out=self._way_out))
                 )
@@ -186,7 +186,7 @@ def test_the_sites_ledgers_match_the_servers(federation):
         assert (own.used, own.epsilons["task_global"]) == (server[name].participations, server[name].spend.task_global)
         assert f"{ROUNDS} of {ROUNDS} participations" in site.output
         assert "epsilon 8 and delta 1e-06 reserved, of epsilon 16 and delta 1e-05" in site.output
-        assert "once personalised" in site.output
+        assert "once personalized" in site.output
 
 
 def test_only_a_sites_way_out_goes_through_its_proxy(federation):

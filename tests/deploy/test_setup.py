@@ -15,7 +15,7 @@ from fedmeta.deploy.container_user import container_user
 from fedmeta.deploy.coordinator.study import DeployedStudy
 from fedmeta.deploy.invitation import read_invitation
 from fedmeta.deploy.site.policy import Policy, read_policy
-from fedmeta.evaluation.settings import PersonalisationSettings
+from fedmeta.evaluation.settings import PersonalizationSettings
 from fedmeta.models.task import seeded_model
 from fedmeta.privacy.guarantees import Ancestor
 from fedmeta.privacy.provenance import Provenance
@@ -250,7 +250,7 @@ def test_bad_input_gets_its_cause_and_nothing_is_written(home, fedmeta_in, comma
 
 def test_the_page_lists_every_policy_key():
     page, keys = (ROOT / "docs" / "deployment.md").read_text(encoding="utf-8"), scenario_keys(Policy)
-    elsewhere = ["version", *(f"evaluation.{key}" for key in PersonalisationSettings.model_fields)]
+    elsewhere = ["version", *(f"evaluation.{key}" for key in PersonalizationSettings.model_fields)]
     leaves = [key for key in keys if key not in elsewhere and not key.startswith(("budget", "demand"))]
     assert [key for key in leaves if f"`{key}`" not in page and f"`{key}." not in page] == []
 

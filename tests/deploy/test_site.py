@@ -187,7 +187,7 @@ def test_a_listed_model_trains_and_its_options_need_an_approved_plan(hospital, c
     weights = weights_of(factory(study.vocabulary.size))
     assert site.trains(plain, weights=weights)
     assert site.trains(plain, weights=weights, kind=MessageType.EVALUATE)
-    assert "once personalised" in site.site.personalise("first")
+    assert "once personalized" in site.site.personalize("first")
 
 
 def test_a_model_of_ones_own_gets_the_records_one_at_a_time(hospital, study, monkeypatch):

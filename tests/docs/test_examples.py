@@ -62,7 +62,7 @@ def test_the_tutorial_leads_to_a_private_model(tutorial):
     privacy = json.loads((folder / "runs/first/privacy.json").read_text())
     assert (privacy["noise"], privacy["task_global"]["basis"]) == ("secret", "mechanism")
     assert "top-1 accuracy (%) by round" in (folder / "runs/first/report.html").read_text(encoding="utf-8")
-    assert "Personalised in memory on 20 words" in printed["suggest"]
+    assert "Personalized in memory on 20 words" in printed["suggest"]
     assert len(list(folder.glob("runs/compared/*/model.safetensors"))) == 4
 
 

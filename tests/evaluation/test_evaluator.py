@@ -4,10 +4,10 @@ import pytest
 import torch
 
 from fedmeta.evaluation.evaluator import Evaluator
-from fedmeta.evaluation.fitting import personalise
+from fedmeta.evaluation.fitting import personalize
 from fedmeta.evaluation.jobs import score_meta_model
 from fedmeta.evaluation.scores import score_model
-from fedmeta.evaluation.settings import PersonalisationSettings
+from fedmeta.evaluation.settings import PersonalizationSettings
 from fedmeta.models.task import seeded_model
 from fedmeta.runs.preparation import prepare
 from fedmeta.training.flat import FlatModel
@@ -45,12 +45,12 @@ def scored():
 
 
 @pytest.mark.parametrize("name", ["lstm", "transformer"])
-def test_personalisation_is_plain_sgd_on_the_words_mean_loss_at_a_falling_rate(scored, name):
+def test_personalization_is_plain_sgd_on_the_words_mean_loss_at_a_falling_rate(scored, name):
     task, clients, settings = scored
     task = task.model_copy(update={"model": task.model.model_copy(update={"name": name})})
     module = seeded_model(task, seed=1)
     model = FlatModel(deepcopy(module))
-    personalise(task, model, clients[0].earlier, settings)
+    personalize(task, model, clients[0].earlier, settings)
 
     windows = torch.tensor(clients[0].earlier).long()
     targets = windows[:, 1:].where(windows[:, 1:] != task.unknown_id, -1)
@@ -62,19 +62,19 @@ def test_personalisation_is_plain_sgd_on_the_words_mean_loss_at_a_falling_rate(s
     torch.testing.assert_close(model.weights, weights_of(module))
 
 
-def test_without_a_number_of_steps_personalisation_takes_its_passes(scored):
+def test_without_a_number_of_steps_personalization_takes_its_passes(scored):
     task, clients, _ = scored
 
-    def personalised(**settings):
+    def personalized(**settings):
         model = FlatModel(seeded_model(task, seed=1))
-        personalise(task, model, clients[0].earlier[:6], PersonalisationSettings(batch_size=2, **settings))
+        personalize(task, model, clients[0].earlier[:6], PersonalizationSettings(batch_size=2, **settings))
         return model.weights
 
-    assert personalised(passes=3).equal(personalised(steps=9))
-    assert not personalised(passes=3).equal(personalised(passes=3, steps=8))
+    assert personalized(passes=3).equal(personalized(steps=9))
+    assert not personalized(passes=3).equal(personalized(passes=3, steps=8))
 
 
-def test_each_client_personalises_from_the_meta_model_and_leaves_it_unchanged(scored):
+def test_each_client_personalizes_from_the_meta_model_and_leaves_it_unchanged(scored):
     task, clients, settings = scored
     weights = weights_of(seeded_model(task, seed=1)).numpy()
     before = weights.copy()

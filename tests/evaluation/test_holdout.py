@@ -32,7 +32,7 @@ def trained_words(holdout):
     return spell(holdout, holdout.training_records(holdout.federation.training[0]).windows)
 
 
-def test_a_held_out_client_personalises_on_earlier_records_and_is_scored_on_later_ones(holdout_of):
+def test_a_held_out_client_personalizes_on_earlier_records_and_is_scored_on_later_ones(holdout_of):
     holdout = holdout_of(WORDS[:10])
     first, _ = holdout.scored_clients()
     assert (spell(holdout, first.earlier), spell(holdout, first.later)) == (WORDS[:8], WORDS[8:10])
@@ -55,7 +55,7 @@ def test_the_scored_clients_are_those_of_the_chosen_group(group):
         ("validation", False, WORDS[:5], WORDS[:5], WORDS[5:8]),
     ],
 )
-def test_which_records_train_personalise_and_score(holdout_of, group, sets_aside, trained, earlier, later):
+def test_which_records_train_personalize_and_score(holdout_of, group, sets_aside, trained, earlier, later):
     holdout = replace(holdout_of(WORDS, holdout="records", records=3, group=group), sets_validation_aside=sets_aside)
     scored = holdout.scored_clients()[0]
     assert (trained_words(holdout), spell(holdout, scored.earlier), spell(holdout, scored.later)) == (

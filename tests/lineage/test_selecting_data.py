@@ -33,7 +33,7 @@ def test_given_the_model_a_score_depends_on_validation_records_alone(tmp_path, p
             .metrics["loss"]["personalized"]
         )
 
-    assert score("training and test", range(2, 8)) == score("same", []) != score("personalising", [0])
+    assert score("training and test", range(2, 8)) == score("same", []) != score("personalizing", [0])
 
 
 @pytest.mark.parametrize("records", [8, 12])

@@ -75,7 +75,7 @@ def test_unknown_words_are_named_once_as_they_were_typed(run):
     assert fedmeta.suggest(run, "Zebra, red \ufb01sh Zebra").unknown_words == ["Zebra", "\ufb01sh"]
 
 
-def test_personalising_lifts_a_repeated_phrase_in_a_copy_and_writes_nothing(run):
+def test_personalizing_lifts_a_repeated_phrase_in_a_copy_and_writes_nothing(run):
     before = contents(run.parent)
     with torch.no_grad():
         suggester = fedmeta.Suggester(run, personalize=[PHRASE] * 20 + ["zebra"])
@@ -88,14 +88,14 @@ def test_personalising_lifts_a_repeated_phrase_in_a_copy_and_writes_nothing(run)
     assert contents(run.parent) == before
 
 
-def test_the_runs_own_settings_personalise_and_else_the_defaults(run, tmp_path):
-    def personalised(folder, overrides=None):
+def test_the_runs_own_settings_personalize_and_else_the_defaults(run, tmp_path):
+    def personalized(folder, overrides=None):
         return fedmeta.suggest(folder, "red", personalize=[PHRASE], overrides=overrides).personalized
 
     for name in ("model.safetensors", "tokenizer.json"):
         shutil.copy(run / name, tmp_path)
     own = {"evaluation.steps": 60, "evaluation.learning_rate": 0.5, "evaluation.batch_size": 16}
-    assert personalised(run) == personalised(tmp_path, own) != personalised(tmp_path)
+    assert personalized(run) == personalized(tmp_path, own) != personalized(tmp_path)
 
 
 FILES = {
@@ -139,7 +139,7 @@ def test_a_file_that_cannot_be_learned_is_refused(run, tmp_path, cause):
         ({"text": "caf\udce9"}, "not UTF-8"),
         ({"overrides": {"evaluation.steps": 1}}, "needs --personalize"),
         ({"personalize": [PHRASE], "overrides": {"model.hidden": 1}}, "model.hidden has no effect"),
-        ({"personalize": [PHRASE], "overrides": {"evaluation.learning_rate": 3e38}}, "personalisation diverged"),
+        ({"personalize": [PHRASE], "overrides": {"evaluation.learning_rate": 3e38}}, "personalization diverged"),
     ],
 )
 def test_bad_options_are_refused(run, options, cause):

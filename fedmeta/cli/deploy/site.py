@@ -92,10 +92,10 @@ def ledger(
 
 @command()
 def personalize(study: Annotated[str, typer.Argument(help="A finished study.")], folder: Folder = HERE) -> None:
-    """Personalise a study's final model again, with the policy's present settings, and show its accuracy."""
+    """Personalize a study's final model again, with the policy's present settings, and show its accuracy."""
     from fedmeta.deploy.site.app import Site
 
-    print(Site(folder).personalise(study))
+    print(Site(folder).personalize(study))
 
 
 @command()

@@ -1,4 +1,4 @@
-"""The text that a person personalises a model on: one file, or rows from Python."""
+"""The text that a person personalizes a model on: one file, or rows from Python."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -30,7 +30,7 @@ def read_own_text(text: OwnText, text_column: str, vocabulary: Vocabulary, windo
 
 
 def name_of(text: OwnText) -> str:
-    return os.fspath(text) if isinstance(text, str | os.PathLike) else "the text to personalise on"
+    return os.fspath(text) if isinstance(text, str | os.PathLike) else "the text to personalize on"
 
 
 def _rows_of(path: Path, text_column: str) -> Iterator[str]:

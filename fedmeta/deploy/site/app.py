@@ -11,7 +11,7 @@ from flwr.clientapp.typing import ClientAppCallable
 
 from fedmeta.client.app import FAILURE_TEXT, hiding_failures
 from fedmeta.deploy.folders import SiteFolder
-from fedmeta.deploy.site.final_model import personalise_model, store_model, tokenizer_to_store
+from fedmeta.deploy.site.final_model import personalize_model, store_model, tokenizer_to_store
 from fedmeta.deploy.site.plan_review import PlanReview
 from fedmeta.deploy.site.policy import LOADER_UNIT, read_policy
 from fedmeta.deploy.site.records import RecordLoader, SiteRecords, load_site_records, vocabulary_of
@@ -78,12 +78,12 @@ class Site:
         logger.info("study %s, round %d: participation %d of %d", study.name, round_, used, study.participations)
         return calibration
 
-    def personalise(self, name: str) -> str:
+    def personalize(self, name: str) -> str:
         """Adapts a study's final model to this site, and describes its scores."""
         if (study := self.ledger.studies().get(name)) is None:
             raise InputError(f"this site has accepted no study {name!r}")
         task = self._review.task_of(Plan.model_validate_json(study.plan))
-        return personalise_model(self.folder.models / name, task, self.records, self.policy.evaluation)
+        return personalize_model(self.folder.models / name, task, self.records, self.policy.evaluation)
 
     def _consider_offer(self, message: Message, context: Context) -> Message:
         plan = read_offer(message)
@@ -101,7 +101,7 @@ class Site:
         return self._trainer.answer(message, context, self.records.training, calibration)
 
     def _receive_model(self, message: Message, context: Context) -> Message:
-        """It reads no record. Personalisation finds the model on disk."""
+        """It reads no record. Personalization finds the model on disk."""
         request = read_request(message)
         study, _ = self._review.terms(request.plan, accepted := self.ledger.studies())
         if study.name not in accepted or accepted[study.name].plan_hash != study.plan_hash:

@@ -11,7 +11,7 @@ from fedmeta.data.text.vocabulary import Vocabulary
 from fedmeta.deploy.site.policy import SiteEvaluation
 from fedmeta.deploy.site.records import SiteRecords
 from fedmeta.errors import InputError
-from fedmeta.evaluation.fitting import personalise
+from fedmeta.evaluation.fitting import personalize
 from fedmeta.evaluation.holdout import ScoredClient
 from fedmeta.evaluation.scores import score_client
 from fedmeta.files import write_atomically
@@ -48,13 +48,13 @@ def tokenizer_to_store(vocabulary: Vocabulary, file: Path) -> str:
     return vocabulary.to_json() if provenance is None else marked_tokenizer(vocabulary, provenance)
 
 
-def awaiting_personalisation(models: Path) -> set[str]:
+def awaiting_personalization(models: Path) -> set[str]:
     """The studies that have their model and no scores, which are written last."""
     received = (path for path in models.glob("*") if RunFolder(path).model.exists())
     return {path.name for path in received if not (path / _SCORES_FILE).exists()}
 
 
-def personalise_model(path: Path, task: TaskSpec, records: SiteRecords, settings: SiteEvaluation) -> str:
+def personalize_model(path: Path, task: TaskSpec, records: SiteRecords, settings: SiteEvaluation) -> str:
     """Writes `personalized/` and `scores.json` beside the model, and describes the scores."""
     shared, own = RunFolder(path), RunFolder(path / "personalized")
     if not shared.model.is_file():
@@ -63,10 +63,10 @@ def personalise_model(path: Path, task: TaskSpec, records: SiteRecords, settings
     model.module.load_state_dict(load_file(shared.model))
     client = ScoredClient(records.training.windows, records.held_back.windows)
     scores = {"meta": score_client(task, model.module, client)}
-    personalise(task, model, client.earlier, settings)
+    personalize(task, model, client.earlier, settings)
     scores["personalized"] = score_client(task, model.module, client)
 
-    # No guarantee covers a personalised model.
+    # No guarantee covers a personalized model.
     own.path.mkdir(mode=0o700, exist_ok=True)
     inherited = (model_mark(shared.model) or ModelMark()).provenance or UNKNOWN
     save_model(own.model, task, model.module, Provenance.merged([inherited, UNPROTECTED]))
@@ -76,5 +76,5 @@ def personalise_model(path: Path, task: TaskSpec, records: SiteRecords, settings
     return (
         f"next-word accuracy on {len(records.held_back):,} held-back records: "
         f"{format_percent(scores['meta'].accuracy)} with the final model, "
-        f"{format_percent(scores['personalized'].accuracy)} once personalised. Both models are in {path}"
+        f"{format_percent(scores['personalized'].accuracy)} once personalized. Both models are in {path}"
     )

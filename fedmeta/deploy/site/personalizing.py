@@ -1,4 +1,4 @@
-"""Personalises final models in a process of its own, so that nothing that a coordinator can see waits for it.
+"""Personalizes final models in a process of its own, so that nothing that a coordinator can see waits for it.
 
 What is left to do is read from the disk, so it outlives a restart.
 """
@@ -18,7 +18,7 @@ from filelock import FileLock
 from fedmeta.deploy.folders import SiteFolder
 from fedmeta.deploy.logs import show_logs
 from fedmeta.deploy.site.app import Site
-from fedmeta.deploy.site.final_model import awaiting_personalisation, personalise_model
+from fedmeta.deploy.site.final_model import awaiting_personalization, personalize_model
 from fedmeta.deploy.site.plan_review import PlanReview
 from fedmeta.deploy.site.policy import read_policy
 from fedmeta.deploy.site.records import load_site_records, vocabulary_of
@@ -32,7 +32,7 @@ _LOWEST_PRIORITY = 19
 logger = logging.getLogger("fedmeta.site")
 
 
-class Personaliser:
+class Personalizer:
     """For a runner. The process stands still while a message is answered, and for a while after."""
 
     def __init__(self, site: Site) -> None:
@@ -54,9 +54,9 @@ class Personaliser:
             self.process.send_signal(signal.SIGCONT)
             return
         if self.process and self.process.returncode:
-            logger.error("personalising ended with status %d; a restart tries it again", self.process.returncode)
+            logger.error("personalizing ended with status %d; a restart tries it again", self.process.returncode)
         self.process = None
-        if name := min(awaiting_personalisation(self._site.folder.models) - self._tried, default=None):
+        if name := min(awaiting_personalization(self._site.folder.models) - self._tried, default=None):
             self._tried.add(name)
             if study := self._site.ledger.studies().get(name):
                 # It is given the plan, since it must not be stopped while it holds the ledger's lock. In a group of
@@ -71,12 +71,12 @@ class Personaliser:
 
 
 @contextmanager
-def personalising_afterwards(site: Site, *, expects_a_model: bool) -> Iterator[None]:
+def personalizing_afterwards(site: Site, *, expects_a_model: bool) -> Iterator[None]:
     """For a stock SuperNode, whose process ends with its message. Only a fork keeps the site's own loader.
 
     It forks before any record is read, since copying them would take time.
     """
-    if not expects_a_model and not awaiting_personalisation(site.folder.models):
+    if not expects_a_model and not awaiting_personalization(site.folder.models):
         yield
         return
     reader, writer = os.pipe()
@@ -87,9 +87,9 @@ def personalising_afterwards(site: Site, *, expects_a_model: bool) -> Iterator[N
             os.close(writer)
             os.read(reader, 1)
             time.sleep(_QUIET_SECONDS)
-            _personalise_all(site)
+            _personalize_all(site)
         except Exception:
-            logger.exception("could not personalise")
+            logger.exception("could not personalize")
         finally:
             os._exit(0)
     os.close(reader)
@@ -99,22 +99,22 @@ def personalising_afterwards(site: Site, *, expects_a_model: bool) -> Iterator[N
         os.close(writer)
 
 
-def _personalise_all(site: Site) -> None:
-    with FileLock(site.folder.ledger.with_name("personalising.lock")), one_thread():
+def _personalize_all(site: Site) -> None:
+    with FileLock(site.folder.ledger.with_name("personalizing.lock")), one_thread():
         os.nice(_LOWEST_PRIORITY)
-        for name in sorted(awaiting_personalisation(site.folder.models)):
-            logger.info("%s", site.personalise(name))
+        for name in sorted(awaiting_personalization(site.folder.models)):
+            logger.info("%s", site.personalize(name))
 
 
-def _personalise_one(folder: SiteFolder, plan: Plan) -> None:
+def _personalize_one(folder: SiteFolder, plan: Plan) -> None:
     policy = read_policy(folder.policy)
     vocabulary = vocabulary_of(policy, folder.path)
     os.nice(_LOWEST_PRIORITY)
     task, records = PlanReview(policy, vocabulary).task_of(plan), load_site_records(policy, folder.path, vocabulary)
     with one_thread():
-        logger.info("%s", personalise_model(folder.models / str(plan.study), task, records, policy.evaluation))
+        logger.info("%s", personalize_model(folder.models / str(plan.study), task, records, policy.evaluation))
 
 
 if __name__ == "__main__":
     show_logs()
-    _personalise_one(SiteFolder(Path(sys.argv[1])), Plan.model_validate_json(sys.argv[2]))
+    _personalize_one(SiteFolder(Path(sys.argv[1])), Plan.model_validate_json(sys.argv[2]))

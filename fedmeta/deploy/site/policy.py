@@ -8,7 +8,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, StringConstraints, ValidationError, model_validator
 
 from fedmeta.errors import InputError
-from fedmeta.evaluation.settings import PersonalisationSettings
+from fedmeta.evaluation.settings import PersonalizationSettings
 from fedmeta.models.settings import BUILT_IN_MODELS
 from fedmeta.privacy.lifetime import Bound, Bounds, SiteGuarantee
 from fedmeta.scenario.complaints import explain
@@ -76,7 +76,7 @@ class Limits(Settings):
     studies: int = Field(100, ge=1)
 
 
-class SiteEvaluation(PersonalisationSettings):
+class SiteEvaluation(PersonalizationSettings):
     records: int = Field(20, ge=0)
     """The latest so many are held back from every study, and scored."""
 

@@ -11,7 +11,7 @@ from fedmeta.deploy.folders import SiteFolder
 from fedmeta.deploy.keys import read_runner_secret
 from fedmeta.deploy.site.app import Site, log_failure
 from fedmeta.deploy.site.health import Health
-from fedmeta.deploy.site.personalizing import Personaliser
+from fedmeta.deploy.site.personalizing import Personalizer
 from fedmeta.deploy.site.policy import read_policy
 from fedmeta.deploy.site.slots import Slot, loading_seconds
 from fedmeta.errors import InputError
@@ -22,20 +22,20 @@ logger = logging.getLogger("fedmeta.site")
 
 
 class _Supervisor:
-    def __init__(self, site: Site, health: Health, personaliser: Personaliser) -> None:
-        self._site, self._health, self._personaliser = site, health, personaliser
+    def __init__(self, site: Site, health: Health, personalizer: Personalizer) -> None:
+        self._site, self._health, self._personalizer = site, health, personalizer
 
     def report(self, problem: str | None) -> None:
         self._health.report(problem)
 
     @contextmanager
     def answering(self) -> Iterator[None]:
-        with self._personaliser.paused():
+        with self._personalizer.paused():
             yield
         self._site.ledger.verify()
 
     def idle(self) -> None:
-        self._personaliser.go_on()
+        self._personalizer.go_on()
 
 
 def serve(path: Path, supernode: str, secret_file: Path, ready_file: Path | None) -> NoReturn:
@@ -54,8 +54,8 @@ def serve(path: Path, supernode: str, secret_file: Path, ready_file: Path | None
         sizes = map(len, site.records)
         logger.info("ready, with %d records to train on and %d held back. One record is %s", *sizes, site.unit)
         health.report(None)
-        with closing(Personaliser(site)) as personaliser:
-            serve_tasks(supernode, secret, app, _Supervisor(site, health, personaliser))
+        with closing(Personalizer(site)) as personalizer:
+            serve_tasks(supernode, secret, app, _Supervisor(site, health, personalizer))
     except InputError as error:
         health.show(str(error))
         raise

@@ -45,7 +45,7 @@ def doubts(outcomes: Sequence[Outcome], analysis: Analysis) -> Iterator[str]:
     scores = [each.score.value for each in analysis.means if each.score]
     if len(scores) > 1 and math.isclose(min(scores), max(scores), rel_tol=1e-6):
         yield (
-            "Every setting has the same score, so the winner means nothing. If personalising erases the "
+            "Every setting has the same score, so the winner means nothing. If personalizing erases the "
             'differences, lower evaluation.steps, or set sweep.metric = "loss.meta".'
         )
     if diverged := sum(each.score is None for each in outcomes):

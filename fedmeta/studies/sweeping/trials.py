@@ -24,7 +24,7 @@ class Outcome:
     score: float | None
     """None if the trial diverged, which ranks below every number."""
     loss: float | None
-    """Of the model that the score is of: before or after personalising."""
+    """Of the model that the score is of: before or after personalizing."""
     summary: dict[str, Any]
     """The contents of the trial's `summary.json`."""
     lost_rounds: int

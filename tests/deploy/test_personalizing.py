@@ -1,4 +1,4 @@
-"""A site personalises its final model where no reply waits for it."""
+"""A site personalizes its final model where no reply waits for it."""
 
 import json
 import multiprocessing
@@ -9,7 +9,7 @@ import pytest
 from flwr.app import MessageType
 
 from fedmeta.deploy.site.app import Site
-from fedmeta.deploy.site.personalizing import Personaliser
+from fedmeta.deploy.site.personalizing import Personalizer
 from fedmeta.privacy.guarantees import Ancestor, Total
 from fedmeta.privacy.provenance import UNKNOWN, Provenance
 from fedmeta.protocol.delivery import attach_provenance
@@ -27,14 +27,14 @@ def test_the_receipt_is_empty_and_reads_no_record(hospital, monkeypatch):
 
 
 @pytest.mark.parametrize("sent", [None, Provenance.of(Ancestor(trials=1, task_global=Total(epsilon=2.0, delta=1e-5)))])
-def test_the_stored_files_carry_their_guarantees_and_the_personalised_model_has_none(hospital, sent):
+def test_the_stored_files_carry_their_guarantees_and_the_personalized_model_has_none(hospital, sent):
     site = hospital()
     assert site.trains()
     message, folder = site.request(kind=MessageType.EVALUATE), site.path / "models/first"
     if sent:
         attach_provenance(message.content, sent)
     assert site.app(message, simulated_context(FIRST_NODE_ID)).has_content()
-    site.site.personalise("first")
+    site.site.personalize("first")
     assert model_mark(folder / "model.safetensors").provenance == (sent or UNKNOWN)
     assert "no_guarantee" in model_mark(folder / "personalized/model.safetensors").provenance.reasons
     assert [tokenizer_mark(each) for each in folder.rglob("tokenizer.json")] == [Provenance.of()] * 2
@@ -44,30 +44,30 @@ def test_it_stands_still_for_every_message_and_goes_on_after_a_restart(hospital,
     site = hospital()
     assert site.trains()
     scores = site.path / "models/first/scores.json"
-    with closing(Personaliser(site.site)) as personaliser:
-        with personaliser.paused():
+    with closing(Personalizer(site.site)) as personalizer:
+        with personalizer.paused():
             assert site.trains(kind=MessageType.EVALUATE)
-        personaliser.go_on()
-        assert personaliser.process is None
+        personalizer.go_on()
+        assert personalizer.process is None
         clock.sleep(5)
-        personaliser.go_on()
-        process = psutil.Process(personaliser.process.pid)
-        with personaliser.paused():
+        personalizer.go_on()
+        process = psutil.Process(personalizer.process.pid)
+        with personalizer.paused():
             wait_for(lambda: process.status() == psutil.STATUS_STOPPED, "it to stop")
             assert site.trains(round_=2)
-        personaliser.go_on()
+        personalizer.go_on()
         assert process.status() == psutil.STATUS_STOPPED
         clock.sleep(5)
-        personaliser.go_on()
+        personalizer.go_on()
         wait_for(lambda: process.status() != psutil.STATUS_STOPPED, "it to go on")
     assert not scores.exists()
 
     site.restart()
-    with closing(Personaliser(site.site)) as personaliser:
-        personaliser.go_on()
-        assert personaliser.process.wait(600) == 0
-        personaliser.go_on()
-        assert personaliser.process is None
+    with closing(Personalizer(site.site)) as personalizer:
+        personalizer.go_on()
+        assert personalizer.process.wait(600) == 0
+        personalizer.go_on()
+        assert personalizer.process is None
     assert json.loads(scores.read_text())["scored_words"] == 2 * 3 * 5
 
 
@@ -76,12 +76,12 @@ def test_a_failure_is_logged_once_and_stops_nothing(hospital, caplog, capfd):
     assert site.trains()
     assert site.trains(kind=MessageType.EVALUATE)
     (site.path / "notes.jsonl").unlink()
-    with closing(Personaliser(site.site)) as personaliser:
-        personaliser.go_on()
-        personaliser.process.wait(600)
+    with closing(Personalizer(site.site)) as personalizer:
+        personalizer.go_on()
+        personalizer.process.wait(600)
         for _ in range(2):
-            personaliser.go_on()
-            assert personaliser.process is None
+            personalizer.go_on()
+            assert personalizer.process is None
     assert caplog.text.count("a restart tries it again") == 1
     assert "notes.jsonl" in capfd.readouterr().err
     assert site.trains(round_=2)
