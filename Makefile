@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: run test lint docs install
+.PHONY: run test test-quick lint docs install
 
 run: $(INSTALLED)
 	$(BIN)/fedmeta run scenarios/shakespeare.toml
 
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder
+
+test-quick: $(INSTALLED)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not slow'
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -101,6 +101,7 @@ def test_adaptive_clipping_with_noisier_votes_keeps_the_budget_with_a_cohort_of_
         assert merged == pytest.approx(guarantee.events[0].noise_multiplier, rel=0.02)
 
 
+@pytest.mark.slow
 def test_one_update_does_not_change_how_the_others_are_rounded(open_server):
     # In float32, the small terms would round up after the first update, and down or not at all without it.
     server, values = open_server(), [1.0] * 2048 + [0.6 / 4096, -0.4 / 4096] * 1024

@@ -31,6 +31,7 @@ def test_compare_shows_the_arms_the_baselines_and_their_joint_cost(command):
     assert command("compare", "tiny.toml", "--out", "arms").status == 2
 
 
+@pytest.mark.slow
 def test_compare_ends_with_its_pages_verdicts(command, tmp_path):
     scored = ("--set", "evaluation.clients=3", "--set", 'evaluation.baselines=["public_only"]')
     arms = ("--arm", "task-global", "--arm", "local", "--set", "compare.local.evaluation.steps=30")
@@ -79,6 +80,7 @@ def test_ctrl_c_says_how_to_go_on(command, monkeypatch, arguments, words):
     assert (outcome.status, words in outcome.out) == (130, True)
 
 
+@pytest.mark.slow
 def test_audit_exits_with_1_only_when_the_bound_is_above_the_claim(command, monkeypatch):
     sound = command("audit", "tiny.toml", *LOCAL)
     assert sound.status == 0

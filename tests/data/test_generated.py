@@ -35,6 +35,7 @@ def bigram_accuracy(seen, unseen):
     return np.mean([guesses.get(previous) == word for previous, word in unseen])
 
 
+@pytest.mark.slow
 def test_public_text_teaches_an_order_that_all_clients_share(federation):
     public = pairs(federation.public_text)
     private = [pair for client in federation.training for pair in pairs(federation.records(client))]
@@ -71,6 +72,7 @@ def test_a_copy_makes_the_same_records(federation):
     assert np.array_equal(copy.records(client).windows, federation.records(client).windows)
 
 
+@pytest.mark.slow
 def test_a_client_depends_on_the_seed_and_its_id_alone():
     few, many, reseeded = load(clients=3), load(clients=50), load(clients=3, seed=1)
     assert np.array_equal(few.records("phone-2").windows, many.records("phone-2").windows)

@@ -127,6 +127,7 @@ def test_an_unclear_unit_is_refused(data, cause):
 
 @pytest.mark.parametrize("suffix", ["csv", "ndjson", "parquet"])
 @pytest.mark.parametrize("column", ["subject_id", "Patient", "MRN", "Person ID", "PatientID", "USUBJID", "pat_no"])
+@pytest.mark.slow
 def test_a_person_column_that_repeats_must_be_named_or_declared(tmp_path, known, column, suffix):
     table = pl.DataFrame({"client": "a", column: [None, 7, None, 8, 7], "text": "p1"})
     getattr(table, f"write_{suffix}")(path := tmp_path / f"notes.{suffix}")

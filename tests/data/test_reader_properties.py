@@ -88,6 +88,7 @@ def save(path, rows, draw):
 
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("suffix", [".csv", ".csv.gz", ".tsv", ".jsonl", ".jsonl.gz", ".json", ".parquet", "shards"])
+@pytest.mark.slow
 def test_any_format_gives_the_records_of_a_plain_loop(tmp_path, monkeypatch, load_file, spell, suffix, seed):
     draw = random.Random(f"{suffix}/{seed}")
     rows = random_rows(draw)
@@ -125,6 +126,7 @@ def test_removing_a_record_changes_no_other(tmp_path, write_rows, read, seed):
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".tsv", ".jsonl", ".json", ".csv.gz"])
+@pytest.mark.slow
 def test_a_damaged_file_loads_or_is_refused_but_never_crashes(tmp_path, load_file, suffix):
     draw, path, refused = random.Random(suffix), tmp_path / f"a{suffix}", 0
     save(path, random_rows(draw)[:5], draw)

@@ -69,6 +69,7 @@ def test_a_record_in_two_spellings_is_one(write_rows, read, load_file):
 
 @pytest.mark.parametrize("part_bytes", [700, spool.PART_BYTES])
 @pytest.mark.parametrize("name", ["part-1 (1).csv", "a.csv", "backup/part-1.csv", "part-1.csv.gz", "old.parquet"])
+@pytest.mark.slow
 def test_a_copied_shard_changes_nothing(shards, monkeypatch, name, part_bytes):
     monkeypatch.setenv("XDG_CACHE_HOME", str(shards.parent / "cache"))
     monkeypatch.setattr(spool, "PART_BYTES", part_bytes)

@@ -23,6 +23,8 @@ from tests.deploy.compose import Project
 from tests.deploy.plans import shorten_personalization
 from tests.deploy.processes import ROOT, Program, free_port, wait_for
 
+pytestmark = pytest.mark.slow
+
 HOSPITALS = range(3)
 ROUNDS = 6
 

@@ -36,6 +36,8 @@ from tests.deploy.processes import ROOT, Program, environment, free_port, wait_f
 from tests.deploy.supervisors import serve_until
 from tests.deploy.tunnel import tunnel_to
 
+pytestmark = pytest.mark.slow
+
 SITES = {"north": "hospital-0", "south": "hospital-1"}
 ROUNDS = 4
 SCENARIO = {

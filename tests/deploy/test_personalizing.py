@@ -17,6 +17,8 @@ from fedmeta.protocol.internals import FIRST_NODE_ID, simulated_context
 from fedmeta.runs.lineage.marks import model_mark, tokenizer_mark
 from tests.deploy.processes import wait_for
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_receipt_is_empty_and_reads_no_record(hospital, monkeypatch):
     site = hospital()

@@ -171,6 +171,7 @@ def test_there_is_no_statement_for_a_plan_that_the_site_would_refuse(home, fedme
     assert "would refuse" in err
 
 
+@pytest.mark.slow
 def test_a_stored_study_has_the_plan_of_its_invitation(home):
     stored = DeployedStudy("study-1", fedmeta.load_scenario(home / "hub/studies/study-1/scenario.toml"), None)
     assert stored.plan == stored.prepare({"a": 5, "b": 500}).plan == read_invitation(home / "ward").plan

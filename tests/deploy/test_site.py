@@ -67,6 +67,7 @@ REFUSED = {
 
 @pytest.mark.parametrize("case", REFUSED)
 @pytest.mark.parametrize("kind", [MessageType.QUERY, MessageType.TRAIN, MessageType.EVALUATE])
+@pytest.mark.slow
 def test_a_plan_outside_the_policy_is_refused_before_anything_is_built_or_reserved(
     hospital, caplog, monkeypatch, case, kind
 ):

@@ -5,6 +5,7 @@ import socket
 import sqlite3
 from contextlib import ExitStack, closing
 
+import pytest
 import tomli_w
 
 from fedmeta.deploy.coordinator.study import DeployedStudy
@@ -13,6 +14,8 @@ from fedmeta.runs.folder import RunFolder
 from fedmeta.scenario.loading import scenario_to_toml
 from tests.deploy.processes import ROOT, Program, environment, free_port, wait_for
 from tests.support import budget, tiny
+
+pytestmark = pytest.mark.slow
 
 POLICY = {
     "data": {"nominal_records": 8, "window": 5},

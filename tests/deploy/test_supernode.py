@@ -122,6 +122,7 @@ def test_a_runner_that_gets_no_tasks_says_why_once_and_is_unhealthy_until_it_doe
     assert "Connection refused" in caplog.text
 
 
+@pytest.mark.slow
 def test_the_runner_leaves_a_download_that_was_dropped_and_waits_for_a_slow_one(supernode):
     state, address = supernode
     answered = threading.Event()

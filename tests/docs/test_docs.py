@@ -34,6 +34,7 @@ def test_every_public_name_is_in_the_api_reference():
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("scenarios/*.toml")), ids=lambda path: path.name)
+@pytest.mark.slow
 def test_a_ready_scenario_is_private_and_can_learn(path):
     forecast = fedmeta.plan(path)
     assert forecast.guarantees.task_global.basis == "mechanism"

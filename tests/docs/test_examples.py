@@ -55,6 +55,7 @@ def tutorial(tmp_path_factory):
     return folder, printed
 
 
+@pytest.mark.slow
 def test_the_tutorial_leads_to_a_private_model(tutorial):
     folder, printed = tutorial
     assert list(printed) == ["init", "data", "plan", "run", "suggest", "compare"]
@@ -101,6 +102,7 @@ def test_the_commands_in_the_tutorials_sentences_run_and_keep_a_total(tmp_path):
 
 
 @pytest.mark.parametrize("name", pages_with("python"))
+@pytest.mark.slow
 def test_a_pages_python_runs_from_top_to_bottom(name, tutorial, tmp_path, monkeypatch):
     shutil.copytree(tutorial[0], tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)

@@ -97,6 +97,7 @@ def test_each_score_stays_with_its_client_when_jobs_hold_several():
         assert score == score_model(task, module, records[int(0.8 * len(records)) :].windows)
 
 
+@pytest.mark.slow
 def test_the_trained_baselines_learn_a_repeated_phrase(baselines):
     texts = dict.fromkeys(chatter(), ("one two three four",) * 20)
     scores, _ = baselines(["alone", "public_only", "bigram"], texts=texts)
@@ -138,6 +139,7 @@ def test_a_damaged_cache_entry_is_computed_again(baselines, tmp_path, damage):
     assert baselines(["unigram"]) == first
 
 
+@pytest.mark.slow
 def test_nothing_of_a_factorys_model_is_kept(baselines, tmp_path):
     own = {"model.name": zoo.perceptron, "model.embedding": None, "model.hidden": None}
     assert baselines(["public_only"], own)[1] == 1

@@ -25,6 +25,7 @@ def fenced(values):
 
 @seeded
 @given(records=sizes, fan_in=sizes, fan_out=sizes)
+@pytest.mark.slow
 def test_the_three_products(records, fan_in, fan_out):
     inputs, gradient = normal(records, 2, fan_in), normal(records, 2, fan_out) + 1
     weight, bias, factors = normal(fan_out, fan_in), normal(fan_out), normal(records).clip(min=0)

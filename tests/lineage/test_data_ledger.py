@@ -59,6 +59,7 @@ def test_a_parent_counts_once_also_when_it_comes_from_another_machine(tmp_path, 
     assert [run_tiny(tmp_path / name, private | child_of(first)).guarantees.all_runs.runs for name in "ab"] == [2, 3]
 
 
+@pytest.mark.slow
 def test_the_data_is_recognised_in_any_form_and_other_data_is_not(tmp_path, private):
     run_tiny(tmp_path / "run", private)
     texts, more = messages(), messages(seed=1, clients=40)
@@ -90,6 +91,7 @@ def test_the_data_is_recognised_in_any_form_and_other_data_is_not(tmp_path, priv
     assert found == dict.fromkeys(settings, epsilon(tmp_path / "run")) | {"other": 0}
 
 
+@pytest.mark.slow
 def test_a_sample_of_a_large_file_recognises_its_parts():
     def sketch(start, stop, parts=1):
         rows = pl.DataFrame({"client": "ann", "text": [f"this is message {i}" for i in range(start, stop)]})
@@ -117,6 +119,7 @@ def test_a_built_in_source_and_free_trials_spend_nothing(tmp_path, private):
     assert not ledger_path().exists()
 
 
+@pytest.mark.slow
 def test_studies_enter_every_trial_once_and_the_command_lists_them(tmp_path, private):
     (tmp_path / "own.toml").write_text(scenario_to_toml(tiny(private | {"sweep": TWO_TRIALS})))
 
@@ -158,6 +161,7 @@ def rewrite(statement):
         rewrite("PRAGMA user_version = 2"),
     ],
 )
+@pytest.mark.slow
 def test_a_damaged_ledger_stops_the_run_and_never_starts_afresh(tmp_path, private, damage):
     run_tiny(tmp_path / "first", private)
     damage(ledger_path())
@@ -183,6 +187,7 @@ for number in range(15):
 """
 
 
+@pytest.mark.slow
 def test_runs_that_begin_together_each_see_all_those_before_them():
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     processes = [subprocess.Popen([sys.executable, "-c", ENTERING, name], **pipes) for name in "abc"]

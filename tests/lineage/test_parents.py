@@ -45,6 +45,7 @@ def test_each_generation_adds_once_and_the_events_give_the_runs_own_part(run):
     ("parent", "generations"),
     [({"seed": 3}, 3), ({"privacy.protect": []}, None), ({"data.public": None, "data.public_fraction": 0.3}, 3)],
 )
+@pytest.mark.slow
 def test_a_renamed_copy_of_an_unpublishable_model_spoils_its_descendants(tmp_path, run, plan, parent, generations):
     first = run("first", parent)
     copies = {
@@ -67,6 +68,7 @@ def test_a_tokenizer_of_private_words_voids_the_guarantee_even_through_another_r
 
 
 @pytest.mark.parametrize("parent", [{}, {"seed": 0}, {"privacy.protect": []}])
+@pytest.mark.slow
 def test_a_tokenizer_from_public_text_costs_nothing(run, plan, parent):
     child = plan({"data.tokenizer": str(run("first", parent) / "tokenizer.json"), "data.public": None})
     assert (child.publishable, child.task_global) == (True, plan({}).task_global)

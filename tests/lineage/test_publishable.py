@@ -21,6 +21,7 @@ BY_HASH = {"data.public": None, "data.public_fraction": 0.3}
         (BY_HASH, ["public_fraction"], "data.public_clients"),
     ],
 )
+@pytest.mark.slow
 def test_the_file_the_plan_the_terminal_and_the_report_agree(tmp_path, private, changes, reasons, words):
     (tmp_path / "run.toml").write_text(scenario_to_toml(tiny(private | changes)))
     planned = json.loads(run_command(tmp_path, "plan", "run.toml", "--json").out)

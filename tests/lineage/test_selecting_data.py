@@ -20,6 +20,7 @@ def with_other(positions, texts):
 
 
 @pytest.mark.parametrize("study", ["sweep", "compare"])
+@pytest.mark.slow
 def test_given_the_model_a_score_depends_on_validation_records_alone(tmp_path, private, study):
     still = private | RECORDS | {"seed": 0, "server.learning_rate": 1e-30, "sweep": TWO_TRIALS}
 
@@ -37,6 +38,7 @@ def test_given_the_model_a_score_depends_on_validation_records_alone(tmp_path, p
 
 
 @pytest.mark.parametrize("records", [8, 12])
+@pytest.mark.slow
 def test_the_records_that_score_a_sweep_do_not_train_the_next_run_even_if_the_data_grows(tmp_path, private, records):
     settings, texts = private | RECORDS | {"seed": 0}, messages(records=12)
     own_file(tmp_path / "chat.jsonl", {client: lines[:8] for client, lines in texts.items()})
@@ -71,6 +73,7 @@ def test_a_grid_cannot_move_validation_clients_into_training(tmp_path, private):
         (RECORDS, RECORDS, {}),
     ],
 )
+@pytest.mark.slow
 def test_a_run_that_holds_out_less_than_an_earlier_sweep_is_not_publishable(tmp_path, private, tuned, safe, unsafe):
     sweep = fedmeta.sweep(tiny(private | tuned | {"sweep": TWO_TRIALS}), out=tmp_path / "sweep")
     assert published(sweep.trials[0].folder)["publishable"]

@@ -54,6 +54,7 @@ def choice_for(model, preferred="fast"):
         (zoo.PositionsFirst, "loop", "'middle' does not have the records"),
     ],
 )
+@pytest.mark.slow
 def test_a_model_takes_the_quickest_path_that_equals_a_loop(model, path, reason):
     task, choice = task_of(model), choice_for(model)
     assert choice.path == path or (path is None and choice.path != "fast")
@@ -93,6 +94,7 @@ def test_the_transformer_does_not_see_later_words():
         (zoo.OddAttention, 10),
     ],
 )
+@pytest.mark.slow
 def test_under_hostile_weights_one_more_record_moves_the_sum_by_one_clip(model, window):
     task = task_of(model, window)
     weights, batch = random_weights(task, scale=30.0), random_batch(task, 33)

@@ -32,6 +32,7 @@ STILL = {"server.rounds": 1, "server.learning_rate": 1e-30}
 
 
 @pytest.mark.parametrize("model", [{"model.name": "Transformer"}, OWN | {"model.name": zoo.Frozen}])
+@pytest.mark.slow
 def test_a_model_learns_and_loads_again(tmp_path, model):
     untrained, trained = (run_tiny(tmp_path / str(i), LEARNING | model | each) for i, each in enumerate((STILL, {})))
     assert trained.metrics["perplexity"]["meta"] < 0.9 * untrained.metrics["perplexity"]["meta"]
@@ -47,6 +48,7 @@ def test_a_run_says_so_when_the_transformer_fails_its_trial(monkeypatch):
     assert "the fast path gave another gradient" in reason
 
 
+@pytest.mark.slow
 def test_the_manuals_factory_is_found_beside_the_scenario_by_rays_workers(tmp_path):
     manual = (Path(__file__).parents[2] / "docs" / "models.md").read_text()
     code, table = (re.search(rf"```{kind}\n(.*?)```", manual, re.DOTALL)[1] for kind in ("python", "toml"))

@@ -44,6 +44,7 @@ DIRECTIONS = {
         ("adam-bc", {"betas": [0.5, 0.8], "floor": 1e-5}),
     ],
 )
+@pytest.mark.slow
 def test_a_built_in_optimizer_equals_a_plain_loop(name, options):
     weights, gradients = START.double(), []
     noise = streams(0)("task-global noise")

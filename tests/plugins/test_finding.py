@@ -67,6 +67,7 @@ def test_a_module_in_the_working_folder_is_found(tmp_path, monkeypatch, halved):
 
 
 @pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.slow
 def test_a_module_beside_the_scenario_and_a_local_class_reach_the_workers(tmp_path, halved, workers):
     scenario, pool = scenario_beside(tmp_path / "study", HALVED), {"simulation.workers": workers}
     # Started first, the cluster cannot inherit the folder from this process's path.
@@ -77,6 +78,7 @@ def test_a_module_beside_the_scenario_and_a_local_class_reach_the_workers(tmp_pa
     assert torch.equal(weights_of(passed.model), halved)
 
 
+@pytest.mark.slow
 def test_the_example_installs_and_is_found_by_its_entry_points(tmp_path, monkeypatch):
     source = shutil.copytree(Path(examples.__file__).parent, tmp_path / "source")
     offline = ["--no-deps", "--no-index", "--no-build-isolation", "--disable-pip-version-check", "--quiet"]

@@ -38,6 +38,7 @@ def test_epsilon_is_a_tight_upper_bound_on_the_reference(event, delta, epsilon):
     ("event", "delta"),
     [*((event, delta) for event, delta, _ in REFERENCE[:6]), (Event(1.5, 0.9, 3), 1e-7), (Event(0.8, 0.001, 50), 1e-9)],
 )
+@pytest.mark.slow
 def test_epsilon_agrees_with_opacus(event, delta):
     opacus = PRVAccountant()
     opacus.history = [(event.noise_multiplier, event.sample_rate, event.compositions)]

@@ -24,6 +24,7 @@ def test_one_release_gets_the_exact_gaussian_multiplier_rounded_up(epsilon, delt
 
 @pytest.mark.parametrize("rate", [0.25, 1.0])
 @pytest.mark.parametrize("epsilon", [0.01, 1, 720, 1000])
+@pytest.mark.slow
 def test_calibrated_noise_keeps_the_budget_and_wastes_little(epsilon, rate):
     multiplier = calibrate(epsilon, 1e-5, rate, 1)
     exact = sampled_gaussian_epsilon(multiplier, rate, 1e-5)

@@ -73,6 +73,7 @@ def test_every_release_is_on_the_grid_and_zero_has_one_sign(size, dtype):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("distance", [0.3, 1e-3, 1e-5, 1e-7, 1e-10, 1e-15])
+@pytest.mark.slow
 def test_a_sum_at_any_distance_from_an_edge_lands_in_the_cell_of_the_real_sum(distance, dtype):
     random, deviation = np.random.default_rng(0), 1.97
     for _ in range(40):
@@ -147,6 +148,7 @@ def worst_errors():
     return of_length, of_direction + 66 / 2**33 * np.pi, longest
 
 
+@pytest.mark.slow
 def test_float32_errs_by_less_than_half_its_margin_for_every_word():
     of_length, of_direction, longest = worst_errors()
     # Four more roundings lie between a normal and its sum, each of a number below 32 * longest + 1.

@@ -129,6 +129,7 @@ os.kill(os.getpid(), signal.SIGKILL)
 """
 
 
+@pytest.mark.slow
 def test_a_charge_survives_the_process_being_killed(path):
     child = subprocess.run([sys.executable, "-c", CHARGE_AND_DIE, path], cwd=Path(__file__).parents[2], check=False)
     assert child.returncode == -signal.SIGKILL
@@ -210,6 +211,7 @@ ACTIONS = st.one_of(
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=60)
 @given(st.lists(ACTIONS, min_size=8, max_size=25))
+@pytest.mark.slow
 def test_any_history_of_charges_equals_a_plain_list_and_keeps_the_budget(tmp_path_factory, actions):
     plan = budgets(local=noise(2.0), participations=3, rounds=6)
     path, listed, rounds = tmp_path_factory.mktemp("ledger") / "ledger.sqlite", [], 0

@@ -53,6 +53,7 @@ def test_a_local_update_that_is_not_finite_looks_like_zero(bad):
 
 @settings(derandomize=True, deadline=None, database=None, max_examples=200)
 @given(st.lists(st.floats(width=32), min_size=1, max_size=20), st.floats(1e-9, 1e9))
+@pytest.mark.slow
 def test_any_clipped_update_is_within_the_clip(values, clip):
     update = torch.tensor(values)
     clip_update(update, clip)

@@ -55,6 +55,7 @@ def copy_of(request, tmp_path):
     return lambda kind: shutil.copytree(request.getfixturevalue(kind).folder, tmp_path / "moved")
 
 
+@pytest.mark.slow
 def test_a_runs_page_has_the_stored_figures_and_users_text_as_text(run):
     page, accuracy = Page(run.folder), run.metrics["accuracy"]
     assert NAME in page.pieces
@@ -109,6 +110,7 @@ def test_a_deployed_runs_scores_are_not_passed_off_as_the_sites(copy_of, run):
     assert "What each client gains" not in text
 
 
+@pytest.mark.slow
 def test_a_comparison_sets_each_arm_against_the_best_baseline_of_any(comparison):
     page, arms = Page(comparison.folder), comparison.arms
     rivals = [each.metrics["accuracy"]["public_only"] for each in arms.values()]

@@ -27,6 +27,7 @@ def cohorts(plan, rounds, cohort=1, online=1.0):
 
 
 @pytest.mark.parametrize("online", [1.0, 0.6])
+@pytest.mark.slow
 def test_under_global_privacy_every_set_of_clients_has_its_chance_of_independent_draws(online):
     draws, plan = 6000, budgets(global_=noise(1.0), participations=10**6)
     seen = Counter(map(tuple, cohorts(plan, draws, online=online)))

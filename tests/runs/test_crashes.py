@@ -15,6 +15,8 @@ from fedmeta.scenario.loading import scenario_to_toml
 from tests.runs.outcomes import EVERY_FEATURE, outcome
 from tests.support import run_tiny, tiny
 
+pytestmark = pytest.mark.slow
+
 # Without global privacy a cohort depends on all earlier ones.
 SETTINGS = EVERY_FEATURE | {"privacy.protect": ["task_global", "local"]}
 

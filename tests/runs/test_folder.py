@@ -29,6 +29,7 @@ def read_json(result, name):
     return json.loads((result.folder / name).read_text())
 
 
+@pytest.mark.slow
 def test_the_folder_holds_the_files_of_a_run_and_no_others(result):
     assert {path.name for path in result.folder.iterdir()} - {".lock"} == {
         *("model.safetensors", "tokenizer.json", "privacy.json", "scenario.toml", "summary.json"),

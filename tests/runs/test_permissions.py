@@ -87,6 +87,7 @@ def test_in_a_folder_of_another_user_the_files_are_still_private(tmp_path, monke
     assert (is_open(tmp_path / "theirs"), exposed(tmp_path / "theirs")) == (True, [])
 
 
+@pytest.mark.slow
 def test_caches_are_private_in_folders_that_existed_and_an_old_entry_is_closed(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     data, baselines = (tmp_path / "cache" / "fedmeta" / name for name in ("data", "baselines"))

@@ -72,6 +72,7 @@ def folder(tmp_path):
 @pytest.mark.parametrize(
     "settings", [{"server.momentum": 0.9}, UNTUNED_AND_WARM, {"server.optimizer": "adam"} | ALL_MECHANISMS]
 )
+@pytest.mark.slow
 def test_a_seeded_replay_is_free_and_gives_the_same_bits(tmp_path, folder, settings):
     whole = run_tiny(tmp_path / "whole", {"server.rounds": 4} | settings)
     crash(folder, settings)

@@ -12,6 +12,7 @@ def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
 
 
+@pytest.mark.slow
 def test_a_run_that_does_not_move_is_the_public_baseline_and_has_the_same_guarantees(tmp_path):
     data = own_file(tmp_path / "chat.jsonl", dict.fromkeys(chatter(), ("one two three four",) * 20))
     still = data | {"server.learning_rate": 1e-30, "evaluation": {"clients": 2, "baselines": ["public_only"]}}

@@ -14,6 +14,8 @@ import ray
 
 from fedmeta.simulation.launch import open_pool
 
+pytestmark = pytest.mark.slow
+
 ON_LOOPBACK = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 # Ray would knock twenty times.
 IMPATIENT = {"RAY_NUM_REDIS_GET_RETRIES": "1"}

@@ -18,6 +18,8 @@ from fedmeta.training.plugins.finding import Plugins
 from tests.runs.outcomes import EVERY_FEATURE, outcome
 from tests.support import WIDE, run_tiny
 
+pytestmark = pytest.mark.slow
+
 PLUGIN = """
 import os, sys, torch
 

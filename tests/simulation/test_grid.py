@@ -51,6 +51,7 @@ def test_the_grid_holds_a_few_large_replies_whatever_the_cohort(round_of):
     assert max(unread) <= 3
 
 
+@pytest.mark.slow
 def test_no_update_waits_for_the_garbage_collector(tmp_path):
     gc.collect()
     gc.set_debug(gc.DEBUG_SAVEALL)

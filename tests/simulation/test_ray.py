@@ -26,6 +26,8 @@ from fedmeta.simulation.launch import open_pool
 from tests.runs.outcomes import EVERY_FEATURE, outcome
 from tests.support import WIDE, run_tiny, tiny
 
+pytestmark = pytest.mark.slow
+
 HERE = Path(__file__).parent
 SETTINGS = WIDE | EVERY_FEATURE | {"evaluation.clients": 3, "evaluation.every": 2}
 

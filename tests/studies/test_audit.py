@@ -20,6 +20,8 @@ from fedmeta.training.plugins import clipping
 from tests.convex.problems import convex
 from tests.support import budget, tiny
 
+pytestmark = pytest.mark.slow
+
 FULL_BATCH = {"client.steps": 1, "client.batch_size": 8, "server.cohort": 100, "server.rounds": 1}
 
 

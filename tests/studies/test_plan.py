@@ -32,6 +32,7 @@ def outsiders_epsilon(event, delta):
 
 @pytest.mark.filterwarnings("ignore:Optimal order")
 @pytest.mark.parametrize("protect", SUBSETS, ids=lambda names: "+".join(names) or "none")
+@pytest.mark.slow
 def test_every_subset_can_be_recomputed_keeps_its_budgets_and_matches_its_plan(tmp_path, protect):
     changes = CALIBRATED | {"privacy.protect": protect, "client.max_participations": 2, "server.rounds": 12}
     forecast, result = fedmeta.plan(tiny(changes)), run_tiny(tmp_path, changes)

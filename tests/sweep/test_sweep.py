@@ -99,6 +99,7 @@ def test_text_that_looks_like_a_formula_stays_text(tmp_path):
     assert rows_of(tmp_path / "out" / "trials.csv")[0]["data.text_column"] == "'=1+1"
 
 
+@pytest.mark.slow
 def test_ray_gives_the_same_table_as_one_process_with_an_optimizer_class_too(tmp_path):
     class Local(torch.optim.SGD):
         """No worker can import it."""

@@ -66,6 +66,7 @@ def test_the_bound_holds_when_squares_underflow_or_overflow(of_inputs, of_gradie
     clip=st.sampled_from([1e-9, 1e-3, 1.0, 1e9]),
     seed=st.integers(0, 1000),
 )
+@pytest.mark.slow
 def test_one_record_is_within_the_clip_for_any_weights(path, exponents, tokens, clip, seed):
     task = language_task(window=len(tokens) - 1)
     weights = random_weights(task, seed=seed)
@@ -96,6 +97,7 @@ def test_an_infinite_record_adds_zero_and_leaves_the_others_alone(column, positi
 
 
 @pytest.mark.parametrize(("hidden", "records"), [(64, 1), (64, 3), (64, 8), (65, 10), (65, 15), (65, 16), (33, 40)])
+@pytest.mark.slow
 def test_chaotic_weights_do_not_let_one_record_move_the_others(hidden, records, path):
     if path == "portable":
         pytest.skip("its batches have one size, which test_devices.py covers")

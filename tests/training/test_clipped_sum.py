@@ -42,6 +42,7 @@ def assert_equals_the_loop(task, batch, path):
         pytest.param({"window": 4, "vocabulary": 3, "unknown_id": 1}, 9, 1, id="unknown words"),
     ],
 )
+@pytest.mark.slow
 def test_the_clipped_sum_equals_a_loop(shape, records, slots, path):
     task = language_task(**shape)
     assert_equals_the_loop(task, random_batch(task, records, slots), path)

@@ -54,6 +54,7 @@ def turns(batches, local, sizes=(5, 0, 40, 1)):
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow
 def test_a_gpu_gives_the_cpus_updates_and_noise_stacked_or_one_at_a_time(case, gpu):
     changes, batches, local = CASES[case]
     settings, clients = TrainingSettings(batch_size=4, windows=2, **changes), turns(batches, local)
