@@ -22,8 +22,8 @@ def study():
 @pytest.fixture
 def clock(monkeypatch):
     clock = Clock()
-    for module in ("slots", "site_trainer", "personalizing"):
-        monkeypatch.setattr(f"fedmeta.deploy.{module}.time", clock)
+    for module in ("slots", "trainer", "personalizing"):
+        monkeypatch.setattr(f"fedmeta.deploy.site.{module}.time", clock)
     return clock
 
 
