@@ -38,6 +38,10 @@ class Budgets:
     clients_per_record: int = 1
     """A record that is spread over several clients takes part in the releases of all of them."""
 
+    @property
+    def participations_of_a_record(self) -> int:
+        return self.participations * self.clients_per_record
+
     @cached_property
     def clients_by_calibration(self) -> Counter[Calibration]:
         """How many clients have each calibration."""
@@ -49,7 +53,7 @@ class Budgets:
         return clients_by_calibration
 
     def guarantees(self) -> Guarantees:
-        distinct, of_a_record = self.clients_by_calibration, self.participations * self.clients_per_record
+        distinct, of_a_record = self.clients_by_calibration, self.participations_of_a_record
         record: Neighbours = "record_replaced_by_blank" if self.positions_are_public else "record_added_or_removed"
         task_global = _from_events(
             self.settings.task_global,
@@ -77,7 +81,7 @@ class Budgets:
         calibration, allowed = self.calibrations[client], self.participations
         local = _spent(self.settings.local, calibration.local_event(allowed), participations, allowed)
         # Of a record's other clients, each may have done as much.
-        used, of_a_record = participations * self.clients_per_record, allowed * self.clients_per_record
+        used, of_a_record = participations * self.clients_per_record, self.participations_of_a_record
         task_global = _spent(self.settings.task_global, calibration.task_global_event(of_a_record), used, of_a_record)
         if task_global is None:
             task_global = _spent(self.settings.local, calibration.local_event(of_a_record), used, of_a_record)

@@ -107,7 +107,7 @@ def _noise(budgets: Budgets, parameters: int, updates: float) -> Iterator[NoiseF
     ((calibration, _),) = budgets.clients_by_calibration.most_common(1)
     batches, local, cohorts = calibration.batches, calibration.local, budgets.cohorts
     if isinstance(batches, SampledGaussian):
-        event = batches.event(calibration.steps * budgets.participations)
+        event = batches.event(calibration.steps * budgets.participations_of_a_record)
         yield forecast(
             "task_global", event, batches.deviation, batches.clip * batches.divisor, updates * calibration.steps
         )

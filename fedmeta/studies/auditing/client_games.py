@@ -117,7 +117,7 @@ class TaskGlobalGame:
         delta = budgets.settings.task_global.delta
 
         def event_of(calibration: Calibration) -> Event:
-            event = calibration.task_global_event(budgets.participations)
+            event = calibration.task_global_event(budgets.participations_of_a_record)
             assert event is not None
             return event
 
