@@ -222,10 +222,7 @@ def suggest(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder with model.safetensors and tokenizer.json.")],
     text: Annotated[str, typer.Argument(metavar="TEXT", help='The words so far, in quotes. "" gives first words.')],
     personalize: Annotated[
-        Path | None,
-        typer.Option(
-            "--personalize", "--personalize", metavar="FILE", help="Also adapt a copy to this text, a message a line."
-        ),
+        Path | None, typer.Option(metavar="FILE", help="Also adapt a copy to this text, a message a line.")
     ] = None,
     count: Annotated[int, typer.Option(min=1, metavar="N", help="How many words to suggest.")] = 5,
     factory: Annotated[str | None, typer.Option(metavar="MODULE:NAME", help="Builds a model of your own.")] = None,
