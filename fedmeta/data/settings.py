@@ -69,7 +69,7 @@ class DataSettings(Settings):
     """Whether a field of a CSV or TSV file may be in quotes. If false, a quote is text like any other."""
     sliding_windows: bool | None = None
     """If true, rows are overlapping windows of text, which are joined and cut into sentences. If false, rows are taken
-    as they are. By default, a protected run is refused if its rows look like such windows."""
+    as they are. By default, a run is refused if its rows look like such windows."""
     vocabulary: int = Field(2000, ge=3, le=LARGEST_VOCABULARY)
     """The largest number of tokens in a vocabulary that is built from public text."""
     window: int = Field(10, ge=1, le=1024)
