@@ -57,7 +57,7 @@ def multiply_strip(
     """Set a strip of `out` to `start + left @ strip`, or add that to it. Meanwhile fetch the matrix `soon`."""
     for r0 in range(0, len(left), _ROWS):
         rows = _tile(left, r0, soon)
-        _put_tile(out, r0, column, _with_terms(start, left, rows, strip, 0, left.shape[1]), adding)
+        _put_tile(out, r0, column, _with_terms(start, left, rows, strip), adding)
 
 
 @routine
@@ -89,11 +89,12 @@ def _tile(left: Floats, r0: int, soon: Floats) -> tuple[int, ...]:
 
 
 @inlined
-def _with_terms(start: Lanes, left: Floats, rows: tuple[int, ...], strip: Floats, first: int, count: int) -> Any:
-    sums, even = (start, start, start, start, start, start), first + count % _TERMS_PER_TURN
-    for k in range(first, even):
+def _with_terms(start: Lanes, left: Floats, rows: tuple[int, ...], strip: Floats) -> Any:
+    count = left.shape[1]
+    sums, even = (start, start, start, start, start, start), count % _TERMS_PER_TURN
+    for k in range(even):
         sums = _with_term(sums, left, rows, strip, k)
-    for k in range(even, first + count, _TERMS_PER_TURN):
+    for k in range(even, count, _TERMS_PER_TURN):
         for i in range(_TERMS_PER_TURN):
             sums = _with_term(sums, left, rows, strip, k + i)
     return sums
