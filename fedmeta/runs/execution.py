@@ -97,8 +97,9 @@ class OpenRun:
 
     def save_model(self) -> None:
         preparation = self.preparation
-        provenance = preparation.lineage.of_model(preparation.guarantees.own())
-        save_model(self._folder.model, preparation.plan.task, self.coordinator.meta.model.module, provenance)
+        save_model(
+            self._folder.model, preparation.plan.task, self.coordinator.meta.model.module, preparation.provenance
+        )
 
     def conclude(self, evaluator: Evaluator, *, with_report: bool = True) -> RunResult:
         """After the last round: score the baselines, and write the summary and the report."""

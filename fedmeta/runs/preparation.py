@@ -13,7 +13,7 @@ from fedmeta.evaluation.public_model import public_weights
 from fedmeta.models.language import LanguageTask
 from fedmeta.privacy.budgets import Budgets
 from fedmeta.privacy.guarantees import DataTotal, Guarantees
-from fedmeta.privacy.provenance import Lineage
+from fedmeta.privacy.provenance import Lineage, Provenance
 from fedmeta.protocol.plan import Plan
 from fedmeta.runs.budgeting import calibrate_budgets
 from fedmeta.runs.cautions import cautions
@@ -53,6 +53,11 @@ class Preparation:
     @property
     def is_deployed(self) -> bool:
         return self.plan.study is not None
+
+    @property
+    def provenance(self) -> Provenance:
+        """What the run's model says of where it came from."""
+        return self.lineage.of_model(self.guarantees.own())
 
     def with_lineage(self, lineage: Lineage, all_runs: DataTotal | None) -> Self:
         guarantees = lineage.state(self.guarantees.own()).model_copy(update={"all_runs": all_runs})

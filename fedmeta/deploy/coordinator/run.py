@@ -59,7 +59,7 @@ def coordinate(superlink: Grid, context: Context) -> None:
 
         opened.save_model()
         final_model = write_request(preparation.plan, last_round, coordinator.meta.model.weights)
-        roster.deliver(final_model, preparation.lineage.of_model(preparation.guarantees.own()))
+        roster.deliver(final_model, preparation.provenance)
         opened.conclude(evaluator)
 
 
