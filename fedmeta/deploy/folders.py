@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from fedmeta.errors import InputError
+from fedmeta.files import PRIVATE_FOLDER
 from fedmeta.protocol.names import checked_name
 
 
@@ -71,7 +72,7 @@ class StudyFolder:
 def close_to_others(path: Path) -> None:
     """Creates the folder if need be. It covers whatever is written inside, with whichever mode."""
     path.mkdir(parents=True, exist_ok=True)
-    path.chmod(0o700)
+    path.chmod(PRIVATE_FOLDER)
 
 
 def require_new(path: Path) -> None:

@@ -1,7 +1,6 @@
 """A coordinator's certificates and a site's key pair. Each private key is made where it will stay."""
 
 import ipaddress
-import os
 import secrets
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -21,6 +20,7 @@ from cryptography.hazmat.primitives.serialization import (
 
 from fedmeta.deploy.folders import CoordinatorFolder, SiteFolder
 from fedmeta.errors import InputError
+from fedmeta.files import open_private
 
 _VALID_FOR = timedelta(days=5 * 365)
 # The proxy checks the SuperLink's certificate for the first, and the SuperLink's own helpers for the last.
@@ -112,5 +112,5 @@ def _host_name(host: str) -> x509.GeneralName:
 
 def _write_secret(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+    with open_private(path, "wb") as file:
         file.write(content)

@@ -19,6 +19,7 @@ from fedmeta.data.readers.spool import Spool
 from fedmeta.data.readers.table import Rows, Table
 from fedmeta.data.text.vocabulary import Vocabulary
 from fedmeta.errors import FedmetaError
+from fedmeta.files import PRIVATE_FOLDER
 
 _DAY = 24 * 3600
 _KEPT_FOR = {".tokens": 30 * _DAY, ".partial": _DAY}
@@ -81,7 +82,7 @@ def cached_store(
 def _new_file(folder: Path) -> Path | None:
     """None if the cache cannot be written to. A cache only saves time."""
     try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder.mkdir(mode=PRIVATE_FOLDER, parents=True, exist_ok=True)
         for old in folder.iterdir():
             with suppress(FileNotFoundError):
                 if old.suffix in _KEPT_FOR and time.time() - old.stat().st_mtime > _KEPT_FOR[old.suffix]:

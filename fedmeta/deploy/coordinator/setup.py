@@ -14,7 +14,7 @@ from fedmeta.deploy.folders import CoordinatorFolder, close_to_others, require_n
 from fedmeta.deploy.invitation import INVITATION_FILE, Invitation
 from fedmeta.deploy.keys import write_certificates
 from fedmeta.errors import InputError
-from fedmeta.files import write_atomically
+from fedmeta.files import PRIVATE_FOLDER, write_atomically
 from fedmeta.protocol.names import checked_name
 from fedmeta.runs.folder import RunFolder
 from fedmeta.runs.model_file import model_file
@@ -30,7 +30,7 @@ def create_coordinator(path: Path, address: str, name: str, scenario: Scenario, 
     study, folder = DeployedStudy(checked_name(name, "study"), scenario, evaluation), CoordinatorFolder(path)
     close_to_others(path)
     write_certificates(folder, host)
-    folder.state.mkdir(mode=0o700)
+    folder.state.mkdir(mode=PRIVATE_FOLDER)
     folder.sites.mkdir()
     folder.compose.write_text(coordinator_compose(address, container_user()))
     invitation = _write_study(folder, address, study, evaluation)

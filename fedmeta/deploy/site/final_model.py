@@ -14,7 +14,7 @@ from fedmeta.errors import InputError
 from fedmeta.evaluation.fitting import personalize
 from fedmeta.evaluation.holdout import ScoredClient
 from fedmeta.evaluation.scores import score_client
-from fedmeta.files import write_atomically
+from fedmeta.files import PRIVATE_FOLDER, write_atomically
 from fedmeta.models.spec import TaskSpec
 from fedmeta.models.task import seeded_model
 from fedmeta.privacy.provenance import UNKNOWN, UNPROTECTED, Provenance
@@ -36,7 +36,7 @@ def store_model(path: Path, task: TaskSpec, weights: Array, provenance: Provenan
         return False
     model = FlatModel(seeded_model(task, seed=0))
     model.reset(to_tensor(weights, "float32", tuple(model.weights.shape)))
-    path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    path.mkdir(mode=PRIVATE_FOLDER, parents=True, exist_ok=True)
     write_atomically(folder.tokenizer, tokenizer)
     save_model(folder.model, task, model.module, provenance)
     return True
@@ -67,7 +67,7 @@ def personalize_model(path: Path, task: TaskSpec, records: SiteRecords, settings
     scores["personalized"] = score_client(task, model.module, client)
 
     # No guarantee covers a personalized model.
-    own.path.mkdir(mode=0o700, exist_ok=True)
+    own.path.mkdir(mode=PRIVATE_FOLDER, exist_ok=True)
     inherited = (model_mark(shared.model) or ModelMark()).provenance or UNKNOWN
     save_model(own.model, task, model.module, Provenance.merged([inherited, UNPROTECTED]))
     shutil.copyfile(shared.tokenizer, own.tokenizer)

@@ -15,7 +15,7 @@ import numpy as np
 from fedmeta.data.federation.sketch import MARK, Sketch
 from fedmeta.errors import FedmetaError, InputError
 from fedmeta.evaluation.holdout import HeldOut
-from fedmeta.files import sync_folder
+from fedmeta.files import PRIVATE_FILE, PRIVATE_FOLDER, sync_folder
 from fedmeta.privacy.guarantees import Ancestor, Published
 
 FORMAT_VERSION = 1
@@ -122,10 +122,10 @@ def _create(path: Path) -> None:
     if path.parent.exists():
         return
     try:
-        path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path.parent.parent.mkdir(mode=PRIVATE_FOLDER, parents=True, exist_ok=True)
         draft = Path(tempfile.mkdtemp(dir=path.parent.parent))
         try:
-            (draft / path.name).touch(mode=0o600)
+            (draft / path.name).touch(mode=PRIVATE_FILE)
             with closing(sqlite3.connect(draft / path.name)) as connection:
                 connection.executescript(_SCHEMA)
             sync_folder(draft)
