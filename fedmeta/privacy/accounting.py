@@ -27,7 +27,7 @@ _RDP_ROUNDING_PER_COMPOSITION = 1e-14
 _ROUND_UP = Context(prec=4, rounding=ROUND_CEILING)
 
 
-class Accountant:
+class GaussianAccountant:
     """The epsilon of an event at one delta, and of any first part of its compositions.
 
     It uses the exact Gaussian formula at rate 1, and otherwise a pessimistic PLD. Where the PLD's grid
@@ -141,8 +141,8 @@ def _loss_range(event: Event) -> float:
 
 
 @lru_cache(maxsize=128)
-def account(event: Event, delta: float) -> Accountant:
-    return Accountant(event, delta)
+def account(event: Event, delta: float) -> GaussianAccountant:
+    return {"gaussian": GaussianAccountant}[event.kind](event, delta)
 
 
 @lru_cache(maxsize=1024)

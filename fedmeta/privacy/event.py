@@ -1,19 +1,20 @@
 """What a mechanism tells the accountant."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 if TYPE_CHECKING:
     from dp_accounting import DpEvent
 
 
 @dataclass(frozen=True, order=True)
-class Event:
+class GaussianEvent:
     """Gaussian releases, each from a fresh Poisson sample. The multiplier is deviation over sensitivity."""
 
     noise_multiplier: float
     sample_rate: float
     compositions: int
+    kind: Literal["gaussian"] = "gaussian"
 
     def repeated(self, compositions: int) -> Self:
         """The same release, composed another number of times."""
@@ -26,6 +27,10 @@ class Event:
         if self.sample_rate < 1:
             release = dp_accounting.PoissonSampledDpEvent(self.sample_rate, release)
         return dp_accounting.SelfComposedDpEvent(release, self.compositions)
+
+
+Event = GaussianEvent
+"""The union of all events, which files tell apart by `kind`. A new member needs its own accountant in `account`."""
 
 
 def merge_multipliers(first: float, second: float) -> float:

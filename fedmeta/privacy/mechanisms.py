@@ -1,8 +1,8 @@
-"""The three mechanisms. Each is one frozen value that gives both its noise and its `Event`."""
+"""The three mechanisms. Each is one frozen value that gives its noise, its `Event` and its sentence in a statement."""
 
 import math
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
@@ -65,10 +65,47 @@ def _add_noise(values: Tensor, deviation: float, stream: Stream, scale: float = 
 
 @dataclass(frozen=True)
 class Sampling:
-    """Poisson samples and the divisor of their sums. Both numbers are public, never a count of the data."""
+    """Poisson samples and the divisor of their sums. Both numbers are public, never a count of the data.
+
+    It protects nothing. A mechanism on samples overrides it, and training asks nothing else of one.
+    """
 
     rate: float
     divisor: float
+    selects_rows: ClassVar[bool] = False
+
+    @property
+    def term_clip(self) -> float | None:
+        """The bound on the norm of one term of the sum, if there is one."""
+        return None
+
+    @property
+    def deviation(self) -> float:
+        return 0.0
+
+    @property
+    def mean_deviation(self) -> float:
+        return self.deviation / self.divisor
+
+    def event(self, releases: int) -> Event | None:
+        return None
+
+    def sentences(self) -> list[str]:
+        return [f"Each step samples a record with the chance {self.rate:.6g}."]
+
+    def most_revealing(self) -> Self:
+        """Among the settings that have this event, those that an audit should attack."""
+        return self
+
+    def select(
+        self, lookups: NDArray[np.int64], table_rows: int, stream: Stream, taper: float = 1.0
+    ) -> NDArray[np.int64]:
+        """The ascending rows of the embedding tables that a step may update."""
+        return np.arange(table_rows)
+
+    def noised(self, total: Doubles, stream: Stream) -> Self:
+        """Add the noise to a float64 sum in place. Returns what then releases it in float32."""
+        return self
 
     def draw(self, population: int, stream: Stream) -> NDArray[np.intp]:
         return (stream.uniform(population) <= self.rate).nonzero()[0]
@@ -92,6 +129,10 @@ class SampledGaussian(Sampling):
     noise_multiplier: float
 
     @property
+    def term_clip(self) -> float:
+        return self.clip
+
+    @property
     def sensitivity(self) -> float:
         """The clip, and what the term can change in the rounding of the others."""
         return self.clip * (1 + _SUM_ROUNDING)
@@ -101,7 +142,7 @@ class SampledGaussian(Sampling):
         return self.noise_multiplier * self.sensitivity
 
     def noised(self, total: Doubles, stream: Stream) -> Self:
-        """Turn a float64 sum into the numbers of its noised cells. Returns what releases those, with the usual bits."""
+        """The total becomes the numbers of its noised cells, so that its release has the usual bits."""
         grid = grid_for(self.deviation)
         add_gaussian(total, self.deviation, stream, scale=1 / grid)
         return replace(self, divisor=self.divisor / grid, noise_multiplier=0.0)
@@ -117,6 +158,10 @@ class SampledGaussian(Sampling):
 
     def event(self, releases: int) -> Event:
         return Event(self.noise_multiplier, self.rate, releases)
+
+    def sentences(self) -> list[str]:
+        noise = f"Noise multiplier: {self.event(1).noise_multiplier}."
+        return [*super().sentences(), f"A record's gradient is clipped to {self.clip}. {noise}"]
 
 
 @dataclass(frozen=True)
@@ -180,6 +225,9 @@ class LocalGaussian:
     def event(self, releases: int) -> Event:
         return Event(self.noise_multiplier, 1.0, releases)
 
+    def sentences(self) -> list[str]:
+        return [f"The whole update is clipped to {self.clip}. Noise multiplier: {self.noise_multiplier}."]
+
 
 @dataclass(frozen=True)
 class Calibration:
@@ -205,9 +253,7 @@ class Calibration:
         return 1.0 if self.capacity is None else 1 - min(sampled, self.capacity) / (2 * self.capacity)
 
     def task_global_event(self, participations: int) -> Event | None:
-        if isinstance(self.batches, SampledGaussian):
-            return self.batches.event(self.steps * participations)
-        return None
+        return self.batches.event(self.steps * participations)
 
     def local_event(self, participations: int) -> Event | None:
         return self.local.event(participations) if self.local else None

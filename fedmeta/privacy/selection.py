@@ -1,7 +1,8 @@
 """DP-AdaFEST (Ghazi et al. 2023): a private choice of the embedding rows that a step updates."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,9 +32,14 @@ class SparseGaussian(SampledGaussian):
     count_multiplier: float
     threshold: float
     """In deviations of the counts' noise."""
+    selects_rows = True
 
     def event(self, releases: int) -> Event:
         return Event(merge_multipliers(self.noise_multiplier, self.count_multiplier), self.rate, releases)
+
+    def most_revealing(self) -> Self:
+        """The claim holds at any threshold, and at zero a selection says most about one record."""
+        return replace(self, threshold=0.0)
 
     def select(self, lookups: Rows, table_rows: int, stream: Stream, taper: float = 1.0) -> Rows:
         """The ascending rows whose noised count reaches the threshold, at a cost that ignores the other rows.

@@ -61,7 +61,7 @@ def _variance_of_a_round(scenario: Scenario, budgets: Budgets) -> float | None:
         # The server cuts a noisier update down, so one site's declared size must not stall the others.
         own = _weight(scenario, budgets, calibration) * (update_deviation(scenario.client, calibration) or 0)
         total += count * (min(own, typical) ** 2 + (calibration.local.deviation**2 if calibration.local else 0))
-    of_server = budgets.cohorts.deviation / budgets.cohorts.divisor if budgets.cohorts else 0
+    of_server = budgets.cohorts.mean_deviation if budgets.cohorts else 0
     return total / clients / min(scenario.server.cohort, clients) + of_server**2
 
 

@@ -8,7 +8,7 @@ import torch
 from fedmeta.models.language import LanguageTask
 from fedmeta.models.task import seeded_model, seeded_torch
 from fedmeta.privacy.budgets import Budgets
-from fedmeta.privacy.mechanisms import Calibration, SampledGaussian
+from fedmeta.privacy.mechanisms import Calibration
 from fedmeta.protocol.plan import Plan
 from fedmeta.training.flat import FlatModel
 from fedmeta.training.plugins.finding import Plugins
@@ -48,11 +48,11 @@ def _longest_update(plan: Plan, typical: Calibration, plugins: Plugins, paramete
     training, batches, noise_length = plan.training, typical.batches, math.sqrt(parameters) + _TAIL
     if typical.local is not None:
         return typical.local.clip + typical.local.deviation * noise_length
-    if not isinstance(batches, SampledGaussian):
+    if (clip := batches.term_clip) is None:
         return _length_of_a_new_model(plan)
     if (deviation := update_deviation(training, typical)) is None:
-        return _SLACK_OF_A_REHEARSAL * _rehearsed_length(plan, typical.steps, batches, plugins)
-    return _SIZES * training.learning_rate * typical.steps * batches.clip + deviation * noise_length
+        return _SLACK_OF_A_REHEARSAL * _rehearsed_length(plan, typical.steps, clip, batches.mean_deviation, plugins)
+    return _SIZES * training.learning_rate * typical.steps * clip + deviation * noise_length
 
 
 def _length_of_a_new_model(plan: Plan) -> float:
@@ -62,9 +62,9 @@ def _length_of_a_new_model(plan: Plan) -> float:
     return max(1.0, float(FlatModel(seeded_model(plan.task, seed=0)).weights.norm()))
 
 
-def _rehearsed_length(plan: Plan, steps: int, batches: SampledGaussian, plugins: Plugins) -> float:
+def _rehearsed_length(plan: Plan, steps: int, clip: float, deviation: float, plugins: Plugins) -> float:
     """How far the plan's optimizer goes on made-up gradients: the largest signal, under the plan's noise."""
-    model, deviation = FlatModel(seeded_model(plan.task, seed=0)), batches.deviation / batches.divisor
+    model = FlatModel(seeded_model(plan.task, seed=0))
     start, root = model.weights.clone(), math.sqrt(len(model.weights))
 
     def rehearse() -> float:
@@ -72,7 +72,7 @@ def _rehearsed_length(plan: Plan, steps: int, batches: SampledGaussian, plugins:
         optimizer = ClientOptimizer(plugins.optimizer(plan.training.optimizer), plan.training, model, deviation)
         for _ in range(steps):
             model.zero_gradient()
-            model.gradient.normal_().mul_(deviation).add_(_SIZES * batches.clip / root)
+            model.gradient.normal_().mul_(deviation).add_(_SIZES * clip / root)
             optimizer.step()
         return float(torch.dist(model.weights, start).nan_to_num(0))
 

@@ -11,7 +11,6 @@ from fedmeta.privacy.budgets import Budgets
 from fedmeta.privacy.detection import best_detection
 from fedmeta.privacy.event import Event
 from fedmeta.privacy.guarantees import Guarantees
-from fedmeta.privacy.mechanisms import SampledGaussian
 from fedmeta.privacy.settings import GuaranteeName
 from fedmeta.runs.budgeting import affordable_rounds
 from fedmeta.runs.lineage.spending import Account
@@ -106,11 +105,9 @@ def _noise(budgets: Budgets, parameters: int, updates: float) -> Iterator[NoiseF
     # Where clients have different plans, the commonest stands for them all.
     ((calibration, _),) = budgets.clients_by_calibration.most_common(1)
     batches, local, cohorts = calibration.batches, calibration.local, budgets.cohorts
-    if isinstance(batches, SampledGaussian):
-        event = batches.event(calibration.steps * budgets.participations_of_a_record)
-        yield forecast(
-            "task_global", event, batches.deviation, batches.clip * batches.divisor, updates * calibration.steps
-        )
+    if event := calibration.task_global_event(budgets.participations_of_a_record):
+        signal = budgets.settings.task_global.clip * batches.divisor
+        yield forecast("task_global", event, batches.deviation, signal, updates * calibration.steps)
     if local is not None:
         yield forecast("local", local.event(budgets.participations), local.deviation, local.clip, updates)
     if cohorts is not None:

@@ -9,9 +9,8 @@ from torch import Tensor
 
 from fedmeta.data.records import Records
 from fedmeta.models.task import Batch, Task
-from fedmeta.privacy.mechanisms import RECORDS_PER_FLOAT32_SUM, Calibration, SampledGaussian
+from fedmeta.privacy.mechanisms import RECORDS_PER_FLOAT32_SUM, Calibration
 from fedmeta.privacy.randomness import Stream
-from fedmeta.privacy.selection import SparseGaussian
 from fedmeta.training.batches import draw_batches
 from fedmeta.training.flat import FlatModel, KeptRows, empty_like
 from fedmeta.training.gradients.padding import with_blanks
@@ -51,12 +50,9 @@ class Participation:
         inputs: ClientInputs,
     ) -> None:
         self._model, self._task, self._settings, self._start = model, task, settings, start
-        self._records, self._steps, self._batches = inputs.records, inputs.calibration.steps, inputs.calibration.batches
-        self._noise, sampling = inputs.stream_for("task-global noise"), inputs.stream_for("sampling")
-        self._calibration, self._drawn = (
-            inputs.calibration,
-            draw_batches(inputs.records, inputs.calibration, settings.windows, sampling),
-        )
+        self._records, self._calibration, self._batches = inputs.records, inputs.calibration, inputs.calibration.batches
+        self._noise = inputs.stream_for("task-global noise")
+        self._drawn = draw_batches(inputs.records, inputs.calibration, settings.windows, inputs.stream_for("sampling"))
         self._grouping = cache(partial(inputs.stream_for, "grouping"))
         self._taper = 1.0
         self._wide: WideSum | None = None
@@ -74,7 +70,7 @@ class Participation:
             (tables or self._model).zero_gradient()
         if tables is None:
             kept: KeptRows = {}
-        elif isinstance(batches, SparseGaussian):
+        elif batches.selects_rows:
             kept = tables.select(self._task.lookups(batch), batches, self._noise, self._taper)
         else:
             kept = tables.first_rows(self._settings.embedding_rows or 0)
@@ -84,7 +80,7 @@ class Participation:
     def groups(self, batch: Batch) -> Iterator[Batch]:
         """The parts of a batch that may be summed in float32. Each sum is put aside when the next is asked for."""
         is_small = batch.size <= RECORDS_PER_FLOAT32_SUM and self._calibration.capacity is None
-        if is_small or not isinstance(self._batches, SampledGaussian):
+        if is_small or self._batches.term_clip is None:
             yield batch
             return
         places = slice(None) if self._tables is None else self._tables.places(self._kept_by_step[-1])
@@ -97,7 +93,6 @@ class Participation:
         model, batches, rate = self._model, self._batches, self._settings.learning_rate
         if self._wide is not None:
             # Rounded to float32 before its noise, a large sum would move by more than the clip.
-            assert isinstance(batches, SampledGaussian)
             self._wide.total *= self._taper
             batches = batches.noised(self._wide.total, self._noise)
             self._wide.give_back()
@@ -114,7 +109,7 @@ class Participation:
                 self._tables.release(self._kept_by_step[-1], batches, self._noise)
             self._optimizer.step()
         if self._average is not None:
-            self._average.add_(model.weights - self._start, alpha=1 / self._steps)
+            self._average.add_(model.weights - self._start, alpha=1 / self._calibration.steps)
 
     def change(self) -> Change:
         """Before any local noise."""
@@ -129,18 +124,17 @@ class Participation:
         batches = self._batches
         # By the factory and not by its name: the audit wraps it, and must see each step.
         is_plain = factory is torch.optim.SGD and not self._settings.optimizer_options
-        if is_plain and (self._tables is None or isinstance(batches, SampledGaussian)):
+        if is_plain and (self._tables is None or batches.term_clip is not None):
             return None
-        deviation = batches.deviation / batches.divisor if isinstance(batches, SampledGaussian) else 0.0
-        return ClientOptimizer(factory, self._settings, self._model, deviation)
+        return ClientOptimizer(factory, self._settings, self._model, batches.mean_deviation)
 
     def _sparse_tables(self) -> SparseTables | None:
         settings, batches = self._settings, self._batches
-        if not isinstance(batches, SparseGaussian) and settings.embedding_rows is None:
+        if not batches.selects_rows and settings.embedding_rows is None:
             return None
         no_records = Batch(torch.tensor(self._records.windows[:0])[:, None], torch.ones(0, 1, dtype=torch.bool))
         # SignSGD leaves alone a row whose gradient is zero, and only a clipped sum writes to kept rows alone.
-        sparse_gradients = settings.optimizer == "signsgd" and isinstance(batches, SampledGaussian)
+        sparse_gradients = settings.optimizer == "signsgd" and batches.term_clip is not None
         return SparseTables(self._model, self._task.lookups(no_records), sparse_gradients=sparse_gradients)
 
 

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from fedmeta.kernels.interface import Kernels
 from fedmeta.models.task import Batch, Task, seeded_model
-from fedmeta.privacy.mechanisms import SampledGaussian
 from fedmeta.training.batches import fixed_piece
 from fedmeta.training.flat import FlatModel, FlatStack
 from fedmeta.training.gradients.direct import DirectSum
@@ -42,7 +41,7 @@ class Stack:
         return FlatStack(self._models[:count])
 
     def _train(self, start: Tensor, cohort: Sequence[ClientInputs]) -> list[Change]:
-        ((steps, clip),) = {(inputs.calibration.steps, _clip_of(inputs)) for inputs in cohort}
+        ((steps, clip),) = {(inputs.calibration.steps, inputs.calibration.batches.term_clip) for inputs in cohort}
         stack = self._stack_of_first(len(cohort))
         clipped_sum = DirectSum(stack, self._task, self._kernels)
         clients = [
@@ -67,8 +66,3 @@ class Stack:
         size = -(-max(batch.size for batch in batches) // self._piece) * self._piece
         by_client = (with_blanks(batch, size - batch.size).split(self._piece) for batch in batches)
         return [Batch(*map(torch.stack, zip(*pieces, strict=True))) for pieces in zip(*by_client, strict=True)]
-
-
-def _clip_of(inputs: ClientInputs) -> float | None:
-    batches = inputs.calibration.batches
-    return batches.clip if isinstance(batches, SampledGaussian) else None

@@ -11,7 +11,6 @@ from fedmeta.errors import InputError
 from fedmeta.kernels.devices import kernels_for
 from fedmeta.privacy.mechanisms import Sampling
 from fedmeta.privacy.randomness import Stream
-from fedmeta.privacy.selection import SparseGaussian
 from fedmeta.training.flat import FlatModel, KeptRows, has_tied_weights, unflatten
 
 
@@ -34,9 +33,7 @@ class SparseTables:
     def first_rows(self, count: int) -> KeptRows:
         return {name: torch.arange(min(count, len(table))) for name, table in self._tables.items()}
 
-    def select(
-        self, lookups: Mapping[str, Tensor], mechanism: SparseGaussian, stream: Stream, taper: float
-    ) -> KeptRows:
+    def select(self, lookups: Mapping[str, Tensor], mechanism: Sampling, stream: Stream, taper: float) -> KeptRows:
         """All tables are counted as one, so that one clip covers a record's rows in all of them."""
         starts = list(accumulate(map(len, self._tables.values()), initial=0))
         spans = dict(zip(self._tables, pairwise(starts), strict=True))

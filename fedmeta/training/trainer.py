@@ -11,7 +11,7 @@ from fedmeta.data.records import Records
 from fedmeta.kernels.devices import CPU
 from fedmeta.kernels.interface import Kernels
 from fedmeta.models.task import Batch, Task, seeded_model, seeded_torch
-from fedmeta.privacy.mechanisms import RECORDS_PER_FLOAT32_SUM, Calibration, SampledGaussian, Sampling
+from fedmeta.privacy.mechanisms import RECORDS_PER_FLOAT32_SUM, Calibration, Sampling
 from fedmeta.training.batches import fixed_piece, records_per_piece, without_spare_slots
 from fedmeta.training.flat import FlatModel, KeptRows
 from fedmeta.training.gradients.choice import GradientPath, choose_clipped_sum
@@ -108,8 +108,8 @@ class Trainer:
 
     def _add_gradients(self, batch: Batch, batches: Sampling, kept: KeptRows) -> None:
         try:
-            if isinstance(batches, SampledGaussian):
-                self._clipped_sum.accumulate(batch, batches.clip, kept)
+            if batches.term_clip is not None:
+                self._clipped_sum.accumulate(batch, batches.term_clip, kept)
             elif isinstance(self._clipped_sum, DirectSum):
                 self._clipped_sum.accumulate_whole(batch)
             else:

@@ -2,14 +2,14 @@
 
 import math
 
-from fedmeta.privacy.mechanisms import Calibration, SampledGaussian
+from fedmeta.privacy.mechanisms import Calibration
 from fedmeta.training.settings import TrainingSettings
 
 
 def update_deviation(settings: TrainingSettings, calibration: Calibration) -> float | None:
     """On each trained weight, before any local clip. None for an optimizer that is not plain SGD."""
     batches, steps = calibration.batches, calibration.steps
-    if not isinstance(batches, SampledGaussian):
+    if batches.term_clip is None:
         return 0.0
     if not settings.is_plain_sgd:
         return None
@@ -20,10 +20,6 @@ def update_deviation(settings: TrainingSettings, calibration: Calibration) -> fl
 
 def noise_weight(calibration: Calibration, typical: Calibration) -> float:
     """For a client whose gradients are noisier than a typical one's: the ratio of their variances. Else 1."""
-    own, usual = calibration.batches, typical.batches
+    own, usual = calibration.batches.mean_deviation, typical.batches.mean_deviation
     # Local noise is the same for all, and drowns the difference.
-    if calibration.local or not (
-        isinstance(own, SampledGaussian) and isinstance(usual, SampledGaussian) and own.deviation
-    ):
-        return 1.0
-    return min(1.0, (usual.deviation / usual.divisor) / (own.deviation / own.divisor)) ** 2
+    return 1.0 if calibration.local or not own else min(1.0, usual / own) ** 2

@@ -1,7 +1,7 @@
 """The audits of the two mechanisms that run in a client. The attacker is the server."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import wraps
 from typing import Any
 
@@ -18,9 +18,8 @@ from fedmeta.errors import FedmetaError
 from fedmeta.models.task import Batch, seeded_model
 from fedmeta.privacy.accounting import account
 from fedmeta.privacy.event import Event
-from fedmeta.privacy.mechanisms import Calibration, SampledGaussian, Sampling
+from fedmeta.privacy.mechanisms import Calibration, Sampling
 from fedmeta.privacy.randomness import key_source
-from fedmeta.privacy.selection import SparseGaussian
 from fedmeta.protocol.messages import write_request
 from fedmeta.runs.preparation import Preparation
 from fedmeta.server.aggregation import RunningSum
@@ -122,11 +121,7 @@ class TaskGlobalGame:
             return event
 
         weakest = max(budgets.clients_by_calibration, key=lambda each: account(event_of(each), delta).epsilon)
-        assert isinstance(weakest.batches, SampledGaussian)
-        self._mechanism = weakest.batches
-        if isinstance(self._mechanism, SparseGaussian):
-            # The claim holds at any threshold, and at zero a selection says most about one record.
-            self._mechanism = replace(self._mechanism, threshold=0.0)
+        self._mechanism, self._clip = weakest.batches.most_revealing(), budgets.settings.task_global.clip
         self._participations = min(budgets.participations, 2)
         self._steps = min(weakest.steps, MOST_RELEASES // self._participations)
         self.claimed = event_of(weakest)
@@ -145,14 +140,14 @@ class TaskGlobalGame:
         for _ in range(100):
             model.zero_gradient()
             task.losses(model.module, batch).sum().backward()
-            if model.gradient.norm() > OVERSHOOT * self._mechanism.clip:
+            if model.gradient.norm() > OVERSHOOT * self._clip:
                 break
             model.module.get_parameter("output.weight").data.mul_(2)
         return model.weights, model.gradient / model.gradient.norm()
 
     def play(self, trial: int, present: bool) -> View:
         view = View([], [])
-        scale = self._mechanism.divisor / self._mechanism.clip
+        scale = self._mechanism.divisor / self._clip
 
         def steer(gradient: Tensor) -> Tensor | None:
             turn = len(view.aimed) % 2
