@@ -8,12 +8,14 @@ from flwr.clientapp import ClientApp
 from flwr.clientapp.typing import ClientAppCallable, Mod
 
 from fedmeta.client.host import Host
+from fedmeta.errors import FedmetaError
 from fedmeta.kernels.devices import kernels_for
 from fedmeta.models.language import LanguageTask
 from fedmeta.protocol.arrays import to_tensor
 from fedmeta.protocol.internals import error_reply
 from fedmeta.protocol.messages import WHOLE, SparseRows, Update, read_request, write_update
 from fedmeta.protocol.plan import Plan
+from fedmeta.protocol.stages import TRAINING
 from fedmeta.training.flat import Layout, unflatten
 from fedmeta.training.participation import Change, ClientInputs
 from fedmeta.training.trainer import Trainer
@@ -56,9 +58,15 @@ class Participant:
 
 
 def build_client_app(host: Host, mods: Sequence[Mod] = ()) -> ClientApp:
-    app = ClientApp(mods=list(mods))
-    app.train()(hiding_failures(Participant(host).answer, host.on_failure))
+    app, train = ClientApp(mods=list(mods)), Participant(host).answer
+    for name, stage in host.stages.items():
+        answer = partial(stage, train if name == TRAINING else _refuse_to_train)
+        app.train(name)(hiding_failures(answer, host.on_failure))
     return app
+
+
+def _refuse_to_train(message: Message, context: Context) -> Message:
+    raise FedmetaError(f"a round is charged for one participation, so {message.metadata.message_type} may not train")
 
 
 def hiding_failures(answer: ClientAppCallable, on_failure: Callable[[Exception], None]) -> ClientAppCallable:

@@ -11,6 +11,7 @@ from fedmeta.data.records import Records
 from fedmeta.privacy.mechanisms import Calibration
 from fedmeta.privacy.randomness import KeySource
 from fedmeta.protocol.plan import Plan
+from fedmeta.protocol.stages import PLAIN, Stages
 from fedmeta.training.gradients.choice import GradientPath
 from fedmeta.training.plugins.finding import Plugins
 
@@ -45,3 +46,4 @@ class Host:
     device: str = "cpu"
     loops_own_models: bool = False
     """Train a model that is not built in one record at a time. No trial covers all weights a server may send."""
+    stages: Stages = field(default_factory=lambda: PLAIN)

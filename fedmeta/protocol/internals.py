@@ -25,8 +25,8 @@ def begin_simulated_run() -> Run:
     return Run.create_empty(_RUN_ID)
 
 
-def simulated_context(node_id: int = SUPERLINK_NODE_ID) -> Context:
-    return Context(_RUN_ID, node_id, node_config={}, state=RecordDict(), run_config={})
+def simulated_context(node_id: int = SUPERLINK_NODE_ID, state: "Packed | None" = None) -> Context:
+    return Context(_RUN_ID, node_id, node_config={}, state=_content(state) if state else RecordDict(), run_config={})
 
 
 def assign_id(message: Message, message_id: str) -> None:
@@ -73,7 +73,9 @@ def pack(content: RecordDict) -> Packed:
 def unpack(metadata: Metadata, body: Packed | Error) -> Message:
     if isinstance(body, Error):
         return Message(metadata=metadata, error=body)  # type: ignore[call-overload, no-any-return]
-    content = _Received({key: ConfigRecord(values) for key, values in body.configs.items()})
-    for key, arrays in body.arrays.items():
-        content[key] = to_record(arrays)
-    return Message(metadata=metadata, content=content)  # type: ignore[call-overload, no-any-return]
+    return Message(metadata=metadata, content=_content(body))  # type: ignore[call-overload, no-any-return]
+
+
+def _content(packed: Packed) -> RecordDict:
+    configs = {key: ConfigRecord(values) for key, values in packed.configs.items()}
+    return _Received({**configs, **{key: to_record(arrays) for key, arrays in packed.arrays.items()}})

@@ -7,11 +7,10 @@ from typing import Any, Literal, Self
 from pydantic import Field
 
 from fedmeta.models.spec import TaskSpec
-from fedmeta.privacy.settings import MechanismSettings
+from fedmeta.privacy.settings import MechanismSettings, PrivacySettings
 from fedmeta.protocol.names import NAME_PATTERN
-from fedmeta.scenario.schema import Scenario
 from fedmeta.settings import Settings
-from fedmeta.training.settings import TrainingSettings
+from fedmeta.training.settings import ClientSettings, TrainingSettings
 
 _FIRST_MECHANISM = "epsilon noise_multiplier delta clip"
 # The fields of the first release, by table. Sites have approved digests that cover their defaults: never edit this.
@@ -49,11 +48,10 @@ class Plan(Settings):
         return hash_of_json(json.dumps(_hashed_part(whole, changed)))
 
     @classmethod
-    def of(cls, scenario: Scenario, task: TaskSpec) -> Self:
-        privacy = scenario.privacy
+    def of(cls, task: TaskSpec, client: ClientSettings, privacy: PrivacySettings) -> Self:
         return cls(
             task=task,
-            training=scenario.client.shared(),
+            training=client.shared(),
             task_global=privacy.task_global if "task_global" in privacy.protect else None,
             local=privacy.local if "local" in privacy.protect else None,
         )

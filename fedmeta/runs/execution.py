@@ -4,7 +4,7 @@ import json
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -34,12 +34,13 @@ from fedmeta.runs.resumption import origin_of, require_same_run, with_first_rate
 from fedmeta.runs.summary import round_entry, summarise
 from fedmeta.runs.tensorboard_log import Log, require_tensorboard, tensorboard_log
 from fedmeta.scenario.loading import scenario_to_toml
-from fedmeta.scenario.schema import Scenario
+from fedmeta.server.aggregation.interface import Aggregator
 from fedmeta.server.app import Coordinator, RoundReport, build_server_app
 from fedmeta.server.checkpoint import Checkpoint
 from fedmeta.simulation.attendance import Attendance
 from fedmeta.simulation.grid import SimulationGrid
 from fedmeta.simulation.pool import Pool
+from fedmeta.simulation.settings import SimulationSettings
 from fedmeta.simulation.worker import SimulatedClient, WorkerSetup
 
 ReadTotal = Callable[[], DataTotal | None]
@@ -109,7 +110,7 @@ class OpenRun:
             preparation = preparation.with_lineage(preparation.lineage, self._read_total())
             write_atomically(folder.privacy, preparation.guarantees.to_json())
         history = folder.read_metrics()
-        summary = summarise(preparation, history, scores, self.coordinator.chooser.all_spent)
+        summary = summarise(preparation, history, scores, self.coordinator.sampler.all_spent)
         write_atomically(folder.summary, json.dumps(summary, indent=2) + "\n")
         if with_report:
             write_report(folder.path)
@@ -118,13 +119,14 @@ class OpenRun:
     def _train(self, pool: Pool, evaluator: Evaluator, observer: Observer) -> None:
         preparation, coordinator, scenario = self.preparation, self.coordinator, self.preparation.scenario
         keys, simulation, roster = key_source(scenario.seed), scenario.simulation, preparation.federation.training
-        pool.host(WorkerSetup(preparation.plan, keys, simulation.gradients, preparation.plugins, simulation.device))
-        attendance = Attendance(coordinator.ledger, coordinator.chooser, keys, scenario.availability.dropout)
+        setup = WorkerSetup(preparation.plan, keys, simulation.gradients, preparation.plugins, simulation.device)
+        pool.host(replace(setup, stages=coordinator.aggregator.stages))
+        attendance = Attendance(coordinator, keys, scenario.availability.dropout)
         grid = SimulationGrid(pool, roster, self._simulated_client, attendance, stacking=simulation.device != "cpu")
 
         def record(report: RoundReport) -> None:
             observer.finished_round(report)
-            self.record_round(report, evaluator, **attendance.take_counts())
+            self.record_round(report, evaluator, **attendance.close_round())
             if interrupt.is_set():
                 coordinator.save()
                 raise KeyboardInterrupt
@@ -138,21 +140,25 @@ class OpenRun:
         return SimulatedClient(ClientData(client, records), self.preparation.budgets.calibrations[client])
 
 
-def require_machine(scenario: Scenario) -> None:
-    """Raises `InputError` if this machine lacks what `[simulation]` asks for. Planning needs none of it."""
-    if scenario.simulation.address is None:  # A cluster's GPUs need not be on this machine.
-        require_device(scenario.simulation.device)
-    require_tensorboard(scenario)
+def require_machine(simulation: SimulationSettings) -> None:
+    """Raises `InputError` if this machine lacks what they ask for. Planning needs none of it."""
+    if simulation.address is None:  # A cluster's GPUs need not be on this machine.
+        require_device(simulation.device)
+    require_tensorboard(simulation)
 
 
 @contextmanager
 def open_run(
-    preparation: Preparation, folder: RunFolder, *, resume: bool = False, read_total: ReadTotal | None = None
+    preparation: Preparation,
+    folder: RunFolder,
+    *,
+    resume: bool = False,
+    read_total: ReadTotal | None = None,
+    aggregator: Aggregator | None = None,
 ) -> Iterator[OpenRun]:
-    scenario = preparation.scenario
-    require_machine(scenario)
+    require_machine(preparation.scenario.simulation)
     # A study has entered all its trials already, and a deployment's data is in its sites' ledgers.
-    account = None if preparation.lineage.study or preparation.is_deployed else Account([scenario.data])
+    account = None if preparation.lineage.study or preparation.is_deployed else Account([preparation.scenario.data])
     with folder.locked(), ExitStack() as stack:
         saved = None
         if resume and not is_unbegun(folder.path):
@@ -172,6 +178,7 @@ def open_run(
                 plugins=preparation.plugins,
                 online=scenario.availability.online,
                 warns_of_absence=preparation.is_deployed,  # A simulation expects absences, and counts them.
+                aggregator=aggregator,
             )
 
         if saved is not None:
@@ -205,7 +212,7 @@ def open_run(
             )
             write_atomically(folder.privacy, preparation.guarantees.to_json())
             read_total = partial(account.read_total, lineage.units)
-        log = stack.enter_context(tensorboard_log(scenario, folder))
+        log = stack.enter_context(tensorboard_log(scenario.simulation, folder))
         yield OpenRun(preparation, folder, coordinator, log, read_total)
 
 

@@ -118,5 +118,5 @@ def prepare(
     scenario, own = with_server_rate(scenario, budgets), budgets.guarantees()
     warnings = (*federation.warnings, *model.warnings, *cautions(scenario, holdout, budgets, own))
     lineage = trace(scenario, federation, deployed=deployed, sets_validation_aside=sets_validation_aside)
-    plan, guarantees = Plan.of(scenario, task), lineage.state(own)
+    plan, guarantees = Plan.of(task, scenario.client, scenario.privacy), lineage.state(own)
     return Preparation(scenario, holdout, plan, model, budgets, guarantees, warnings, plugins, lineage, is_automatic)

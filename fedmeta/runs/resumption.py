@@ -10,9 +10,9 @@ from fedmeta.evaluation.settings import PersonalizationSettings
 from fedmeta.runs.preparation import Preparation
 from fedmeta.scenario.loading import load_scenario, scenario_to_toml
 from fedmeta.scenario.schema import Scenario
-from fedmeta.scenario.simulation import SimulationSettings
 from fedmeta.scenario.sweep import dotted
 from fedmeta.server.checkpoint import Origin
+from fedmeta.simulation.settings import SimulationSettings
 
 PLACES = ("source", "tokenizer", "public", "public_clients")
 """The keys of `[data]` that may change, since the data's fingerprint covers what they name."""

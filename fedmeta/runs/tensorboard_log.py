@@ -8,14 +8,14 @@ from typing import Any
 from fedmeta.errors import InputError
 from fedmeta.files import PRIVATE_FOLDER
 from fedmeta.runs.folder import RunFolder
-from fedmeta.scenario.schema import Scenario
+from fedmeta.simulation.settings import SimulationSettings
 
 Log = Callable[[Mapping[str, Any]], None]
 """Takes a line of `metrics.jsonl`."""
 
 
-def require_tensorboard(scenario: Scenario) -> None:
-    if scenario.simulation.tensorboard and find_spec("tensorboard") is None:
+def require_tensorboard(settings: SimulationSettings) -> None:
+    if settings.tensorboard and find_spec("tensorboard") is None:
         raise InputError(
             "simulation.tensorboard is on, and TensorBoard is not installed; "
             'run `pip install ".[tensorboard]"` in the fedmeta repository'
@@ -23,9 +23,9 @@ def require_tensorboard(scenario: Scenario) -> None:
 
 
 @contextmanager
-def tensorboard_log(scenario: Scenario, folder: RunFolder) -> Iterator[Log]:
+def tensorboard_log(settings: SimulationSettings, folder: RunFolder) -> Iterator[Log]:
     """Begins with the rounds that the folder holds, so that a resumed run shows each round once."""
-    if not scenario.simulation.tensorboard:
+    if not settings.tensorboard:
         yield lambda entry: None
         return
     from torch.utils.tensorboard import SummaryWriter

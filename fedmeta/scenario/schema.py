@@ -8,11 +8,10 @@ from fedmeta.data.settings import CONVEX_SOURCES, DataSettings
 from fedmeta.evaluation.settings import EvaluationSettings
 from fedmeta.models.settings import ModelSettings
 from fedmeta.privacy.settings import PrivacySettings
-from fedmeta.scenario.availability import AvailabilitySettings
-from fedmeta.scenario.server import ServerSettings
-from fedmeta.scenario.simulation import SimulationSettings
 from fedmeta.scenario.sweep import SweepSettings
+from fedmeta.server.settings import ServerSettings
 from fedmeta.settings import Settings
+from fedmeta.simulation.settings import AvailabilitySettings, SimulationSettings
 from fedmeta.training.settings import ClientSettings
 
 Arm = Literal["none", "global", "task_global", "local"]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import torch
-from flwr.app import Context, Message, MessageType
+from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from fedmeta.models.task import seeded_model
@@ -14,17 +14,15 @@ from fedmeta.privacy.ledger import Ledger
 from fedmeta.privacy.randomness import KeySource
 from fedmeta.protocol.messages import write_request
 from fedmeta.protocol.plan import Plan
-from fedmeta.scenario.server import ServerSettings
-from fedmeta.server.aggregation import ClippedSum, RunningSum, WeightedSum
+from fedmeta.server.aggregation.interface import Aggregator, Round, Tally
+from fedmeta.server.aggregation.plain import PlainAggregator
 from fedmeta.server.checkpoint import Checkpoint, Saved
-from fedmeta.server.cohorts import CohortChooser
-from fedmeta.server.influence import Influence
 from fedmeta.server.meta_model import MetaModel
-from fedmeta.server.weighting import SignalWeighting
+from fedmeta.server.sampling import sampler_for
+from fedmeta.server.settings import ServerSettings
 from fedmeta.training.plugins.finding import Plugins
 
 logger = logging.getLogger("fedmeta.server")
-_WEIGHTING = "weighting"
 
 
 @dataclass(frozen=True)
@@ -57,19 +55,17 @@ class Coordinator:
         plugins: Plugins | None = None,
         online: float = 1.0,
         warns_of_absence: bool = True,
+        aggregator: Aggregator | None = None,
     ) -> None:
         self._plan, self.ledger, self._keys, self._checkpoint = plan, ledger, keys, checkpoint
         self._budgets, self._quorum, self._warns_of_absence = ledger.budgets, settings.quorum or 0, warns_of_absence
         self._mechanism = self._budgets.cohorts
-        self.chooser = CohortChooser(ledger, settings.cohort, online)
+        self.sampler = sampler_for(ledger, settings.cohort, online)
         module = seeded_model(plan.task, keys.stream("initial weights").integer())
         self.meta = MetaModel(module, settings, self._budgets.rounds)
-        weights, is_auto = self.meta.model.weights, settings.weighting == "auto"
-        self._total = torch.empty_like(weights, dtype=torch.float64 if self._mechanism else None)
-        self._weighting = SignalWeighting.where_possible(plan, self._budgets) if is_auto else None
-        self._influence = None
-        if self._mechanism is None:
-            self._influence = Influence(plan, self._budgets, plugins or Plugins(), len(weights), by_noise=is_auto)
+        model, weighs = self.meta.model, settings.weighting == "auto"
+        self._total = torch.empty_like(model.weights, dtype=torch.float64 if self._mechanism else None)
+        self.aggregator = aggregator or PlainAggregator(plan, self._budgets, model, plugins or Plugins(), weighs=weighs)
         self.round = 0
 
     @property
@@ -84,16 +80,14 @@ class Coordinator:
         progress = saved.progress
         self.ledger.require_rounds(progress.round)
         saved.require_shapes_of(self._state())
-        for name, own in self.meta.state.items():
+        for name, own in self._state().items():
             own.copy_(saved.state[name])
-        if self._weighting:
-            self._weighting.restore(saved.state[_WEIGHTING])
         if self._mechanism and progress.clip:
             self._mechanism = replace(self._mechanism, clip=progress.clip)
         self.round = progress.round
 
     def _state(self) -> dict[str, torch.Tensor]:
-        return self.meta.state | ({_WEIGHTING: self._weighting.state()} if self._weighting else {})
+        return self.meta.state | self.aggregator.state()
 
     def rounds(self, grid: Grid, nodes: Mapping[str, int]) -> Iterator[RoundReport]:
         """Run every planned round that is left, an empty one too."""
@@ -108,51 +102,34 @@ class Coordinator:
 
     def _run_round(self, round_: int, grid: Grid, nodes: Mapping[str, int]) -> RoundReport:
         cohort, clip = self._charged_cohort(round_), self.clip
-        request = write_request(self._plan, round_, self.meta.model.weights)
-        awaited = {nodes[client]: client for client in cohort}
-        messages = [Message(request, node, MessageType.TRAIN, group_id=str(round_)) for node in awaited]
-        total = self._empty_sum()
-        for reply in grid.send_and_receive(messages):
-            if (client := awaited.pop(reply.metadata.src_node_id, None)) is not None:
-                total.add(client, reply)
-            else:
-                # A second reply from one client would double its weight.
-                logger.warning("a reply from node %d counts as zero: none was awaited", reply.metadata.src_node_id)
-        if awaited and self._warns_of_absence:
-            first, others = next(iter(awaited.values())), len(awaited) - 1
-            more = f", nor did those of {others:,} more" if others else ""
-            logger.warning("round %d: the update of client %r counts as zero: it never came%s", round_, first, more)
+        exchanges = Round(round_, cohort, write_request(self._plan, round_, self.meta.model.weights), grid, nodes)
+        tally, absent = self.aggregator.add_up(exchanges, self._total, clip), list(exchanges.absent)
+        if absent and self._warns_of_absence:
+            more = f", nor did those of {len(absent) - 1:,} more" if absent[1:] else ""
+            logger.warning("round %d: the update of client %r counts as zero: it never came%s", round_, absent[0], more)
 
         # Whether an update is valid depends on the client's data, which global privacy must not show in the model.
-        present = len(cohort) - len(awaited) if self._mechanism else total.updates
-        total_weight = max(1, len(cohort)) * (self._weighting.close_round() if self._weighting else 1)
+        present = len(cohort) - len(absent) if self._mechanism else tally.updates
         if present >= self._quorum:
-            self._step(round_, total, total_weight)
+            self._step(round_, tally, len(cohort))
         else:
             logger.warning("round %d changes nothing: %d is below the quorum of %d", round_, present, self._quorum)
         self.round = round_
         spend = self.ledger.highest_spend(round_)
-        return RoundReport(round_, cohort, total.updates, spend, clip, total.bytes_sent, total.rows_sent)
+        return RoundReport(round_, cohort, tally.updates, spend, clip, tally.bytes_sent, tally.rows_sent)
 
-    def _empty_sum(self) -> RunningSum:
+    def _step(self, round_: int, tally: Tally, cohort: int) -> None:
         if self._mechanism:
-            return ClippedSum(self._total, self.meta.model.layout, self._mechanism.clip)
-        assert self._influence is not None
-        return WeightedSum(self._total, self.meta.model.layout, self._influence, self._weighting)
-
-    def _step(self, round_: int, total: RunningSum, total_weight: float) -> None:
-        if self._mechanism:
-            assert isinstance(total, ClippedSum)
             self._mechanism.release(self._total, self._keys.stream(round_, "global noise"))
-            self._mechanism = self._mechanism.adapted(total.votes, self._keys.stream(round_, "vote noise"))
+            self._mechanism = self._mechanism.adapted(tally.votes, self._keys.stream(round_, "vote noise"))
         else:
-            self._total.div_(total_weight)
+            self._total.div_(max(1, cohort) * tally.typical_weight)
         self.meta.step(round_, self._total.float())
 
     def _charged_cohort(self, round_: int) -> list[str]:
         if round_ <= self.ledger.rounds_charged():
             return self.ledger.cohort_of(round_)
-        cohort = self.chooser.choose(self._keys.stream(round_, "cohort"))
+        cohort = self.sampler.choose(self._keys.stream(round_, "cohort"))
         self.ledger.charge(round_, cohort)
         return cohort
 

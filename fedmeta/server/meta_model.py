@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from fedmeta.scenario.server import ServerSettings
+from fedmeta.server.settings import ServerSettings
 from fedmeta.training.flat import FlatModel
 
 

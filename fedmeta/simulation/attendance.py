@@ -2,38 +2,45 @@
 
 from collections import Counter
 
-from fedmeta.privacy.ledger import BudgetExceededError, Ledger
+from fedmeta.privacy.ledger import BudgetExceededError
 from fedmeta.privacy.randomness import KeySource
-from fedmeta.server.cohorts import CohortChooser
+from fedmeta.protocol.stages import TRAINING, message_type
+from fedmeta.server.app import Coordinator
 
 COUNTS = ("dropped_out", "redone", "lost")
 
 
 class Attendance:
-    def __init__(self, ledger: Ledger, chooser: CohortChooser, keys: KeySource, dropout: float) -> None:
-        self._ledger, self._chooser, self._keys, self._dropout = ledger, chooser, keys, dropout
+    def __init__(self, coordinator: Coordinator, keys: KeySource, dropout: float) -> None:
+        self._ledger, self._sampler, self._keys, self._dropout = coordinator.ledger, coordinator.sampler, keys, dropout
+        self._stages = list(map(message_type, coordinator.aggregator.stages))
         self._counts: Counter[str] = Counter()
+        self._gone: set[str] = set()
 
-    def drops_out(self, round_: int, client: str) -> bool:
-        drops = bool(self._dropout and self._keys.stream(round_, client, "drop-out").uniform(1)[0] <= self._dropout)
-        self._counts["dropped_out"] += drops
-        return drops
+    def is_gone(self, round_: int, client: str, stage: str) -> bool:
+        """A client that drops out is as likely to do so at any stage, and answers no later one."""
+        if self._dropout and client not in self._gone:
+            share = (self._stages.index(stage) + 1) / len(self._stages)
+            if self._keys.stream(round_, client, "drop-out").uniform(1)[0] <= self._dropout * share:
+                self._gone.add(client)
+                self._counts["dropped_out"] += 1
+        return client in self._gone
 
-    def admit_redo(self, round_: int, client: str) -> bool:
-        """Whether a client whose worker died may train again. If that is a new participation, it is now charged.
+    def admit_redo(self, round_: int, client: str, stage: str) -> bool:
+        """Whether a client whose worker died may be asked again. If that is a new participation, it is now charged.
 
         The client keeps its own place in its round, so a cohort's sum still holds at most one update of each.
         """
-        if not self._ledger.budgets.seeded:
+        if stage == message_type(TRAINING) and not self._ledger.budgets.seeded:
             try:
                 self._ledger.charge_redo(round_, client)
             except BudgetExceededError:
                 self._counts["lost"] += 1
                 return False
-            self._chooser.count(client)
+            self._sampler.count(client)
         self._counts["redone"] += 1
         return True
 
-    def take_counts(self) -> dict[str, int]:
-        """Since the last call."""
+    def close_round(self) -> dict[str, int]:
+        self._gone.clear()
         return {name: self._counts.pop(name, 0) for name in COUNTS}

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import deepcopy
 from itertools import count, groupby
 
 from flwr.app import Message, Metadata, RecordDict
 from flwr.serverapp import Grid
 
-from fedmeta.protocol.internals import FIRST_NODE_ID, Run, assign_id, begin_simulated_run, pack, unpack
+from fedmeta.protocol.internals import FIRST_NODE_ID, Packed, Run, assign_id, begin_simulated_run, pack, unpack
 from fedmeta.simulation.attendance import Attendance
 from fedmeta.simulation.pool import RESULT_BYTES_PER_CALL, Arguments, Pool
 from fedmeta.simulation.slabs import size_of
@@ -37,6 +38,8 @@ class SimulationGrid(Grid):
         self._run = begin_simulated_run()
         self._message_ids = map(str, count(1))
         self._pushed: dict[str, Message] = {}
+        # A worker serves any client, so what one keeps for its round travels with its messages.
+        self._states: dict[str, dict[int, Packed | None]] = {}
         self.nodes = dict(zip(clients, count(FIRST_NODE_ID)))
 
     def set_run(self, run: Run) -> None:
@@ -70,10 +73,13 @@ class SimulationGrid(Grid):
     def pull_messages(self, message_ids: Iterable[str]) -> Iterator[Message]:
         """Clients run when their replies are pulled."""
         messages = [self._pushed.pop(each) for each in message_ids if each in self._pushed]
+        self._states = {each.metadata.group_id: self._states.get(each.metadata.group_id, {}) for each in messages}
         if attendance := self._attendance:
-            messages = [each for each in messages if not attendance.drops_out(*self._round_and_client(each.metadata))]
+            messages = [each for each in messages if not attendance.is_gone(*self._occasion(each.metadata))]
         for replies in self._pool.map("deliver", self._calls(messages), large_results=True, redo=self._redo):
-            yield from (unpack(*reply) for reply in replies)
+            for metadata, body, state in replies:
+                self._states[metadata.group_id][metadata.src_node_id] = deepcopy(state)  # Out of the reply's slab.
+                yield unpack(metadata, body)
 
     def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> Iterator[Message]:
         """A simulated client is never late, so `timeout` has no effect."""
@@ -94,17 +100,18 @@ class SimulationGrid(Grid):
                 del left[:taken]
 
     def _delivery(self, message: Message) -> Delivery:
-        return Delivery(message.metadata, self._client_of(self._client(message.metadata)))
+        to = message.metadata
+        return Delivery(to, self._client_of(self._client(to)), self._states[to.group_id].get(to.dst_node_id))
 
     def _redo(self, arguments: Arguments) -> Arguments | None:
         if (attendance := self._attendance) is None:
             return None
         content, lost = arguments
-        admitted = [each for each in lost if attendance.admit_redo(*self._round_and_client(each.metadata))]
+        admitted = [each for each in lost if attendance.admit_redo(*self._occasion(each.metadata))]
         return (content, admitted) if admitted else None
 
     def _client(self, request: Metadata) -> str:
         return self._clients[request.dst_node_id - FIRST_NODE_ID]
 
-    def _round_and_client(self, request: Metadata) -> tuple[int, str]:
-        return int(request.group_id), self._client(request)
+    def _occasion(self, request: Metadata) -> tuple[int, str, str]:
+        return int(request.group_id), self._client(request), request.message_type

@@ -1,10 +1,10 @@
 """Hosts simulated clients, several to a call, behind the real ClientApp."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeVar
 
-from flwr.app import Context, Error, Message, Metadata
+from flwr.app import Context, Error, Metadata
 
 from fedmeta.client.app import Participant, build_client_app
 from fedmeta.client.host import ClientData, Host
@@ -14,6 +14,7 @@ from fedmeta.privacy.mechanisms import Calibration
 from fedmeta.privacy.randomness import KeySource
 from fedmeta.protocol.internals import Packed, pack, simulated_context, unpack
 from fedmeta.protocol.plan import Plan
+from fedmeta.protocol.stages import PLAIN, Stages
 from fedmeta.training.gradients.choice import GradientPath
 from fedmeta.training.plugins.finding import Plugins
 
@@ -30,6 +31,7 @@ class WorkerSetup:
     gradients: GradientPath = "fast"
     plugins: Plugins = field(default_factory=Plugins)
     device: str = "cpu"
+    stages: Stages = field(default_factory=lambda: PLAIN)
 
 
 class SimulatedClient(NamedTuple):
@@ -42,11 +44,14 @@ class SimulatedClient(NamedTuple):
 class Delivery(NamedTuple):
     metadata: Metadata
     simulated: SimulatedClient
+    state: Packed | None = None
+    """What the client has kept from the earlier messages of this round."""
 
 
 class Reply(NamedTuple):
     metadata: Metadata
     body: Packed | Error
+    state: Packed | None
 
 
 class _SimulatedHost:
@@ -56,14 +61,20 @@ class _SimulatedHost:
         require_device(setup.device)
         self._plan = self._checked_plan = setup.plan
         host = Host(self, self, setup.keys, setup.gradients, self._stop_the_run, setup.plugins, setup.device)
-        self._app, self._stacking = build_client_app(host), None if setup.device == "cpu" else Participant(host)
+        self._app = build_client_app(replace(host, stages=setup.stages))
+        # A ClientApp takes one message at a time, so a stack goes to the code behind it, past any stages.
+        self._stacking = Participant(host) if setup.device != "cpu" and setup.stages == PLAIN else None
 
-    def answer(self, content: Packed, deliveries: Sequence[Delivery]) -> list[Message]:
-        self._data = {metadata.dst_node_id: simulated.data for metadata, simulated in deliveries}
-        self._calibrations = {simulated.data.client: simulated.calibration for _, simulated in deliveries}
-        requests = [(unpack(metadata, content), simulated_context(metadata.dst_node_id)) for metadata, _ in deliveries]
-        # A ClientApp takes one message at a time, so a stack goes to the code behind it.
-        return self._stacking.answer_together(requests) if self._stacking else [self._app(*each) for each in requests]
+    def answer(self, content: Packed, deliveries: Sequence[Delivery]) -> list[Reply]:
+        self._data = {each.metadata.dst_node_id: each.simulated.data for each in deliveries}
+        self._calibrations = {each.simulated.data.client: each.simulated.calibration for each in deliveries}
+        asked = [(unpack(to, content), simulated_context(to.dst_node_id, state)) for to, _, state in deliveries]
+        replies = self._stacking.answer_together(asked) if self._stacking else [self._app(*each) for each in asked]
+        states = (pack(context.state) if context.state else None for _, context in asked)
+        return [
+            Reply(each.metadata, each.error if each.has_error() else pack(each.content), state)
+            for each, state in zip(replies, states, strict=True)
+        ]
 
     def load(self, context: Context, plan: Plan) -> ClientData:
         return self._data[context.node_id]
@@ -85,8 +96,7 @@ class Worker:
         self._host = _SimulatedHost(setup)
 
     def deliver(self, content: Packed, deliveries: Sequence[Delivery]) -> list[Reply]:
-        replies = self._host.answer(content, deliveries)
-        return [Reply(each.metadata, each.error if each.has_error() else pack(each.content)) for each in replies]
+        return self._host.answer(content, deliveries)
 
     def call(self, job: Callable[[], T]) -> T:
         return job()

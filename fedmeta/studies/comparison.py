@@ -56,7 +56,7 @@ def compare(
         settings = load_scenario(settings, {"evaluation.group": "validation"})
     folder = Path(out or fresh_path(f"{label_of(settings)}-compare"))
     require_empty(folder)
-    require_machine(settings)
+    require_machine(settings.simulation)
     observer.working("Loading the data and calibrating the noise")
     with launching(settings.simulation.workers, settings.simulation.address) as await_pool:
         prepared = _prepare_arms(settings, [arms] if isinstance(arms, str) else arms or ARMS)

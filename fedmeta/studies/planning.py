@@ -15,8 +15,8 @@ from fedmeta.privacy.settings import GuaranteeName
 from fedmeta.runs.budgeting import affordable_rounds
 from fedmeta.runs.lineage.spending import Account
 from fedmeta.runs.preparation import Preparation, prepare, with_forecast
-from fedmeta.scenario.availability import AvailabilitySettings
 from fedmeta.scenario.loading import ScenarioSource, load_scenario
+from fedmeta.simulation.settings import AvailabilitySettings
 
 FALSE_ALARMS = 0.01
 _LARGEST_EXPONENT = 700

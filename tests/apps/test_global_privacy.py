@@ -8,7 +8,7 @@ from flwr.app import Message, MessageType, RecordDict
 
 from fedmeta.errors import InputError
 from fedmeta.protocol.messages import SparseRows
-from fedmeta.server.aggregation import ClippedSum
+from fedmeta.server.aggregation.sums import ClippedSum
 from fedmeta.training.flat import unflatten
 from tests.support import WIDE, budget
 

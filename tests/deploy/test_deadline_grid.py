@@ -12,7 +12,7 @@ from fedmeta.protocol.arrays import to_record
 from fedmeta.protocol.bundles import bundle_reply
 from fedmeta.protocol.deadline_grid import DeadlineGrid
 from fedmeta.protocol.internals import assign_id, begin_simulated_run
-from fedmeta.scenario.server import ServerSettings
+from fedmeta.server.settings import ServerSettings
 
 SOUND, CUT_OFF, UNREADABLE, IMPOSTOR, NO_BUNDLE, OFFLINE = range(2, 8)
 

@@ -148,7 +148,7 @@ def test_a_name_in_a_message_is_imported_only_if_the_host_allows_it(tmp_path, mo
     failures, plugins = [], Plugins(("mine:Halved",) if allowed else ())
     app = build_client_app(Host(OneClient(), OneClient(), SeededKeys(0), on_failure=failures.append, plugins=plugins))
     begin_simulated_run()
-    request = write_request(Plan.of(tiny({key: "mine:Halved"}), TASK), 1, START)
+    request = write_request(Plan.of(TASK, tiny({key: "mine:Halved"}).client, tiny().privacy), 1, START)
     reply = app(Message(request, FIRST_NODE_ID, MessageType.TRAIN), simulated_context(FIRST_NODE_ID))
     assert ("mine" in sys.modules) == reply.has_content() == allowed
     if not allowed:

@@ -10,7 +10,7 @@ from scipy.stats import chisquare
 
 from fedmeta.privacy.ledger import Ledger
 from fedmeta.privacy.randomness import SeededKeys
-from fedmeta.server.cohorts import CohortChooser
+from fedmeta.server.sampling import sampler_for
 from tests.privacy.plans import budgets, noise
 
 KEYS = SeededKeys(0)
@@ -22,8 +22,8 @@ def roster(clients):
 
 def cohorts(plan, rounds, cohort=1, online=1.0):
     with closing(Ledger.create(None, plan)) as ledger:
-        chooser = CohortChooser(ledger, cohort, online)
-    return [chooser.choose(KEYS.stream(round_)) for round_ in range(rounds)]
+        sampler = sampler_for(ledger, cohort, online)
+    return [sampler.choose(KEYS.stream(round_)) for round_ in range(rounds)]
 
 
 @pytest.mark.parametrize("online", [1.0, 0.6])
@@ -65,13 +65,13 @@ def test_a_cohort_holds_those_who_are_online_when_there_is_room_for_all():
 def test_the_least_used_go_first_and_a_resumed_chooser_agrees(clients, cohort, allowed, online):
     plan, used = budgets(sizes=roster(clients), participations=allowed, rounds=8), Counter()
     with closing(Ledger.create(None, plan)) as ledger:
-        chooser = CohortChooser(ledger, cohort, online)
+        sampler = sampler_for(ledger, cohort, online)
         for round_ in range(1, 9):
-            chosen = chooser.choose(KEYS.stream(round_))
-            assert chosen == CohortChooser(ledger, cohort, online).choose(KEYS.stream(round_))
+            chosen = sampler.choose(KEYS.stream(round_))
+            assert chosen == sampler_for(ledger, cohort, online).choose(KEYS.stream(round_))
             if online == 1:
                 eligible = sorted(used[each] for each in plan.calibrations if used[each] < allowed)
                 assert sorted(used[each] for each in chosen) == eligible[:cohort]
             ledger.charge(round_, chosen)
             used.update(chosen)
-            assert chooser.all_spent == (used.total() == clients * allowed)
+            assert sampler.all_spent == (used.total() == clients * allowed)

@@ -12,7 +12,7 @@ from fedmeta.privacy.accounting import account
 from fedmeta.privacy.event import Event
 from fedmeta.privacy.randomness import SeededKeys
 from fedmeta.privacy.selection import SparseGaussian
-from fedmeta.server import aggregation
+from fedmeta.server.aggregation import sums
 from fedmeta.studies.auditing.bounds import Worlds, choose_attack, score_attack
 from fedmeta.studies.auditing.game import View
 from fedmeta.training.participation import Participation
@@ -38,7 +38,7 @@ def halve_noise(monkeypatch):
 
 
 def skip_clipping(monkeypatch):
-    for module in (mechanisms, clipping, aggregation):
+    for module in (mechanisms, clipping, sums):
         monkeypatch.setattr(module, "clip_factors", lambda norms, clip: np.ones_like(norms, np.float32))
 
 

@@ -16,7 +16,7 @@ from fedmeta.protocol.delivery import attach_provenance
 from fedmeta.protocol.enrolment import read_acceptance, write_offer
 from fedmeta.protocol.internals import FIRST_NODE_ID
 from fedmeta.protocol.plan import Plan
-from fedmeta.scenario.server import ServerSettings
+from fedmeta.server.settings import ServerSettings
 
 _POLL_SECONDS = 1.0
 

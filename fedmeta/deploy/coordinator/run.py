@@ -26,7 +26,7 @@ logger = logging.getLogger("fedmeta.server")
 def coordinate(superlink: Grid, context: Context) -> None:
     launch = Launch.model_validate(context.run_config)
     scenario, folder = load_scenario(launch.scenario), RunFolder(launch.out)
-    require_tensorboard(scenario)
+    require_tensorboard(scenario.simulation)
     study = DeployedStudy(launch.study, scenario, Path(launch.evaluation) if launch.evaluation else None)
     grid = DeadlineGrid(superlink, scenario.server.timeout)
     roster = Roster(grid, scenario.server)

@@ -22,7 +22,7 @@ from fedmeta.privacy.mechanisms import Calibration, Sampling
 from fedmeta.privacy.randomness import key_source
 from fedmeta.protocol.messages import write_request
 from fedmeta.runs.preparation import Preparation
-from fedmeta.server.aggregation import RunningSum
+from fedmeta.server.aggregation.sums import RunningSum
 from fedmeta.simulation.grid import SimulationGrid
 from fedmeta.simulation.pool import InProcessPool
 from fedmeta.simulation.worker import SimulatedClient, WorkerSetup

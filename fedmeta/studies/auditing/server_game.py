@@ -14,8 +14,8 @@ from fedmeta.privacy.mechanisms import Calibration, Sampling
 from fedmeta.privacy.randomness import key_source
 from fedmeta.protocol.messages import WHOLE, Update, read_request, write_update
 from fedmeta.runs.preparation import Preparation
-from fedmeta.scenario.server import ServerSettings
 from fedmeta.server.app import Coordinator
+from fedmeta.server.settings import ServerSettings
 from fedmeta.simulation.grid import SimulationGrid
 from fedmeta.simulation.pool import InProcessPool
 from fedmeta.studies.auditing.game import CANARY, MOST_RELEASES, OVERSHOOT, View, shrunk, two_directions

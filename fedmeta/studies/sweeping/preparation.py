@@ -69,7 +69,7 @@ class PreparedTrials:
     def _prepare(self, trial: Trial) -> Preparation:
         scenario = self._design.scenario_of(trial)
         try:
-            require_machine(scenario)
+            require_machine(scenario.simulation)
             whole, federation = self._federation(scenario)
             preparation = prepare(scenario, federation, sets_validation_aside=self._sets_validation_aside)
             _require_a_score(preparation)

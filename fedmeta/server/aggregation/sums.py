@@ -11,8 +11,9 @@ from fedmeta.kernels.rows import squared_norms
 from fedmeta.privacy.mechanisms import clip_factors
 from fedmeta.protocol.arrays import MalformedMessageError
 from fedmeta.protocol.messages import WHOLE, SparseRows, read_update
-from fedmeta.server.influence import Influence
-from fedmeta.server.weighting import SignalWeighting
+from fedmeta.server.aggregation.influence import Influence
+from fedmeta.server.aggregation.interface import Tally
+from fedmeta.server.aggregation.weighting import SignalWeighting
 from fedmeta.training.flat import Layout, unflatten
 
 logger = logging.getLogger("fedmeta.server")
@@ -23,14 +24,11 @@ _ROW = 512
 _BITS_PER_TERM = 29
 
 
-class RunningSum:
+class RunningSum(Tally):
     def __init__(self, total: Tensor, layout: Layout) -> None:
+        super().__init__()
         self._layout = layout
         self._parts = {WHOLE: total.zero_(), **unflatten(total, layout)}
-        self.updates = 0
-        self.bytes_sent = 0
-        self.rows_sent: int | None = None
-        """The rows of the tables that came sparsely, if any did."""
 
     def add(self, client: str, reply: Message) -> None:
         """An invalid reply counts as zero."""
@@ -70,8 +68,6 @@ class ClippedSum(RunningSum):
     def __init__(self, total: Tensor, layout: Layout, clip: float) -> None:
         super().__init__(total, layout)
         self._clip, self._unit = clip, math.ldexp(1, math.frexp(clip)[1] - _BITS_PER_TERM)
-        self.votes = 0.0
-        """+1/2 for each valid update that was within the clip, and -1/2 for each other."""
 
     def _factor(self, client: str, length: float) -> float:
         factor = float(clip_factors(np.array([length]), self._clip)[0])

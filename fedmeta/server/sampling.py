@@ -1,6 +1,6 @@
 """Chooses each round's clients among those with budget left, in a time that does not depend on the roster."""
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
 from functools import cached_property
 
 import numpy as np
@@ -10,35 +10,24 @@ from fedmeta.privacy.ledger import Ledger
 from fedmeta.privacy.randomness import Stream
 
 
-class CohortChooser:
+class Sampler(ABC):
     """Each client can be reached in a round with the chance `online`. The others are not chosen."""
 
-    def __init__(self, ledger: Ledger, cohort: int, online: float = 1.0) -> None:
-        self._budgets, self._cohort, self._online = ledger.budgets, cohort, online
-        self._roster: Sequence[str] = list(ledger.budgets.calibrations)
+    def __init__(self, ledger: Ledger, online: float) -> None:
+        self._online, self._participations = online, ledger.budgets.participations
+        self._roster = list(ledger.budgets.calibrations)
         self._used = np.zeros(len(self._roster), np.int64)
-        # The roster from least to most used, each client's place in that, and the end of each number of uses.
-        self._order, self._place = np.arange(len(self._roster)), np.arange(len(self._roster))
-        self._ends = [len(self._roster)]
-        # The order depends on that of the charges, and a resumed run must choose as an unbroken one does.
+        # In the order of the charges, since a resumed run must choose as an unbroken one does.
         for client in ledger.charged_clients():
             self.count(client)
 
     @property
     def all_spent(self) -> bool:
-        return bool(self._used[self._order[0]] >= self._budgets.participations)
+        return bool(self._used.min() >= self._participations)
 
     def choose(self, stream: Stream) -> list[str]:
         """The next cohort, whose participations now count as used."""
-        if (mechanism := self._budgets.cohorts) is not None:
-            # The sample is drawn from the whole roster, and a spent or absent client in it is not replaced.
-            size = _binomial(len(self._roster), mechanism.rate, stream)
-            sample = _subset(len(self._roster), size, stream)
-            is_online = stream.uniform(size) <= self._online
-            chosen = [each for each, online in zip(sample, is_online, strict=True) if online and self._has_budget(each)]
-        else:
-            chosen = self._least_used(stream)
-        for index in chosen:
+        for index in (chosen := self._draw(stream)):
             self._count(index)
         return [self._roster[index] for index in chosen]
 
@@ -46,15 +35,43 @@ class CohortChooser:
         """Take note of a participation that `choose` did not give out."""
         self._count(self._indices[client])
 
+    @abstractmethod
+    def _draw(self, stream: Stream) -> list[int]: ...
+
+    def _count(self, index: int) -> None:
+        self._used[index] += 1
+
     @cached_property
     def _indices(self) -> dict[str, int]:
         return {client: index for index, client in enumerate(self._roster)}
 
     def _has_budget(self, index: int) -> bool:
-        return bool(self._used[index] < self._budgets.participations)
+        return bool(self._used[index] < self._participations)
 
-    def _least_used(self, stream: Stream) -> list[int]:
-        """They go first, in random order, so that every round is full until the last."""
+
+class PoissonSampler(Sampler):
+    """What the global mechanism's event assumes. A spent or absent client in the sample is not replaced."""
+
+    def __init__(self, ledger: Ledger, rate: float, online: float) -> None:
+        super().__init__(ledger, online)
+        self._rate = rate
+
+    def _draw(self, stream: Stream) -> list[int]:
+        sample = _subset(len(self._roster), _binomial(len(self._roster), self._rate, stream), stream)
+        is_online = stream.uniform(len(sample)) <= self._online
+        return [each for each, online in zip(sample, is_online, strict=True) if online and self._has_budget(each)]
+
+
+class LeastUsedSampler(Sampler):
+    """The least used go first, in random order, so every round is full until the last. It amplifies nothing."""
+
+    def __init__(self, ledger: Ledger, cohort: int, online: float) -> None:
+        self._cohort, clients = cohort, len(ledger.budgets.calibrations)
+        # The roster from least to most used, each client's place in that, and the end of each number of uses.
+        self._order, self._place, self._ends = np.arange(clients), np.arange(clients), [clients]
+        super().__init__(ledger, online)
+
+    def _draw(self, stream: Stream) -> list[int]:
         chosen: list[int] = []
         start = 0
         while len(chosen) < self._cohort and start < len(self._roster) and self._has_budget(self._order[start]):
@@ -74,7 +91,14 @@ class CohortChooser:
         other = self._order[there]
         self._order[here], self._order[there] = other, index
         self._place[other], self._place[index] = here, there
-        self._used[index] += 1
+        super()._count(index)
+
+
+def sampler_for(ledger: Ledger, cohort: int, online: float = 1.0) -> Sampler:
+    """By the ledger's own budgets, so that the pattern that is accounted is the one that is enforced."""
+    if (mechanism := ledger.budgets.cohorts) is None:
+        return LeastUsedSampler(ledger, cohort, online)
+    return PoissonSampler(ledger, mechanism.rate, online)
 
 
 def _binomial(population: int, rate: float, stream: Stream) -> int:

@@ -10,7 +10,6 @@ from collections.abc import Callable
 from typing import Self
 
 import torch
-from torch import Tensor
 
 from fedmeta.models.language import LanguageTask
 from fedmeta.privacy.budgets import Budgets
@@ -26,7 +25,8 @@ class SignalWeighting:
     def __init__(self, deviation_of: Callable[[str], float]) -> None:
         self._deviation_of = deviation_of
         self._squares: list[float] = []
-        self._mean_square, self._seen = 1.0, 0
+        self.state = torch.tensor([1.0, 0.0], dtype=torch.float64)
+        """The recent weights' mean square, and their number."""
 
     @classmethod
     def where_possible(cls, plan: Plan, budgets: Budgets) -> Self | None:
@@ -46,14 +46,9 @@ class SignalWeighting:
 
     def close_round(self) -> float:
         """The recent weights' root mean square. Divided by it, they leave the noise of a round as equal ones would."""
+        mean_square, seen = self.state.tolist()
         if squares := self._squares:
-            self._seen = min(self._seen + len(squares), max(len(squares), _REMEMBERED_UPDATES))
-            self._mean_square += (sum(squares) - len(squares) * self._mean_square) / self._seen
-            self._squares = []
-        return math.sqrt(self._mean_square)
-
-    def state(self) -> Tensor:
-        return torch.tensor([self._mean_square, self._seen], dtype=torch.float64)
-
-    def restore(self, state: Tensor) -> None:
-        self._mean_square, self._seen = float(state[0]), int(state[1])
+            seen = min(seen + len(squares), max(len(squares), _REMEMBERED_UPDATES))
+            mean_square += (sum(squares) - len(squares) * mean_square) / seen
+            self.state[0], self.state[1], self._squares = mean_square, seen, []
+        return math.sqrt(mean_square)
