@@ -48,6 +48,7 @@ nav:
       - privacy.md
       - data.md
       - models.md
+      - tasks.md
       - training.md
       - evaluation.md
       - optimizers.md
@@ -65,6 +66,7 @@ nav:
       - performance.md
   - Project:
       - architecture.md
+      - extending.md
       - CONTRIBUTING.md
       - SECURITY.md
       - CHANGELOG.md

@@ -23,6 +23,7 @@ from scipy.special import expit
 import fedmeta
 from fedmeta.evaluation.evaluator import Evaluator
 from fedmeta.runs.preparation import prepare
+from fedmeta.runs.summary import figures
 from fedmeta.simulation.pool import InProcessPool
 
 DIMENSION, COHORT = 16, 5
@@ -83,7 +84,8 @@ def train(overrides: Overrides) -> fedmeta.RunResult:
 def personalized_risk(start: torch.Tensor, overrides: Overrides, rate: float) -> float:
     """Scores as a run does, without training again."""
     run = prepare(fedmeta.load_scenario(SCENARIO, overrides | {"evaluation.learning_rate": rate}))
-    loss = Evaluator(run.plan.task, run.holdout, InProcessPool().run_all).score(start)["personalized"].loss
+    scores = Evaluator(run.plan.task, run.holdout, InProcessPool().run_all).score(start)
+    loss = figures(run.plan.task, scores)["loss"]["personalized"]
     assert loss is not None
     return loss
 

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from fedmeta.studies.planning import plan
     from fedmeta.studies.spending import spent
     from fedmeta.studies.sweeping.api import sweep
+    from fedmeta.tasks.table import TableTask
     from fedmeta.training.plugins.conformance import check_optimizer
 
 _HOMES = {
@@ -32,6 +33,7 @@ _HOMES = {
     "RunResult": "runs.execution",
     "Scenario": "scenario.schema",
     "Suggester": "runs.suggestion",
+    "TableTask": "tasks.table",
     "audit": "studies.auditing.audit",
     "check_optimizer": "training.plugins.conformance",
     "compare": "studies.comparison",
@@ -54,6 +56,7 @@ __all__ = [
     "RunResult",
     "Scenario",
     "Suggester",
+    "TableTask",
     "audit",
     "check_optimizer",
     "compare",

@@ -1,10 +1,28 @@
-"""How a scenario names a plug-in."""
+"""How a scenario names a plug-in, and how an error does."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, JsonValue, PlainValidator
+
+from fedmeta.errors import FedmetaError
+
+
+class PluginError(FedmetaError):
+    """The message names the plug-in."""
+
+
+@contextmanager
+def blaming(plugin: str, kind: type[FedmetaError] = PluginError) -> Iterator[None]:
+    """Name the plug-in in whatever its code raises."""
+    try:
+        yield
+    except kind:
+        raise
+    except (Exception, SystemExit) as error:
+        raise kind(f"the {plugin} failed with {type(error).__name__}: {error}") from error
 
 
 class NamedObject(str):

@@ -13,7 +13,8 @@ from fedmeta import Observer, load_scenario
 from fedmeta.data.federation.loaded import Federation
 from fedmeta.runs.execution import open_run
 from fedmeta.runs.folder import RunFolder
-from fedmeta.runs.preparation import federation_of, prepare
+from fedmeta.runs.preparation import prepare
+from fedmeta.runs.tasks import federation_of
 from fedmeta.scenario.schema import Scenario
 from fedmeta.simulation.launch import open_pool
 

@@ -7,12 +7,12 @@ import numpy as np
 
 from fedmeta.data.records import Records
 from fedmeta.kernels.compiling import Integers
-from fedmeta.models.language import LanguageTask
 from fedmeta.models.settings import ModelSettings
-from fedmeta.models.task import Batch
 from fedmeta.privacy.calibration import Workload, calibrate_client
 from fedmeta.privacy.randomness import SecretKeys
 from fedmeta.privacy.settings import AdaFestSettings, PrivacySettings
+from fedmeta.tasks.next_word.task import NextWordTask
+from fedmeta.tasks.task import Batch
 from fedmeta.training.settings import TrainingSettings
 from fedmeta.training.trainer import Trainer
 
@@ -25,7 +25,7 @@ def step_timer(optimizer: str, adafest: AdaFestSettings | None) -> Callable[[], 
     """Each call runs a participation, and gives the times from one step's forward pass to the next's."""
     times: list[float] = []
 
-    class TimedTask(LanguageTask):
+    class TimedTask(NextWordTask):
         def tokens_and_targets(self, batch: Batch) -> tuple[Integers, Integers]:
             times.append(time.perf_counter())
             return super().tokens_and_targets(batch)

@@ -11,11 +11,11 @@ import torch
 from benchmarks.speed.workloads import CLIP, NOISE_MULTIPLIER, Workload
 from clients.example_plugins.fedmeta_example_plugins import ShrinkSGD
 from fedmeta.data.records import Records
-from fedmeta.models.language import LanguageTask
 from fedmeta.models.settings import Architecture
 from fedmeta.privacy.mechanisms import Calibration, SampledGaussian
 from fedmeta.privacy.noise import add_gaussian
 from fedmeta.privacy.randomness import SecretKeys, SeededKeys
+from fedmeta.tasks.next_word.task import NextWordTask
 from fedmeta.training.participation import ClientInputs
 from fedmeta.training.plugins.loading import load_plugins
 from fedmeta.training.settings import TrainingSettings
@@ -53,9 +53,9 @@ def operations_a_second() -> float:
     return 2 * 1024**3 / median_seconds({"": partial(torch.mm, first, second, out=result)}, 1)[""]
 
 
-def task_of(workload: Workload) -> LanguageTask:
+def task_of(workload: Workload) -> NextWordTask:
     model = Architecture(embedding=workload.embedding, hidden=workload.hidden, layers=workload.layers)
-    return LanguageTask(model=model, vocabulary=workload.vocabulary, window=workload.window)
+    return NextWordTask(model=model, vocabulary=workload.vocabulary, window=workload.window)
 
 
 def inputs_of(workload: Workload, seed: int = 0) -> ClientInputs:

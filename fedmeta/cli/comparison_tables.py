@@ -4,13 +4,12 @@ import json
 
 from fedmeta.cli.console import console, show_table, show_verdict
 from fedmeta.cli.run_tables import advice_on
-from fedmeta.evaluation.settings import BASELINES
 from fedmeta.report import comparison_findings as findings
 from fedmeta.report import wording
-from fedmeta.report.scoreboard import SCORE_TITLES, scoreboard
 from fedmeta.report.wording import TITLES, format_epsilon
 from fedmeta.runs.folder import COMPARISON_RESULTS
 from fedmeta.studies.comparison import Comparison
+from fedmeta.tasks.scoreboard import scoreboard, title_of
 
 
 def show_comparison(comparison: Comparison) -> None:
@@ -22,9 +21,7 @@ def show_comparison(comparison: Comparison) -> None:
         epsilon = None if arm == "none" else arms[arm].guarantees[arm].epsilon
         before = board.columns[0].cell(summary, "meta")
         rows.append((TITLES[arm], format_epsilon(epsilon), before, *board.cells(summary, "personalized")))
-    rows += [
-        (SCORE_TITLES[name], "", "", *board.cells(summary, name)) for name in board.scored(summary) if name in BASELINES
-    ]
+    rows += [(title_of(name), "", "", *board.cells(summary, name)) for name in board.baselines(summary)]
     title = f"{board.title} on {summary['data']} ({summary['scored']})"
     show_table(title, ("", "epsilon", "meta", "personalized", *board.headings[1:]), rows)
     guarantees = {arm: each.guarantees for arm, each in arms.items()}

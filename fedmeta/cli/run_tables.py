@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 from fedmeta.cli.console import console, show_table, show_verdict
 from fedmeta.privacy.guarantees import Guarantees
 from fedmeta.report import wording
-from fedmeta.report.scoreboard import SCORE_TITLES, scoreboard
 from fedmeta.report.verdict import Verdict, advice, judge
 from fedmeta.runs.folder import RunFolder
+from fedmeta.tasks.scoreboard import scoreboard, title_of
 
 if TYPE_CHECKING:
     from fedmeta.runs.execution import RunResult
@@ -30,7 +30,7 @@ def show_run(result: "RunResult") -> None:
     if missed := [f"{summary[key]:,} {words}" for key, words in _MISHAPS.items() if summary[key]]:
         console.print(f"Updates: {', '.join(missed)}.", soft_wrap=True)
     board = scoreboard(summary)
-    if rows := [(SCORE_TITLES[name], *board.cells(summary, name)) for name in board.scored(summary)]:
+    if rows := [(title_of(name), *board.cells(summary, name)) for name in board.scored(summary)]:
         words = f", {summary['scored_words']:,} words" if summary["scored_words"] else ""
         title = f"{board.title} on {summary['data']} ({summary['scored']}{words})"
         show_table(title, ("model", *board.headings), rows)

@@ -10,7 +10,6 @@ from flwr.clientapp.typing import ClientAppCallable, Mod
 from fedmeta.client.host import Host
 from fedmeta.errors import FedmetaError
 from fedmeta.kernels.devices import kernels_for
-from fedmeta.models.language import LanguageTask
 from fedmeta.protocol.arrays import to_tensor
 from fedmeta.protocol.internals import error_reply
 from fedmeta.protocol.messages import WHOLE, SparseRows, Update, read_request, write_update
@@ -51,8 +50,7 @@ class Participant:
     def _trainer_for(self, plan: Plan) -> Trainer:
         if self._warm is None or (self._warm[0] is not plan and self._warm[0] != plan):
             host, kernels = self._host, kernels_for(self._host.device)
-            is_own = isinstance(plan.task, LanguageTask) and not plan.task.model.is_built_in
-            gradients = "loop" if is_own and host.loops_own_models else host.gradients
+            gradients = "loop" if plan.task.plugin and host.loops_own_models else host.gradients
             self._warm = plan, Trainer(plan.task, plan.training, gradients, host.plugins, host.on_failure, kernels)
         return self._warm[1]
 

@@ -6,55 +6,52 @@ from functools import partial
 import numpy as np
 from torch import Tensor
 
-from fedmeta.evaluation.baselines import baselines_of
-from fedmeta.evaluation.cache import BaselineCache
+from fedmeta.evaluation.cache import CachedArrays
 from fedmeta.evaluation.holdout import Holdout
-from fedmeta.evaluation.jobs import ClientScores, Job, Scores, in_chunks, score_meta_model
-from fedmeta.evaluation.scores import PooledScore
-from fedmeta.models.spec import TaskSpec
+from fedmeta.evaluation.jobs import Job, Scores, WarmModel, baseline_jobs, in_chunks, score_meta_model
+from fedmeta.evaluation.settings import BASELINES, PersonalizationSettings
+from fedmeta.tasks.task import Task, added
 
 
 class Evaluator:
-    def __init__(
-        self, task: TaskSpec, holdout: Holdout, run_all: Callable[[Iterable[Job]], Iterator[ClientScores]]
-    ) -> None:
-        self._task, self._settings, self._run_all = task, holdout.settings, run_all
-        self._public = holdout.federation.public_text
+    def __init__(self, task: Task, holdout: Holdout, run_all: Callable[[Iterable[Job]], Iterator[Scores]]) -> None:
+        self._warm, self._settings, self._run_all = WarmModel(task), holdout.settings, run_all
+        self._public = None if (public := holdout.federation.public_text) is None else public.windows
         self.clients = holdout.scored_clients()
         self._ids = [client.id for client in self.clients]
 
     def score(self, weights: Tensor) -> Scores:
         """`meta` and `personalized`. Empty when no client is scored."""
         values = weights.numpy()
-        return self._total(
-            partial(score_meta_model, self._task, chunk, values, self._settings) for chunk in in_chunks(self.clients)
+        return self._gather(
+            partial(score_meta_model, self._warm, chunk, values, self._settings) for chunk in in_chunks(self.clients)
         )
 
     def baselines(self) -> Scores:
-        """Those of the settings that the task and its data allow."""
+        """Those of the settings that the task and its data allow, and any that only this task has."""
         if not self.clients or not self._settings.baselines:
             return {}
-        offered = baselines_of(self._task, self.clients, self._public, self._settings)
-        wanted = {str(name): work for name, work in offered.items() if name in self._settings.baselines}
-        cache, keys = self._cache(), {name: name + work.depends_on for name, work in wanted.items()}
-        cached = {
-            name: PooledScore.of(dict(zip(self._ids, scores, strict=True)))
-            for name, key in keys.items()
-            if len(scores := cache.scores(key) or []) == len(self._ids)
-        }
-        fresh = self._total(job for name, work in wanted.items() if name not in cached for job in work.jobs)
-        for name, score in fresh.items():
-            cache.keep_scores(keys[name], score.by_client.values())
-        return cached | fresh
+        jobs = baseline_jobs(self._warm, self.clients, self._public, self._settings)
+        caches = {name: self._cache(name) for name in jobs if name in self._settings.baselines or name not in BASELINES}
+        scores: Scores = {}
+        for name, cache in caches.items():
+            if kept := cache.read():
+                scores[name] = {id_: {key: float(kept[key][i]) for key in kept} for i, id_ in enumerate(self._ids)}
+        fresh = self._gather(job for name in caches if name not in scores for job in jobs[name])
+        for name, by_client in fresh.items():
+            keys = added(by_client.values())
+            caches[name].keep({key: np.array([each.get(key, 0) for each in by_client.values()]) for key in keys})
+        return scores | fresh
 
-    def _total(self, work: Iterable[Job]) -> Scores:
-        gathered: ClientScores = {}
-        for scores in self._run_all(work):
+    def _gather(self, jobs: Iterable[Job]) -> Scores:
+        gathered: Scores = {}
+        for scores in self._run_all(jobs):
             for name, by_client in scores.items():
                 gathered.setdefault(name, {}).update(by_client)
-        return {name: PooledScore.of({id_: each[id_] for id_ in self._ids}) for name, each in gathered.items()}
+        return {name: {id_: each[id_] for id_ in self._ids} for name, each in gathered.items()}
 
-    def _cache(self) -> BaselineCache:
+    def _cache(self, name: str) -> CachedArrays:
         parts = (array for client in self.clients for array in (client.earlier, client.later, client.optimum))
-        public = np.empty(0) if self._public is None else self._public.windows
-        return BaselineCache(self._task, *(array for array in parts if array is not None), public)
+        data = [array.tobytes() for array in (*parts, self._public) if array is not None]
+        personalization = self._settings.model_dump(include=set(PersonalizationSettings.model_fields))
+        return CachedArrays(self._warm.task, name, data, personalization if name == "public_only" else None)

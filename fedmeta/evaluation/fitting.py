@@ -10,11 +10,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from fedmeta.evaluation.scores import score_model
 from fedmeta.evaluation.settings import PersonalizationSettings
 from fedmeta.kernels.devices import CPU
-from fedmeta.models.language import LanguageTask
-from fedmeta.models.task import Batch, Task
+from fedmeta.tasks.task import Batch, ScoredClient, Task, added, whole_batch
 from fedmeta.training.flat import FlatModel
 from fedmeta.training.gradients.direct import DirectSum, is_built_in_lstm
 
@@ -51,7 +49,7 @@ _MOST_LAPS = 100
 _MOST_CHECKED_WINDOWS = 4000
 
 
-def fit_from_scratch(task: LanguageTask, model: FlatModel, windows: NDArray[Any], recipe: Recipe) -> None:
+def fit_from_scratch(task: Task, model: FlatModel, windows: NDArray[Any], recipe: Recipe) -> None:
     """Train the model in place."""
     cut = len(windows) - min(int(len(windows) * recipe.checked_share), _MOST_CHECKED_WINDOWS)
     trained, checked = windows[:cut], windows[cut:] if cut < len(windows) else windows
@@ -72,16 +70,16 @@ def fit_from_scratch(task: LanguageTask, model: FlatModel, windows: NDArray[Any]
         model.weights.copy_(mean)
 
     batches = _endless_batches(trained, recipe.batch_size)
-    best_weights, most_hits, least_entropy, stale = model.weights.clone(), -1, np.inf, 0
+    best_weights, best_merit, least_loss, stale = model.weights.clone(), -np.inf, np.inf, 0
     for _ in range(_MOST_LAPS):
         run_lap(batches)
-        score = score_model(task, model.module, checked)
+        counts = added([task.score(model.module, ScoredClient(trained, checked))])
         # Accuracy goes on rising well after the perplexity has turned, so either counts as progress.
-        hits = score.first_guesses + score.first_three_guesses
-        stale = 0 if hits > most_hits or score.entropy < least_entropy else stale + 1
-        if hits >= most_hits:
+        merit, loss = task.merit(counts), counts["loss"]
+        stale = 0 if merit > best_merit or loss < least_loss else stale + 1
+        if merit >= best_merit:
             best_weights.copy_(model.weights)
-        most_hits, least_entropy = max(most_hits, hits), min(least_entropy, score.entropy)
+        best_merit, least_loss = max(best_merit, merit), min(least_loss, loss)
         if stale == recipe.patience:
             break
     model.weights.copy_(latest.copy_(best_weights))
@@ -112,4 +110,4 @@ def _endless_batches(windows: NDArray[Any], batch_size: int) -> Iterator[Batch]:
     random = np.random.default_rng(0)
     while len(windows):
         for rows in np.array_split(random.permutation(len(windows)), -(-len(windows) // batch_size)):
-            yield Batch(torch.from_numpy(windows[rows])[None], torch.ones(1, len(rows), dtype=torch.bool))
+            yield whole_batch(torch.from_numpy(windows[rows])[None])

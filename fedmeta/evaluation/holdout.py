@@ -2,28 +2,18 @@
 
 import json
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fedmeta.data.federation.loaded import Federation
 from fedmeta.data.readers.layout import fold
 from fedmeta.data.records import Records
 from fedmeta.data.settings import DataSettings
 from fedmeta.evaluation.settings import EvaluationSettings
+from fedmeta.tasks.task import ScoredClient
 
 _SHARE_FOR_PERSONALIZING = 0.8
-
-
-class ScoredClient(NamedTuple):
-    """A client personalizes on its earlier windows and is scored on its later ones."""
-
-    earlier: NDArray[Any]
-    later: NDArray[Any]
-    optimum: NDArray[Any] | None = None
-    """Its best weights, where they are known."""
-    id: str = ""
 
 
 class HeldOut(NamedTuple):

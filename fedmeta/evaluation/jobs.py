@@ -1,80 +1,97 @@
 """The units of evaluation that a worker runs. Each takes and returns plain data."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
 from typing import Any
+from uuid import UUID, uuid4
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import nn
 
 from fedmeta.evaluation.fitting import Recipe, fit_from_scratch, personalize
-from fedmeta.evaluation.holdout import ScoredClient
-from fedmeta.evaluation.ngrams import Bigram, Unigram
 from fedmeta.evaluation.public_model import public_weights
-from fedmeta.evaluation.ridge import fit_ridge
-from fedmeta.evaluation.scores import PooledScore, Score, score_client, score_model
-from fedmeta.evaluation.settings import EvaluationSettings
-from fedmeta.models.convex import ConvexTask
-from fedmeta.models.language import LanguageTask
-from fedmeta.models.task import Task, seeded_model
+from fedmeta.evaluation.settings import PersonalizationSettings
+from fedmeta.tasks.task import Counts, ScoredClient, Task, seeded_model
 from fedmeta.training.flat import FlatModel
 
-Scores = dict[str, PooledScore]
-ClientScores = dict[str, dict[str, Score]]
+Scores = dict[str, dict[str, Counts]]
 """By the model's name, and then by the client's id."""
-Job = Callable[[], ClientScores]
+Job = Callable[[], Scores]
+Clients = Sequence[ScoredClient]
 
 _JOBS_PER_SCORE = 16
 _ALONE = Recipe(learning_rate=0.01, batch_size=32, checked_share=0.15, least_steps_per_lap=6, patience=2)
 
 
-def in_chunks(clients: Sequence[ScoredClient]) -> list[Sequence[ScoredClient]]:
+@dataclass(frozen=True)
+class WarmModel:
+    """A process builds the model once for all the jobs that carry a copy of this."""
+
+    task: Task = field(compare=False)
+    key: UUID = field(default_factory=uuid4)
+
+    def at(self, weights: NDArray[np.float32] | None = None) -> FlatModel:
+        """Without `weights`, as it was built."""
+        model, first = _built(self)
+        model.weights.numpy()[:] = first if weights is None else weights
+        return model
+
+
+@lru_cache(maxsize=1)
+def _built(warm: WarmModel) -> tuple[FlatModel, NDArray[np.float32]]:
+    model = FlatModel(seeded_model(warm.task, seed=0))
+    return model, model.weights.numpy().copy()
+
+
+def in_chunks(clients: Clients) -> list[Clients]:
     """One for each job. Their number is fixed, so that a score does not depend on the workers."""
     return [clients[i::_JOBS_PER_SCORE] for i in range(min(_JOBS_PER_SCORE, len(clients)))]
 
 
+def baseline_jobs(
+    warm: WarmModel, clients: Clients, public: NDArray[Any] | None, settings: PersonalizationSettings
+) -> dict[str, list[Job]]:
+    """The longest single job comes first. Those that need public windows are left out when there are none."""
+    jobs: dict[str, list[Job]] = {}
+    if public is not None:
+        jobs["public_only"] = [partial(_score_public_only, warm, clients, public, settings)]
+        for name in warm.task.public_baselines():
+            jobs[name] = [partial(_score_shared, warm.task, clients, public, name)]
+    for name in ("alone", *warm.task.own_baselines()):
+        jobs[name] = [partial(_score_own, warm, chunk, name) for chunk in in_chunks(clients)]
+    return jobs
+
+
 def score_meta_model(
-    task: Task,
-    clients: Sequence[ScoredClient],
-    weights: NDArray[np.float32],
-    settings: EvaluationSettings,
-) -> ClientScores:
-    model = FlatModel(seeded_model(task, seed=0))
-    meta, personalized = {}, {}
+    warm: WarmModel, clients: Clients, weights: NDArray[np.float32], settings: PersonalizationSettings
+) -> Scores:
+    task, meta, personalized = warm.task, {}, {}
     for client in clients:
-        model.weights.numpy()[:] = weights
-        meta[client.id] = score_client(task, model.module, client)
+        model = warm.at(weights)
+        meta[client.id] = task.score(model.module, client)
         personalize(task, model, client.earlier, settings)
-        personalized[client.id] = score_client(task, model.module, client)
+        personalized[client.id] = task.score(model.module, client)
     return {"meta": meta, "personalized": personalized}
 
 
-def score_ridge(task: ConvexTask, clients: Sequence[ScoredClient]) -> ClientScores:
-    """Learning alone. The prior is given the true optimum's norm, which favours the baseline and needs no tuning."""
-    model, scores = FlatModel(seeded_model(task, seed=0)), {}
-    for client in clients:
-        assert client.optimum is not None
-        deviation = float(np.sqrt(np.square(client.optimum).mean()))
-        model.weights.numpy()[:] = fit_ridge(task, client.earlier, deviation) if len(client.earlier) else 0
-        scores[client.id] = score_client(task, model.module, client)
-    return {"alone": scores}
+def _score_own(warm: WarmModel, clients: Clients, name: str) -> Scores:
+    def from_scratch(client: ScoredClient) -> nn.Module:
+        fit_from_scratch(warm.task, model := warm.at(), client.earlier, _ALONE)
+        return model.module
+
+    fit = warm.task.own_baselines().get(name, from_scratch)
+    return {name: {client.id: warm.task.score(fit(client), client) for client in clients}}
 
 
-def score_alone(task: LanguageTask, clients: Sequence[ScoredClient]) -> ClientScores:
-    scores = {}
-    for client in clients:
-        model = FlatModel(seeded_model(task, seed=0))
-        fit_from_scratch(task, model, client.earlier, _ALONE)
-        scores[client.id] = score_model(task, model.module, client.later)
-    return {"alone": scores}
+def _score_public_only(
+    warm: WarmModel, clients: Clients, public: NDArray[Any], settings: PersonalizationSettings
+) -> Scores:
+    weights = public_weights(warm.task, public).numpy()
+    return {"public_only": score_meta_model(warm, clients, weights, settings)["personalized"]}
 
 
-def score_public_only(
-    task: LanguageTask, clients: Sequence[ScoredClient], public: NDArray[Any], settings: EvaluationSettings
-) -> ClientScores:
-    weights = public_weights(task, public).numpy()
-    return {"public_only": score_meta_model(task, clients, weights, settings)["personalized"]}
-
-
-def score_ngram(task: LanguageTask, clients: Sequence[ScoredClient], public: NDArray[Any], name: str) -> ClientScores:
-    model = {"unigram": Unigram, "bigram": Bigram}[name](task, public)
-    return {name: {client.id: score_model(task, model, client.later) for client in clients}}
+def _score_shared(task: Task, clients: Clients, public: NDArray[Any], name: str) -> Scores:
+    model = task.public_baselines()[name](public)
+    return {name: {client.id: task.score(model, client) for client in clients}}

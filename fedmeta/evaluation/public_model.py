@@ -2,13 +2,13 @@
 
 from typing import Any
 
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fedmeta.evaluation.cache import BaselineCache
+from fedmeta.evaluation.cache import CachedArrays
 from fedmeta.evaluation.fitting import Recipe, fit_from_scratch
-from fedmeta.models.language import LanguageTask
-from fedmeta.models.task import seeded_model
+from fedmeta.tasks.task import Task, seeded_model
 from fedmeta.training.flat import FlatModel
 from fedmeta.training.threads import one_thread
 
@@ -25,12 +25,13 @@ _RECIPE = Recipe(
 )
 
 
-def public_weights(task: LanguageTask, windows: NDArray[Any]) -> Tensor:
+def public_weights(task: Task, windows: NDArray[Any]) -> Tensor:
     """The same in every run, whatever its seed."""
-    cache = BaselineCache(task, windows)
-    if (weights := cache.weights()) is None:
-        model = FlatModel(seeded_model(task, seed=0))
-        with one_thread():
-            fit_from_scratch(task, model, windows, _RECIPE)
-        cache.keep_weights(weights := model.weights)
-    return weights
+    cache = CachedArrays(task, windows.tobytes())
+    if kept := cache.read():
+        return torch.tensor(kept["weights"])
+    model = FlatModel(seeded_model(task, seed=0))
+    with one_thread():
+        fit_from_scratch(task, model, windows, _RECIPE)
+    cache.keep({"weights": model.weights.numpy()})
+    return model.weights

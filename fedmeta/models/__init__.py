@@ -1,1 +1,1 @@
-"""Models, and the tasks that give their losses."""
+"""The networks. A model is a frozen base, which every build agrees on, and the parameters that are trained."""

@@ -8,7 +8,7 @@ from torch import nn
 
 from fedmeta.errors import InputError
 from fedmeta.models.settings import Architecture
-from fedmeta.plugin_names import NamedObject
+from fedmeta.plugin_names import NamedObject, blaming
 
 
 def build_from_factory(settings: Architecture, vocabulary: int, window: int) -> nn.Module:
@@ -16,11 +16,12 @@ def build_from_factory(settings: Architecture, vocabulary: int, window: int) -> 
     name = settings.name
     if not isinstance(name, NamedObject):
         raise InputError(f"the model {name!r} is not built in, and its factory was not given")
-    try:
+    with blaming(f"model factory {name!r}", InputError):
         asked = {"window": window} if "window" in inspect.signature(name.target).parameters else {}
-        module = name.target(vocabulary, **asked, **deepcopy(settings.options))
-    except (Exception, SystemExit) as error:
-        raise InputError(f"the model factory {name!r} failed with {type(error).__name__}: {error}") from error
+        return checked_model(name.target(vocabulary, **asked, **deepcopy(settings.options)), name)
+
+
+def checked_model(module: object, name: str) -> nn.Module:
     if not isinstance(module, nn.Module):
         raise InputError(f"the model factory {name!r} returned a {type(module).__name__}, not a torch.nn.Module")
     for key, parameter in module.named_parameters():

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from fedmeta.models.parts import has_tied_weights
 from fedmeta.models.settings import Architecture
 
 _CANDIDATE_DEVIATION = 0.08
@@ -45,3 +46,16 @@ class LstmLanguageModel(nn.Module):
         states, _ = self.lstm(self.embedding(tokens))
         logits: Tensor = self.output(states)
         return logits
+
+
+def is_as_built(module: nn.Module) -> bool:
+    """Whether it is the built-in LSTM, with no layer swapped, frozen or tied."""
+    return (
+        type(module) is LstmLanguageModel
+        and [type(layer) for layer in module.children()] == [nn.Embedding, nn.LSTM, nn.Linear]
+        and module.embedding.padding_idx is None
+        and module.lstm.batch_first
+        and not (module.lstm.bidirectional or module.lstm.proj_size)
+        and all(parameter.requires_grad for parameter in module.parameters())
+        and not has_tied_weights(module)
+    )

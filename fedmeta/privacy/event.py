@@ -1,7 +1,9 @@
 """What a mechanism tells the accountant."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
+
+from pydantic import Field
 
 if TYPE_CHECKING:
     from dp_accounting import DpEvent
@@ -14,7 +16,8 @@ class GaussianEvent:
     noise_multiplier: float
     sample_rate: float
     compositions: int
-    kind: Literal["gaussian"] = "gaussian"
+    kind: Annotated[Literal["gaussian"], Field(exclude=True)] = "gaussian"
+    """In a file, an event that names no kind is this one."""
 
     def repeated(self, compositions: int) -> Self:
         """The same release, composed another number of times."""

@@ -6,10 +6,10 @@ from typing import Any, Literal, Self
 
 from pydantic import Field
 
-from fedmeta.models.spec import TaskSpec
 from fedmeta.privacy.settings import MechanismSettings, PrivacySettings
 from fedmeta.protocol.names import NAME_PATTERN
 from fedmeta.settings import Settings
+from fedmeta.tasks.spec import TaskSpec
 from fedmeta.training.settings import ClientSettings, TrainingSettings
 
 _FIRST_MECHANISM = "epsilon noise_multiplier delta clip"

@@ -3,13 +3,12 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from fedmeta.evaluation.settings import BASELINES
 from fedmeta.privacy.guarantees import Guarantees
-from fedmeta.report.scoreboard import scoreboard
 from fedmeta.report.stored import Entry
 from fedmeta.report.verdict import OPENINGS, Verdict, judge
 from fedmeta.report.wording import TITLES
 from fedmeta.scenario.schema import Arm
+from fedmeta.tasks.scoreboard import scoreboard
 
 
 def against_the_best_baselines(comparison: Entry, summaries: Mapping[Arm, Entry]) -> dict[Arm, Entry]:
@@ -17,7 +16,8 @@ def against_the_best_baselines(comparison: Entry, summaries: Mapping[Arm, Entry]
     common = {**comparison["baselines"], "scored_clients": comparison["scored_clients"]}
     sources = [common, *summaries.values()]
     board = scoreboard(sources[-1])
-    best: dict[str, Entry] = {name: max(sources, key=lambda source: board.merit(source, name)) for name in BASELINES}
+    names = common[board.measure]
+    best: dict[str, Entry] = {name: max(sources, key=lambda source: board.merit(source, name)) for name in names}
     clients = {name: {each["id"]: each for each in source["scored_clients"]} for name, source in best.items()}
 
     def merged(own: Entry, rivals: Mapping[str, Entry], measures: list[str]) -> Entry:

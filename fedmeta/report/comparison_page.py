@@ -2,16 +2,15 @@
 
 from collections.abc import Mapping
 
-from fedmeta.evaluation.settings import BASELINES
 from fedmeta.report import comparison_findings as findings
 from fedmeta.report import parts, verdict, wording
 from fedmeta.report.charts import Chart, Point
 from fedmeta.report.gains import client_gains
 from fedmeta.report.parts import Bar
 from fedmeta.report.rendering import render
-from fedmeta.report.scoreboard import scoreboard
 from fedmeta.report.stored import Entry, StoredRun
 from fedmeta.scenario.schema import Arm
+from fedmeta.tasks.scoreboard import scoreboard
 
 
 def render_comparison(comparison: Entry, arms: Mapping[Arm, StoredRun]) -> str:
@@ -20,9 +19,9 @@ def render_comparison(comparison: Entry, arms: Mapping[Arm, StoredRun]) -> str:
     runs = {wording.TITLES[arm]: run for arm, run in arms.items()}
     last = list(runs.values())[-1]  # A private one, if any is.
     summary, board = last.summary, scoreboard(last.summary)
-    rival = verdict.yardstick(summary)
+    rival = board.rival
     best, *others = findings.verdicts(summaries, {arm: run.guarantees for arm, run in arms.items()})
-    baselines = [parts.score_bar(summary, name, "", "") for name in board.scored(summary) if name in BASELINES]
+    baselines = [parts.score_bar(summary, name, "", "") for name in board.baselines(summary)]
     # With no privacy last, an arm has one colour in both charts.
     curves = {
         wording.TITLES[arm]: parts.scored_rounds(arms[arm], "personalized")
@@ -75,4 +74,4 @@ def _score_by_epsilon(arms: Mapping[Arm, StoredRun], summary: Entry) -> Chart | 
             # Calibration leaves equal budgets a hair apart, which the axis would stretch to its whole width.
             budget = None if run.guarantees.ancestors else run.guarantees[arm].budget
             series[wording.TITLES[arm]] = [Point(budget or epsilon, board.axis_factor * score)]
-    return Chart("epsilon", board.axis, series, levels, log_x=True, log_y=board.measure == "loss") if series else None
+    return Chart("epsilon", board.axis, series, levels, log_x=True, log_y=board.is_logarithmic) if series else None

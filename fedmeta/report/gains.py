@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from scipy.special import stdtrit
 
-from fedmeta.report.scoreboard import scoreboard
+from fedmeta.tasks.scoreboard import scoreboard
 
 CONFIDENCE = 0.95
 

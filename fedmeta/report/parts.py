@@ -5,14 +5,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from fedmeta.evaluation.settings import BASELINES
 from fedmeta.privacy.ledger import ClientSpending
 from fedmeta.privacy.settings import GUARANTEE_NAMES
 from fedmeta.report import verdict, wording
 from fedmeta.report.charts import Chart, Point, Ranking, linear_axis, thinned
 from fedmeta.report.gains import pooled_gain
-from fedmeta.report.scoreboard import SCORE_TITLES, scoreboard
 from fedmeta.report.stored import Entry, StoredRun
+from fedmeta.tasks.scoreboard import MODEL_SCORES, scoreboard, title_of
 
 _MOST_SPENDING_ROWS = 12
 
@@ -30,7 +29,9 @@ class Bar(NamedTuple):
 def score_bar(summary: Entry, name: str, *more_cells: str) -> Bar:
     board = scoreboard(summary)
     cells = [*board.cells(summary, name), *more_cells]
-    return Bar(SCORE_TITLES[name], summary[board.measure][name], cells, verdict.MODELS[name], name in BASELINES)
+    return Bar(
+        title_of(name), summary[board.measure][name], cells, verdict.MODELS.get(name, ""), name not in MODEL_SCORES
+    )
 
 
 def gain_cell(summary: Entry, rival: str) -> str:
@@ -46,8 +47,7 @@ def scored_rounds(run: StoredRun, model: str) -> list[Point]:
 
 def baseline_levels(summary: Entry) -> dict[str, float]:
     board = scoreboard(summary)
-    names = [name for name in board.scored(summary) if name in BASELINES]
-    return {name: board.axis_factor * summary[board.measure][name] for name in names}
+    return {name: board.axis_factor * summary[board.measure][name] for name in board.baselines(summary)}
 
 
 def learning_chart(summary: Entry, curves: Mapping[str, Sequence[Point]]) -> Chart | None:
@@ -55,7 +55,7 @@ def learning_chart(summary: Entry, curves: Mapping[str, Sequence[Point]]) -> Cha
     if all(len(points) < 2 for points in curves.values()):
         return None
     board = scoreboard(summary)
-    return Chart("round", board.axis, curves, baseline_levels(summary), log_y=board.measure == "loss")
+    return Chart("round", board.axis, curves, baseline_levels(summary), log_y=board.is_logarithmic)
 
 
 def rankings(summary: Entry, gains: Mapping[str, Mapping[str, float]]) -> dict[str, Ranking]:

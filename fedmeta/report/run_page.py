@@ -3,8 +3,8 @@
 from fedmeta.report import parts, verdict, wording
 from fedmeta.report.gains import client_gains
 from fedmeta.report.rendering import render
-from fedmeta.report.scoreboard import SCORE_TITLES, scoreboard
 from fedmeta.report.stored import Entry, StoredRun
+from fedmeta.tasks.scoreboard import scoreboard, title_of
 
 _MOST_CLIENT_ROWS = 500
 _RIVALS = {"meta": "From personalizing", "public_only": "Over public_only", "alone": "Over training alone"}
@@ -12,7 +12,7 @@ _RIVALS = {"meta": "From personalizing", "public_only": "Over public_only", "alo
 
 def render_run(run: StoredRun) -> str:
     summary, board = run.summary, scoreboard(run.summary)
-    curves = {SCORE_TITLES[name]: parts.scored_rounds(run, name) for name in ("personalized", "meta")}
+    curves = {title_of(name): parts.scored_rounds(run, name) for name in ("personalized", "meta")}
     judged = verdict.judge(summary, run.guarantees)
     return render(
         "run.html",

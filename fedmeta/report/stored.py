@@ -1,4 +1,4 @@
-"""What a report needs of each stored file. A file that does not fit is damaged."""
+"""The stored files that a report is built from. A file that does not fit is damaged."""
 
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, NamedTuple
@@ -47,7 +47,9 @@ class _Client(Shape):
     loss: _Figures
 
 
-class SummaryShape(Shape):
+class Summary(Shape):
+    """`summary.json`, as a run writes it and as every reader finds it. A task's further measures are extra keys."""
+
     version: Literal[1]
     task: str
     data: str
@@ -57,9 +59,14 @@ class SummaryShape(Shape):
     clients: int
     groups: Annotated[dict[str, int], _having("training")]
     parameters: int
+    gradients: dict[str, str] | None
+    """None in a deployment: a site picks its own path, and does not tell."""
     rounds: int
     stopped: str
     client_updates: int
+    dropped_out: int
+    redone: int
+    lost: int
     updates_per_second: float | None
     bytes_sent: int
     rows_sent: int | None

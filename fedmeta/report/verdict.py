@@ -4,11 +4,10 @@ import tomllib
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
-from fedmeta.evaluation.settings import BASELINES
 from fedmeta.privacy.guarantees import Guarantees
 from fedmeta.report.gains import CONFIDENCE, Gain, pooled_gain
-from fedmeta.report.scoreboard import scoreboard
 from fedmeta.report.wording import GENERATED, TITLES, format_epsilon
+from fedmeta.tasks.scoreboard import scoreboard
 
 Summary = Mapping[str, Any]
 Outcome = Literal["worth", "unproven", "not_worth", "unknown"]
@@ -42,13 +41,9 @@ class Verdict(NamedTuple):
         return f"{self.opening}: {self.reason}"
 
 
-def yardstick(summary: Summary) -> str:
-    """The baseline to beat. A convex task has no model of public data."""
-    return "public_only" if summary["task"] == "language" else "alone"
-
-
 def judge(summary: Summary, guarantees: Guarantees) -> Verdict:
-    board, rival = scoreboard(summary), yardstick(summary)
+    board = scoreboard(summary)
+    rival = board.rival
     if summary["deployed"]:
         return Verdict("unknown", "the coordinator holds no site's text. Each site has its own scores in scores.json.")
     if not summary["scored_clients"]:
@@ -64,7 +59,7 @@ def judge(summary: Summary, guarantees: Guarantees) -> Verdict:
     reason = f"at {protection}, the private model {_standing(summary, rival, gain)}"
     if gain.is_clear and gain.value < 0:
         return Verdict("not_worth", f"{reason}.")
-    gains = {name: each for name in BASELINES if (each := pooled_gain(summary, name)) is not None}
+    gains = {name: each for name in board.baselines(summary) if (each := pooled_gain(summary, name)) is not None}
     if losses := {name: each for name, each in gains.items() if each.is_clear and each.value < 0}:
         best = min(losses, key=lambda name: losses[name].value)
         return Verdict("not_worth", f"{reason}. It {_standing(summary, best, losses[best])}.")
@@ -73,7 +68,7 @@ def judge(summary: Summary, guarantees: Guarantees) -> Verdict:
 
 def advice(verdict: Verdict, summary: Summary, scenario: str) -> list[str]:
     """What to try next. `scenario` is the text of the run's `scenario.toml`."""
-    if verdict.outcome not in ("unproven", "not_worth") or yardstick(summary) != "public_only":
+    if verdict.outcome not in ("unproven", "not_worth") or scoreboard(summary).rival != "public_only":
         return []
     try:
         model = tomllib.loads(scenario).get("model", {})
@@ -86,7 +81,7 @@ def advice(verdict: Verdict, summary: Summary, scenario: str) -> list[str]:
 
 def qualifications(summary: Summary) -> Iterator[str]:
     """What a reader must know to weigh the verdict."""
-    rival = yardstick(summary)
+    rival = scoreboard(summary).rival
     if (gain := pooled_gain(summary, rival)) is not None:
         yield f'The baseline to beat is "{rival}": {MODELS[rival]}.'
         if gain.margin is not None:

@@ -32,6 +32,7 @@ from fedmeta.runs.preparation import Preparation, with_forecast
 from fedmeta.runs.reporting import write_report
 from fedmeta.runs.resumption import origin_of, require_same_run, with_first_rate
 from fedmeta.runs.summary import round_entry, summarise
+from fedmeta.runs.tasks import reading_of
 from fedmeta.runs.tensorboard_log import Log, require_tensorboard, tensorboard_log
 from fedmeta.scenario.loading import scenario_to_toml
 from fedmeta.server.aggregation.interface import Aggregator
@@ -92,7 +93,7 @@ class OpenRun:
         is_scored = report.round == self.preparation.budgets.rounds or (every and report.round % every == 0)
         self._latest_scores = evaluator.score(self.coordinator.meta.model.weights) if is_scored else {}
         self.restart_clock()
-        entry = round_entry(report, seconds, self._latest_scores) | counts
+        entry = round_entry(report, seconds, self.preparation.plan.task, self._latest_scores) | counts
         self._folder.append_metrics(entry)
         self._log(entry)
 
@@ -158,7 +159,9 @@ def open_run(
 ) -> Iterator[OpenRun]:
     require_machine(preparation.scenario.simulation)
     # A study has entered all its trials already, and a deployment's data is in its sites' ledgers.
-    account = None if preparation.lineage.study or preparation.is_deployed else Account([preparation.scenario.data])
+    account = (
+        None if preparation.lineage.study or preparation.is_deployed else Account([reading_of(preparation.scenario)])
+    )
     with folder.locked(), ExitStack() as stack:
         saved = None
         if resume and not is_unbegun(folder.path):

@@ -1,30 +1,34 @@
-"""`model.safetensors`: the weights, the architecture that they belong to, and what they descend from."""
+"""`model.safetensors`: the trained parameters, the architecture that they belong to, and what they descend from."""
 
+import math
 import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import safetensors.torch
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 from safetensors import SafetensorError, safe_open
 from torch import nn
 
 from fedmeta.errors import InputError
 from fedmeta.files import write_atomically
-from fedmeta.models.language import LanguageTask
-from fedmeta.models.spec import TaskSpec
-from fedmeta.models.task import seeded_model
+from fedmeta.models.parts import base_marks
 from fedmeta.plugin_names import named
 from fedmeta.privacy.provenance import UNKNOWN, Provenance
 from fedmeta.runs.folder import RunFolder
 from fedmeta.runs.lineage.marks import KEY, ModelMark
-from fedmeta.training.plugins.finding import Plugin, PluginError, Plugins
+from fedmeta.tasks.spec import TaskSpec
+from fedmeta.tasks.task import seeded_model
+from fedmeta.training.plugins.finding import Plugin, Plugins
+from fedmeta.training.plugins.loading import as_bad_input
 
 _MOST_RUNS_SHOWN = 4
+# Another processor may draw a random base with other last bits.
+_BASE_TOLERANCE = 1e-6
 
-Factory = Callable[..., nn.Module] | str
-"""The function, or its name as `module:factory`."""
+Factory = Callable[..., object] | str
+"""A model's factory or a task's class, or its name as `module:name`."""
 
 
 class SavedModel(NamedTuple):
@@ -37,19 +41,25 @@ class _Metadata(ModelMark):
 
     version: Literal[1, 2] = 2
     task: TaskSpec
+    base: dict[str, float] = Field(default_factory=dict)
+    """The marks of the frozen tensors that the file leaves out."""
 
 
 def save_model(path: Path, task: TaskSpec, module: nn.Module, provenance: Provenance = UNKNOWN) -> None:
     """Without its provenance, neither the model nor any that starts from it is publishable."""
-    metadata = _Metadata(task=task, provenance=provenance)
-    tensors = {name: tensor.contiguous().clone() for name, tensor in module.state_dict().items()}
-    write_atomically(path, safetensors.torch.save(tensors, {KEY: metadata.model_dump_json()}))
+    metadata = _Metadata(task=task, provenance=provenance, base=base_marks(module))
+    state = module.state_dict(keep_vars=True)
+    tensors = {name: tensor.detach().contiguous().clone() for name, tensor in state.items() if tensor.requires_grad}
+    write_atomically(
+        path,
+        safetensors.torch.save(tensors, {KEY: metadata.model_dump_json(exclude=None if metadata.base else {"base"})}),
+    )
 
 
 def load_model(path: str | os.PathLike[str], factory: Factory | None = None) -> nn.Module:
     """The model in a run folder or in a `model.safetensors`. Its task says what it reads and returns.
 
-    A model of your own needs its `factory`, since a name in a file is never imported.
+    A model of your own needs its `factory`, and a task of your own its class there. A name in a file is never imported.
     """
     return read_model(path, factory).module
 
@@ -59,33 +69,48 @@ def read_model(path: str | os.PathLike[str], factory: Factory | None = None) -> 
     if not file.exists():
         raise InputError(_why_missing(Path(path)))
     try:
-        with safe_open(file, "pt") as stored:
-            task = _Metadata.model_validate_json((stored.metadata() or {}).get(KEY, "")).task
-        if isinstance(task, LanguageTask) and not task.model.is_built_in:
-            task = Plugins((named(task.model.name, _found(factory, task.model.name)),)).with_model(task)
+        task = _read_metadata(file).task
+        if task.plugin is not None:
+            task = Plugins((named(task.plugin, _found(factory, task.plugin_kind, task.plugin)),)).with_code(task)
         module = seeded_model(task, seed=0)
-        module.load_state_dict(safetensors.torch.load_file(file))
+        load_weights(file, module)
     except (OSError, SafetensorError, ValidationError, RuntimeError) as error:
         raise InputError(f"{file} is not a model that this fedmeta can load: {error}") from None
     return SavedModel(task, module)
+
+
+def load_weights(file: Path, module: nn.Module) -> None:
+    require_same_base(file, module)
+    base = {name: each for name, each in module.state_dict(keep_vars=True).items() if not each.requires_grad}
+    module.load_state_dict(base | safetensors.torch.load_file(file))
+
+
+def require_same_base(file: Path, module: nn.Module) -> None:
+    marks = base_marks(module)
+    for name, mark in _read_metadata(file).base.items():
+        if not math.isclose(mark, marks.get(name, math.nan), rel_tol=_BASE_TOLERANCE):
+            raise InputError(f"{file} was trained on a frozen {name!r} that this factory does not build")
+
+
+def _read_metadata(file: Path) -> _Metadata:
+    with safe_open(file, "pt") as stored:
+        return _Metadata.model_validate_json((stored.metadata() or {}).get(KEY, ""))
 
 
 def model_file(path: str | os.PathLike[str]) -> Path:
     return RunFolder(path).model if Path(path).is_dir() else Path(path)
 
 
-def _found(factory: Factory | None, stored_name: str) -> Plugin:
+def _found(factory: Factory | None, kind: str, stored_name: str) -> Plugin:
     if factory is None:
         raise InputError(
-            f"the model {stored_name!r} is not built in, and its factory was not given. A name in a file is never "
+            f"the {kind} {stored_name!r} is not built in, and its factory was not given. A name in a file is never "
             "imported: if you trust that code, name it by --factory or, from Python, by factory="
         )
     if not isinstance(factory, str):
         return factory
-    try:
-        return Plugins((factory,), (str(Path.cwd()),)).model(factory)
-    except PluginError as error:
-        raise InputError(str(error)) from error
+    with as_bad_input():
+        return Plugins.beside(None, factory).find(kind, factory)
 
 
 def _why_missing(path: Path) -> str:

@@ -6,23 +6,23 @@ from typing import Self
 from torch import Tensor
 
 from fedmeta.data.federation.loaded import Federation
-from fedmeta.data.federation.loading import load_federation
 from fedmeta.errors import InputError
 from fedmeta.evaluation.holdout import Holdout
 from fedmeta.evaluation.public_model import public_weights
-from fedmeta.models.language import LanguageTask
 from fedmeta.privacy.budgets import Budgets
 from fedmeta.privacy.guarantees import DataTotal, Guarantees
 from fedmeta.privacy.provenance import Lineage, Provenance
 from fedmeta.protocol.plan import Plan
+from fedmeta.report.stored import Summary
 from fedmeta.runs.budgeting import calibrate_budgets
 from fedmeta.runs.cautions import cautions
 from fedmeta.runs.lineage.spending import Account
 from fedmeta.runs.lineage.tracing import trace
 from fedmeta.runs.model_check import ModelCheck, check_model
 from fedmeta.runs.server_rate import with_server_rate
-from fedmeta.runs.tasks import task_of
+from fedmeta.runs.tasks import federation_of, task_of
 from fedmeta.scenario.schema import Scenario
+from fedmeta.tasks.scoreboard import MEASURES
 from fedmeta.training.plugins.finding import Plugins
 from fedmeta.training.plugins.loading import load_plugins
 
@@ -68,7 +68,6 @@ class Preparation:
         """The first weights, unless they are drawn. A warm start is trained here."""
         if not self.scenario.model.warm_start:
             return self.model.start
-        assert isinstance(self.plan.task, LanguageTask)
         assert self.federation.public_text is not None
         return public_weights(self.plan.task, self.federation.public_text.windows)
 
@@ -80,14 +79,6 @@ def with_forecast(preparation: Preparation, account: Account) -> Preparation:
         lineage = lineage.with_reasons("selecting_data_trains")
     run = lineage.as_ancestor(preparation.guarantees.own())
     return preparation.with_lineage(lineage, account.forecast([run], lineage))
-
-
-def federation_of(scenario: Scenario) -> Federation:
-    return load_federation(
-        scenario.data,
-        protected=bool(scenario.privacy.protect),
-        hold_out_clients=scenario.evaluation.holdout == "clients",
-    )
 
 
 def prepare(
@@ -102,8 +93,8 @@ def prepare(
 
     Where sites declare the nominal sizes, `expected_records` is the one that the coordinator planned for.
     """
-    scenario = scenario.resolved().model_copy(update={"data": scenario.data.resolved()})
-    plugins = load_plugins(scenario.client, scenario.simulation.plugin_folder, scenario.model.name)
+    scenario = scenario.resolved()
+    plugins = load_plugins(scenario.client, scenario.simulation.plugin_folder, scenario.model.name, scenario.task.name)
     federation = federation or federation_of(scenario)
     holdout = Holdout(federation, scenario.evaluation, scenario.data.max_records, sets_validation_aside)
     if not any(holdout.training_size(client) for client in federation.training):
@@ -111,12 +102,20 @@ def prepare(
             f"evaluation.records is {scenario.evaluation.records}, and each client holds back that many for validation "
             "and as many for testing, which leaves no record to train on"
         )
-    task = plugins.with_model(task_of(scenario, federation))
-    model = check_model(scenario, task, federation, plugins)
+    task = plugins.with_code(task_of(scenario, federation))
+    for name in (Summary.model_fields.keys() - MEASURES).intersection(task.measures):
+        raise InputError(f"the task has a score named {name!r}, which summary.json uses for another purpose; rename it")
+    model = check_model(task, scenario.model, scenario.client, scenario.simulation.gradients, federation, plugins)
     budgets = calibrate_budgets(scenario, holdout, deployed, expected_records)
     is_automatic = scenario.server.learning_rate == "auto"
     scenario, own = with_server_rate(scenario, budgets), budgets.guarantees()
     warnings = (*federation.warnings, *model.warnings, *cautions(scenario, holdout, budgets, own))
-    lineage = trace(scenario, federation, deployed=deployed, sets_validation_aside=sets_validation_aside)
+    lineage = trace(
+        scenario.data,
+        scenario.model.weights,
+        federation,
+        deployed=deployed,
+        sets_validation_aside=sets_validation_aside,
+    )
     plan, guarantees = Plan.of(task, scenario.client, scenario.privacy), lineage.state(own)
     return Preparation(scenario, holdout, plan, model, budgets, guarantees, warnings, plugins, lineage, is_automatic)

@@ -13,7 +13,7 @@ from fedmeta.privacy.guarantees import Guarantees
 from fedmeta.privacy.ledger import read_spending
 from fedmeta.report.comparison_page import render_comparison
 from fedmeta.report.run_page import render_run
-from fedmeta.report.stored import ComparisonShape, Entry, RoundShape, Shape, StoredRun, SummaryShape, SweepShape
+from fedmeta.report.stored import ComparisonShape, Entry, RoundShape, Shape, StoredRun, Summary, SweepShape
 from fedmeta.report.sweep_page import render_sweep
 from fedmeta.runs.folder import COMPARISON_RESULTS, SWEEP_RESULTS, SWEEP_SCENARIO, RunFolder
 from fedmeta.runs.lineage.tracing import completed
@@ -44,7 +44,7 @@ def _render(folder: RunFolder) -> str:
 
 
 def _read_run(folder: RunFolder) -> StoredRun:
-    summary = _read_json(folder.summary, SummaryShape)
+    summary = _read_json(folder.summary, Summary)
     with _reading(folder.privacy):
         guarantees = Guarantees.model_validate_json(folder.privacy.read_bytes())
     guarantees = completed(guarantees, folder)

@@ -9,8 +9,9 @@ from torch import Tensor, nn
 
 from fedmeta.data.text.vocabulary import Vocabulary
 from fedmeta.errors import InputError
-from fedmeta.models.task import untrained_tensors
-from fedmeta.runs.model_file import model_file
+from fedmeta.models.parts import trained_parameters, untrained_tensors
+from fedmeta.runs.lineage.marks import model_mark
+from fedmeta.runs.model_file import model_file, require_same_base
 
 
 def read_start(path: str, module: nn.Module, vocabulary: Vocabulary | None) -> Tensor:
@@ -42,9 +43,11 @@ def read_start(path: str, module: nn.Module, vocabulary: Vocabulary | None) -> T
                 f"model.weights: {name!r} is frozen or a buffer, so clients never receive it, and {file} has other "
                 "values for it than the model; let the factory load them"
             )
+    if model_mark(file) is not None:
+        require_same_base(file, module)
     # Tied weights may be stored under any one of their names.
     by_parameter = {known[name]: values for name, values in stored.items()}
-    trained = {name: parameter for name, parameter in module.named_parameters() if parameter.requires_grad}
+    trained = trained_parameters(module)
     if missing := [name for name, parameter in trained.items() if parameter not in by_parameter]:
         raise InputError(f"model.weights: {file} lacks {missing[0]!r}")
     start = torch.cat([by_parameter[parameter].float().flatten() for parameter in trained.values()])

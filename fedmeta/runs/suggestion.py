@@ -17,11 +17,11 @@ from fedmeta.data.text.windows import PADDING, cut_windows
 from fedmeta.errors import InputError
 from fedmeta.evaluation.fitting import personalize
 from fedmeta.evaluation.settings import PersonalizationSettings
-from fedmeta.models.language import LanguageTask
 from fedmeta.runs.folder import RunFolder
 from fedmeta.runs.model_file import Factory, model_file, read_model
 from fedmeta.scenario.loading import load_scenario
 from fedmeta.scenario.schema import Scenario
+from fedmeta.tasks.next_word.task import NextWordTask
 from fedmeta.training.flat import FlatModel
 from fedmeta.training.threads import one_thread
 
@@ -73,7 +73,7 @@ class Suggester:
         if overrides and personalize is None:
             raise InputError("--set changes how a model is personalized, and needs --personalize")
         task, self._meta = read_model(path, factory)
-        if not isinstance(task, LanguageTask):
+        if not isinstance(task, NextWordTask):
             raise InputError(f"{path} holds the model of a {task.kind} task, which reads numbers and has no words")
         folder = RunFolder(model_file(path).parent)
         self._task, self._vocabulary = task, _vocabulary_for(task, folder.tokenizer)
@@ -148,7 +148,7 @@ def suggest(
     return Suggester(path, personalize=personalize, factory=factory, overrides=overrides).suggest(text, count)
 
 
-def _vocabulary_for(task: LanguageTask, tokenizer: Path) -> Vocabulary:
+def _vocabulary_for(task: NextWordTask, tokenizer: Path) -> Vocabulary:
     vocabulary = Vocabulary.from_file(tokenizer)
     if (vocabulary.size, vocabulary.unknown_id) != (task.vocabulary, task.unknown_id):
         raise InputError(
@@ -162,4 +162,4 @@ def _scenario_of(folder: RunFolder, overrides: Mapping[str, Any]) -> Scenario:
     for key in overrides:
         if key not in _CHANGEABLE:
             raise InputError(f"{key} has no effect on suggestions; the keys are {', '.join(_CHANGEABLE)}")
-    return load_scenario(folder.scenario if folder.scenario.is_file() else None, overrides).resolved()
+    return load_scenario(folder.scenario if folder.scenario.is_file() else None, overrides)

@@ -1,22 +1,21 @@
 """The contents of `summary.json` and of a line of `metrics.jsonl`."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from fedmeta.evaluation.jobs import Scores
-from fedmeta.evaluation.scores import Score
 from fedmeta.evaluation.settings import BASELINES
 from fedmeta.privacy.settings import GUARANTEE_NAMES
+from fedmeta.report.stored import Summary
 from fedmeta.runs.preparation import Preparation
 from fedmeta.server.app import RoundReport
 from fedmeta.simulation.attendance import COUNTS
+from fedmeta.tasks.scoreboard import MEASURES, MODEL_SCORES
+from fedmeta.tasks.task import Task, added
 
 FORMAT_VERSION = 1
-MEASURES = ("loss", "accuracy", "top3_accuracy", "perplexity")
-MODEL_SCORES = ("meta", "personalized")
 
 
-def round_entry(report: RoundReport, seconds: float, scores: Scores) -> dict[str, Any]:
+def round_entry(report: RoundReport, seconds: float, task: Task, scores: Scores) -> dict[str, Any]:
     return {
         "version": FORMAT_VERSION,
         "round": report.round,
@@ -27,64 +26,60 @@ def round_entry(report: RoundReport, seconds: float, scores: Scores) -> dict[str
         "rows_sent": report.rows_sent,
         "epsilon": dict(zip(GUARANTEE_NAMES, report.spend, strict=True)),
         "clip": report.clip,
-        **(figures(scores, MODEL_SCORES) if scores else {}),
+        **(figures(task, scores, MODEL_SCORES) if scores else {}),
     }
 
 
 def summarise(
     preparation: Preparation, history: list[dict[str, Any]], scores: Scores, all_spent: bool
 ) -> dict[str, Any]:
-    federation, evaluation = preparation.federation, preparation.scenario.evaluation
+    task, federation, evaluation = preparation.plan.task, preparation.federation, preparation.scenario.evaluation
     groups = {name: len(getattr(federation, name)) for name in ("public", "training", "validation", "test")}
     # The first round pays for imports and compilation.
     seconds = sum(entry["seconds"] for entry in history[1:])
+    summary = Summary(
+        version=1,
+        task=task.kind,
+        data=federation.name,
+        generated=federation.generated,
+        deployed=preparation.is_deployed,
+        record=federation.record_unit,
+        clients=sum(groups.values()),
+        groups=groups,
+        parameters=preparation.parameters,
+        gradients=None if preparation.is_deployed else preparation.model.gradients._asdict(),
+        rounds=len(history),
+        stopped=_why_it_stopped(preparation, all_spent, len(history)),
+        client_updates=sum(entry["updates"] for entry in history),
+        updates_per_second=sum(entry["updates"] for entry in history[1:]) / seconds if seconds else None,
+        rows_sent=_total(history, "rows_sent"),
+        scored=f"{evaluation.group} {evaluation.holdout}",
+        scored_words=int(added(scores.get("meta", {}).values())["words"]),
+        warnings=list(preparation.warnings),
+        scored_clients=client_entries(task, scores),
+        **{name: _total(history, name) or 0 for name in (*COUNTS, "bytes_sent")},
+        **figures(task, scores, (*MODEL_SCORES, *BASELINES)),
+    )
+    return summary.model_dump()
+
+
+def figures(task: Task, scores: Scores, listed: tuple[str, ...] = ()) -> dict[str, Any]:
+    """By measure, and then by model. Those that are `listed` are there even without a score."""
+    pooled = {name: task.figures(added(by_client.values())) for name, by_client in scores.items()}
     return {
-        "version": FORMAT_VERSION,
-        "task": preparation.plan.task.kind,
-        "data": federation.name,
-        "generated": federation.generated,
-        "deployed": preparation.is_deployed,
-        "record": federation.record_unit,
-        "clients": sum(groups.values()),
-        "groups": groups,
-        "parameters": preparation.parameters,
-        # A site picks its own path, and does not tell.
-        "gradients": None if preparation.is_deployed else preparation.model.gradients._asdict(),
-        "rounds": len(history),
-        "stopped": _why_it_stopped(preparation, all_spent, len(history)),
-        "client_updates": sum(entry["updates"] for entry in history),
-        **{name: _total(history, name) or 0 for name in COUNTS},
-        "updates_per_second": sum(entry["updates"] for entry in history[1:]) / seconds if seconds else None,
-        "bytes_sent": _total(history, "bytes_sent") or 0,
-        "rows_sent": _total(history, "rows_sent"),
-        "scored": f"{evaluation.group} {evaluation.holdout}",
-        "scored_words": scores["meta"].words if scores else 0,
-        **figures(scores, (*MODEL_SCORES, *BASELINES)),
-        "warnings": list(preparation.warnings),
-        "scored_clients": client_entries(scores),
+        measure: {name: pooled.get(name, {}).get(measure) for name in (*listed, *scores)}
+        for measure in (*MEASURES, *task.measures)
     }
 
 
-def figures(
-    scores: Mapping[str, Score], names: tuple[str, ...], measures: tuple[str, ...] = MEASURES
-) -> dict[str, dict[str, float | None]]:
-    return {
-        measure: {name: getattr(scores[name], measure) if name in scores else None for name in names}
-        for measure in measures
-    }
-
-
-def client_entries(scores: Scores) -> list[dict[str, Any]]:
+def client_entries(task: Task, scores: Scores) -> list[Any]:
     """Each scored client's own figures, for the models and baselines that were scored."""
-    names = tuple(name for name in (*MODEL_SCORES, *BASELINES) if name in scores)
-    return [
-        {
-            "id": client,
-            "scored_words": score.words,
-            **figures({name: scores[name].by_client[client] for name in names}, names, ("accuracy", "loss")),
-        }
-        for client, score in (scores[names[0]].by_client.items() if names else ())
-    ]
+    entries = []
+    for client, counts in next(iter(scores.values()), {}).items():
+        own = figures(task, {name: {client: by_client[client]} for name, by_client in scores.items()})
+        words = int(counts.get("words", 0))
+        entries.append({"id": client, "scored_words": words, "accuracy": own["accuracy"], "loss": own["loss"]})
+    return entries
 
 
 def _total(history: list[dict[str, Any]], key: str) -> int | None:

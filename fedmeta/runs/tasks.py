@@ -1,42 +1,47 @@
-"""Picks the task that a scenario's data calls for."""
+"""Finds the task that a scenario names, and has it read the data."""
 
 from fedmeta.data.federation.loaded import Federation
-from fedmeta.data.generated.convex import ConvexProblems, QuadraticProblems
+from fedmeta.data.federation.loading import layout_of
 from fedmeta.errors import InputError
-from fedmeta.models.convex import LogisticTask, QuadraticTask
-from fedmeta.models.language import LanguageTask
-from fedmeta.models.spec import TaskSpec
+from fedmeta.runs.lineage.spending import Reading
 from fedmeta.scenario.schema import Scenario
+from fedmeta.scenario.sweep import dotted
+from fedmeta.tasks.plugin import PluginTask
+from fedmeta.tasks.spec import BUILT_IN_TASKS, TaskSpec
+from fedmeta.tasks.task import TaskTables
+from fedmeta.training.plugins.finding import LateName, Plugins
+from fedmeta.training.plugins.loading import as_bad_input
 
-_CLIENT_KEYS_FOR_TEXT = {
-    "adafest": "its model has no embedding table",
-    "embedding_rows": "its model has no embedding table",
-    "windows": "each of its records is one window",
-}
+
+def federation_of(scenario: Scenario, *, protected: bool | None = None) -> Federation:
+    kind, tables = _found(scenario)
+    protected = bool(scenario.privacy.protect) if protected is None else protected
+    return kind.load(tables, protected=protected, hold_out_clients=scenario.evaluation.holdout == "clients")
 
 
 def task_of(scenario: Scenario, federation: Federation) -> TaskSpec:
-    if isinstance(problems := federation.store, ConvexProblems):
-        _refuse_language_settings(scenario)
-        kind = QuadraticTask if isinstance(problems, QuadraticProblems) else LogisticTask
-        return kind(dimension=problems.dimension)
-    vocabulary = federation.vocabulary
-    assert vocabulary is not None
-    return LanguageTask(
-        model=scenario.model,
-        vocabulary=vocabulary.size,
-        window=scenario.data.window,
-        unknown_id=vocabulary.unknown_id,
-    )
+    kind, tables = _found(scenario)
+    return kind.of(tables, federation)
 
 
-def _refuse_language_settings(scenario: Scenario) -> None:
+def reading_of(scenario: Scenario) -> Reading:
+    """Where a task reads the text, that alone tells the data, so that it is recognised under other tasks too."""
+    (kind, tables), data = _found(scenario), scenario.data
+    columns = kind.columns(tables)
+    return Reading(data.source, layout_of(data, () if data.text_column in columns else columns))
+
+
+def _found(scenario: Scenario) -> tuple[type[TaskSpec], TaskTables]:
+    name, task = scenario.task_name, scenario.task
+    if (kind := BUILT_IN_TASKS.get(name, PluginTask)) is PluginTask:
+        plugins = Plugins.beside(scenario.simulation.plugin_folder, name)
+        with as_bad_input():
+            plugins.find("task", name)
+        task = task.model_copy(update={"name": LateName(name, "task", plugins)})
     # A run's own scenario.toml spells out every default, so only a changed value is a mistake.
-    reasons = {
-        f"model.{key}": "its model is one linear map of data.dimension weights"
-        for key in scenario.model.model_dump(exclude_defaults=True)
-    }
-    changed = scenario.client.model_dump(exclude_defaults=True)
-    reasons |= {f"client.{key}": reason for key, reason in _CLIENT_KEYS_FOR_TEXT.items() if key in changed}
-    for key, reason in reasons.items():
-        raise InputError(f"{key} does not apply to data.source = {scenario.data.source!r}: {reason}")
+    for key, _ in dotted(scenario.model_dump(include={"data", "model", "client"}, exclude_defaults=True)):
+        for unused, reason in kind.unused_keys.items():
+            if f"{key}.".startswith(f"{unused}."):
+                chooser = f"data.source = {name!r}" if task.name is None else f"task.name = {name!r}"
+                raise InputError(f"{'.'.join(key.split('.')[:2])} does not apply to {chooser}: {reason}")
+    return kind, TaskTables(task, scenario.data.resolved(), scenario.model)

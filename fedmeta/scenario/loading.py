@@ -22,7 +22,7 @@ _PATHS = (
     *("model.weights", "simulation.plugin_folder"),
 )
 _LARGEST_FILE = 64 << 20
-_SHARED_BY_ARMS = ("seed", "data", "model", "simulation", "compare")
+_SHARED_BY_ARMS = ("seed", "task", "data", "model", "simulation", "compare")
 _SCORED_DATA = ("holdout", "records", "group", "clients")
 _NOISE_LEVELS = ("epsilon", "noise_multiplier")
 

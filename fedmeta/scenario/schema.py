@@ -12,6 +12,7 @@ from fedmeta.scenario.sweep import SweepSettings
 from fedmeta.server.settings import ServerSettings
 from fedmeta.settings import Settings
 from fedmeta.simulation.settings import AvailabilitySettings, SimulationSettings
+from fedmeta.tasks.settings import NEXT_WORD, TaskSettings
 from fedmeta.training.settings import ClientSettings
 
 Arm = Literal["none", "global", "task_global", "local"]
@@ -30,6 +31,7 @@ class Scenario(Settings):
     seed: int | None = Field(None, ge=0, lt=2**63)
     """A seed makes a run repeatable. Anyone who knows it can redraw the noise, so the model is not publishable. By
     default there is none, and the noise is secret."""
+    task: TaskSettings = TaskSettings()
     data: DataSettings = DataSettings()
     model: ModelSettings = ModelSettings()
     client: ClientSettings = ClientSettings()
@@ -49,11 +51,15 @@ class Scenario(Settings):
             table.model_copy(update={key: value for key, value in own.items() if key not in table.model_fields_set})
             for table, own in ((self.client, self._client_defaults()), (self.server, self._server_defaults()))
         )
-        return self.model_copy(update={"client": client, "server": server})
+        return self.model_copy(update={"data": self.data.resolved(), "client": client, "server": server})
+
+    @property
+    def task_name(self) -> str:
+        return self.task.name or (self.data.source if self.data.source in CONVEX_SOURCES else NEXT_WORD)
 
     @property
     def trains_the_lstm(self) -> bool:
-        return self.model.name == "lstm" and self.data.source not in CONVEX_SOURCES
+        return self.model.name == "lstm" and self.task_name == NEXT_WORD
 
     def _client_defaults(self) -> dict[str, Any]:
         defaults: dict[str, Any] = {"windows": _LSTM_WINDOWS} if self.trains_the_lstm else {}
@@ -73,6 +79,15 @@ class Scenario(Settings):
         # Without a clip, a client far above the nominal size would throw plain SGD off.
         needs_adam = not self.privacy.protect and not self.server.momentum
         return {"learning_rate": "auto", **({"optimizer": "adam"} if needs_adam else {})}
+
+    @model_validator(mode="after")
+    def _refuse_a_task_that_does_not_fit(self) -> Self:
+        name, source = self.task_name, self.data.source
+        if name != source and (name in CONVEX_SOURCES or source in CONVEX_SOURCES):
+            raise ValueError(f"task.name is {name!r} and data.source is {source!r}; a convex task makes its own data")
+        if self.task.options and name in (NEXT_WORD, *CONVEX_SOURCES):
+            raise ValueError(f"task.options is for a task of your own, and the task is {name!r}")
+        return self
 
     @model_validator(mode="after")
     def _refuse_public_sizes_of_secret_clients(self) -> Self:

@@ -29,6 +29,7 @@ _FIXED_KEYS = {
     "seed": "list the seeds in sweep.seeds",
     "sweep": "a trial is one run",
     "compare": "a trial is one run",
+    "task.name": "trials of different tasks have no score in common",
     "simulation.workers": "all trials share one pool",
     "simulation.address": "all trials share one pool",
     "evaluation.group": "a sweep selects on validation data, never on test data",

@@ -8,7 +8,6 @@ import torch
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
-from fedmeta.models.task import seeded_model
 from fedmeta.privacy.budgets import Spend
 from fedmeta.privacy.ledger import Ledger
 from fedmeta.privacy.randomness import KeySource
@@ -20,6 +19,7 @@ from fedmeta.server.checkpoint import Checkpoint, Saved
 from fedmeta.server.meta_model import MetaModel
 from fedmeta.server.sampling import sampler_for
 from fedmeta.server.settings import ServerSettings
+from fedmeta.tasks.task import seeded_model
 from fedmeta.training.plugins.finding import Plugins
 
 logger = logging.getLogger("fedmeta.server")

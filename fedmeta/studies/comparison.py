@@ -16,9 +16,10 @@ from fedmeta.runs.api import label_of
 from fedmeta.runs.execution import RunResult, open_run, require_machine
 from fedmeta.runs.folder import COMPARISON_RESULTS, RunFolder, fresh_path, require_empty
 from fedmeta.runs.observer import Observer, WarningObserver
-from fedmeta.runs.preparation import Preparation, federation_of, prepare
+from fedmeta.runs.preparation import Preparation, prepare
 from fedmeta.runs.reporting import write_report
 from fedmeta.runs.summary import client_entries, figures
+from fedmeta.runs.tasks import federation_of
 from fedmeta.scenario.loading import ScenarioSource, load_scenario, scenario_for_arm
 from fedmeta.scenario.schema import ARMS, Arm, Scenario
 from fedmeta.simulation.launch import launching
@@ -78,9 +79,12 @@ def _run_arms(
                 observer.prepared(preparation, folder / arm)
                 results[arm] = opened.finish(pool, observer)
         holdout = replace(preparation.holdout, settings=settings.evaluation)
-        baselines = Evaluator(preparation.plan.task, holdout, pool.run_all).baselines()
-        comparison = Comparison(results, figures(baselines, BASELINES), enrolment.cost, folder, enrolment.all_runs)
-        write_atomically(folder / COMPARISON_RESULTS, _to_json(comparison, client_entries(baselines)))
+        task = preparation.plan.task
+        baselines = Evaluator(task, holdout, pool.run_all).baselines()
+        comparison = Comparison(
+            results, figures(task, baselines, BASELINES), enrolment.cost, folder, enrolment.all_runs
+        )
+        write_atomically(folder / COMPARISON_RESULTS, _to_json(comparison, client_entries(task, baselines)))
         write_report(folder)
     return comparison
 

@@ -7,10 +7,11 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from fedmeta.data.federation.loaded import Federation
-from fedmeta.data.federation.loading import SAY_WHAT_IS_PUBLIC, lacks_public_text, load_federation, public_corpus_sizes
+from fedmeta.data.federation.loading import SAY_WHAT_IS_PUBLIC, lacks_public_text, public_corpus_sizes
 from fedmeta.data.federation.store import TokenStore
 from fedmeta.data.text.windows import count_tokens
 from fedmeta.evaluation.holdout import Holdout
+from fedmeta.runs.tasks import federation_of
 from fedmeta.scenario.loading import ScenarioSource, load_scenario
 from fedmeta.scenario.schema import Scenario
 
@@ -64,9 +65,7 @@ def describe_data(scenario: ScenarioSource = None, *, overrides: Mapping[str, An
     """The federation that `fedmeta.run` would train with the same arguments."""
     scenario = load_scenario(scenario, overrides)
     # Nothing is trained, so a file can be looked at before its owner has chosen what is public.
-    federation = load_federation(
-        scenario.data, protected=False, hold_out_clients=scenario.evaluation.holdout == "clients"
-    )
+    federation = federation_of(scenario, protected=False)
     members = {name: getattr(federation, name) for name in ("training", "validation", "test", "public")}
     groups = {name: _describe_group(federation, clients) for name, clients in members.items() if clients}
     if not federation.public and federation.public_text is not None and federation.vocabulary is not None:
@@ -134,7 +133,7 @@ def _suggest_nominal_size(scenario: Scenario, federation: Federation) -> tuple[i
 
 def _doubts(scenario: Scenario, training: GroupDescription) -> list[str]:
     doubts = []
-    if lacks_public_text(scenario.data):
+    if training.tokens is not None and lacks_public_text(scenario.data):
         doubts.append(
             "Nothing is public, so this vocabulary comes from the training clients, and a protected run will be "
             f"refused. {SAY_WHAT_IS_PUBLIC}."

@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from fedmeta.data.settings import DataSettings
 from fedmeta.evaluation.holdout import HeldOut
 from fedmeta.privacy.composition import FREE, study_cost
 from fedmeta.privacy.guarantees import DataTotal, Guarantees, StudyCost
 from fedmeta.privacy.provenance import Lineage, Provenance
 from fedmeta.runs.lineage.spending import Account
 from fedmeta.runs.preparation import Preparation
+from fedmeta.runs.tasks import reading_of
 
 
 class TrialFacts:
@@ -17,9 +17,9 @@ class TrialFacts:
     def __init__(self, preparation: Preparation) -> None:
         self.own: Guarantees = preparation.guarantees.own()
         self.lineage: Lineage = preparation.lineage
-        self.data: DataSettings = preparation.scenario.data
-        self.scored: HeldOut = preparation.holdout.scored_part(self.data)
-        self.never_trained: HeldOut = preparation.holdout.never_trained(self.data)
+        self.reading, data = reading_of(preparation.scenario), preparation.scenario.data
+        self.scored: HeldOut = preparation.holdout.scored_part(data)
+        self.never_trained: HeldOut = preparation.holdout.never_trained(data)
 
 
 class Enrolment:
@@ -37,7 +37,7 @@ class Enrolment:
     ) -> None:
         """Free trials read public clients alone. Trials that are not `alike` protect different people."""
         self._trials = [] if is_free else trials
-        self._account = Account({each.data.model_dump_json(): each.data for each in trials}.values())
+        self._account = Account(each.reading for each in trials)
         self._selects_on = HeldOut(*map(max, zip(*(each.scored for each in trials), strict=True)))
         if is_free:
             cost = StudyCost(trials=len(trials), **dict(FREE))

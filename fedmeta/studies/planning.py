@@ -15,6 +15,7 @@ from fedmeta.privacy.settings import GuaranteeName
 from fedmeta.runs.budgeting import affordable_rounds
 from fedmeta.runs.lineage.spending import Account
 from fedmeta.runs.preparation import Preparation, prepare, with_forecast
+from fedmeta.runs.tasks import reading_of
 from fedmeta.scenario.loading import ScenarioSource, load_scenario
 from fedmeta.simulation.settings import AvailabilitySettings
 
@@ -65,7 +66,7 @@ class Forecast:
 def plan(scenario: ScenarioSource = None, *, overrides: Mapping[str, Any] | None = None) -> Forecast:
     """What `fedmeta.run` would do with the same arguments. It reads the data, and writes only the token cache."""
     preparation = prepare(load_scenario(scenario, overrides))
-    preparation = with_forecast(preparation, Account([preparation.scenario.data]))
+    preparation = with_forecast(preparation, Account([reading_of(preparation.scenario)]))
     budgets, federation, guarantees = preparation.budgets, preparation.federation, preparation.guarantees
     updates = _client_updates(budgets, preparation.scenario.server.cohort, preparation.scenario.availability)
     noise = tuple(_noise(budgets, preparation.parameters, updates))

@@ -8,6 +8,7 @@ from fedmeta.errors import InputError
 from fedmeta.privacy.guarantees import DataTotal, Published
 from fedmeta.runs.lineage.data_ledger import Entry, ledger_path, read_entries
 from fedmeta.runs.lineage.spending import Account, total_of
+from fedmeta.runs.tasks import reading_of
 from fedmeta.scenario.loading import ScenarioSource, load_scenario
 
 
@@ -22,7 +23,7 @@ def spent(scenario: ScenarioSource = None, *, overrides: Mapping[str, Any] | Non
     """The runs that have read the scenario's data, or with no scenario all runs on users' data. It writes nothing."""
     if scenario is None and not overrides:
         return Spending(ledger=str(ledger_path()), entries=read_entries(), total=None)
-    data = load_scenario(scenario, overrides).data
+    data = reading_of(load_scenario(scenario, overrides))
     if is_built_in(data.source):
         raise InputError(f"data.source is {data.source!r}, which is built in and public, so no ledger is kept for it")
     entries = Account([data]).entries

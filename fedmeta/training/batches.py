@@ -8,9 +8,9 @@ import torch
 from numpy.typing import NDArray
 
 from fedmeta.data.records import Records
-from fedmeta.models.task import Batch, Task
 from fedmeta.privacy.mechanisms import RECORDS_PER_FLOAT32_SUM, Calibration
 from fedmeta.privacy.randomness import Stream
+from fedmeta.tasks.task import Batch, Task
 from fedmeta.training.gradients.padding import records_per_block
 from fedmeta.training.settings import TrainingSettings
 

@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fedmeta.models.parts import trained_parameters
+
 Layout = Mapping[str, tuple[int, ...]]
 KeptRows = Mapping[str, Tensor]
 """For some tables, by parameter name, the ascending rows outside which a gradient counts as zero."""
@@ -35,7 +37,7 @@ class FlatModel:
     """
 
     def __init__(self, module: nn.Module) -> None:
-        named = {name: parameter for name, parameter in module.named_parameters() if parameter.requires_grad}
+        named = trained_parameters(module)
         self.module = module
         self.parameters = list(named.values())
         self.layout: Layout = {name: tuple(parameter.shape) for name, parameter in named.items()}
@@ -77,7 +79,3 @@ class FlatStack:
 
 def layer_of(parameter: str) -> str:
     return parameter.rpartition(".")[0]
-
-
-def has_tied_weights(module: nn.Module) -> bool:
-    return len(list(module.parameters())) != len(list(module.named_parameters(remove_duplicate=False)))

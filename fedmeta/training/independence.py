@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from fedmeta.errors import InputError
-from fedmeta.models.language import LanguageTask
+from fedmeta.tasks.task import Task
 from fedmeta.training.flat import layer_of
 
 _ROWS = 5
@@ -32,20 +32,20 @@ def refuse_unprivate_layers(module: nn.Module) -> None:
 
 
 @torch.random.fork_rng(devices=[])
-def refuse_unprivate_behaviour(module: nn.Module, task: LanguageTask) -> None:
+def refuse_unprivate_behaviour(module: nn.Module, task: Task) -> None:
     """Runs the model on made-up rows, and again with one of them changed. This is a test, not a proof."""
-    tokens = task.made_up_tokens((_ROWS, task.window), torch.Generator().manual_seed(0))
+    windows = task.made_up_windows(_ROWS, torch.Generator().manual_seed(0))
     before = {name: tensor.detach().clone() for name, tensor in _state(module).items()}
-    first = _activations(module, task, tokens)
+    first = _activations(module, task, windows)
     for name, tensor in _state(module).items():
         if name not in before or tensor.shape != before[name].shape or not tensor.allclose(before[name], 0, 0, True):
             _refuse(module, layer_of(name), "keeps statistics of the records it has seen, or changes its weights")
-    for one, again in zip(first, _activations(module, task, tokens), strict=False):
+    for one, again in zip(first, _activations(module, task, windows), strict=False):
         if _share_changed(one, again):
             _refuse(module, one.made_by, "draws random numbers or remembers earlier records")
-    for row, token in product((0, _ROWS - 1), task.special_tokens):
-        other = tokens.clone()
-        other[row] = token
+    for row, odd in product((0, _ROWS - 1), task.odd_windows()):
+        other = windows.clone()
+        other[row] = odd
         second, rest = _activations(module, task, other), torch.arange(_ROWS) != row
         if not first[-1].values[rest].allclose(second[-1].values[rest], rtol=1e-5, atol=1e-6):
             spread = (a.made_by for a, b in zip(first, second, strict=False) if _share_changed(a, b) > 1 / _ROWS)
@@ -55,20 +55,12 @@ def refuse_unprivate_behaviour(module: nn.Module, task: LanguageTask) -> None:
             _refuse(module, name, "mixes the records of a batch", hint if is_sequence_first else "")
 
 
-@torch.no_grad()
-def sees_later_words(module: nn.Module, task: LanguageTask) -> bool:
-    tokens = torch.zeros(2, task.window, dtype=torch.int64)
-    tokens[1, -1] = task.vocabulary - 1
-    first, second = module(tokens)[:, :-1]
-    return not first.allclose(second, rtol=1e-4, atol=1e-5)
-
-
 def _state(module: nn.Module) -> dict[str, Tensor]:
     return {**dict(module.named_parameters()), **dict(module.named_buffers())}
 
 
-def _activations(module: nn.Module, task: LanguageTask, tokens: Tensor) -> list[_Activation]:
-    """All that enters or leaves a layer, in order, and last the logits."""
+def _activations(module: nn.Module, task: Task, windows: Tensor) -> list[_Activation]:
+    """All that enters or leaves a layer, in order, and last the outputs."""
     seen: list[_Activation] = []
     running = [""]
 
@@ -85,17 +77,15 @@ def _activations(module: nn.Module, task: LanguageTask, tokens: Tensor) -> list[
             hooks.enter_context(layer.register_forward_pre_hook(partial(enter, name)))
             hooks.enter_context(layer.register_forward_hook(leave))
         try:
-            logits = module(tokens)
+            outputs = task.outputs_on(module, windows)
+        except InputError:
+            raise
         except Exception as error:
             where = f"in the layer {running[-1]!r} " if running[-1] else ""
             raise InputError(
-                f"the model failed {where}on token ids of shape {list(tokens.shape)}: {type(error).__name__}: {error}"
+                f"the model failed {where}on windows of shape {list(windows.shape)}: {type(error).__name__}: {error}"
             ) from error
-    expected = (*tokens.shape, task.outputs)
-    if not isinstance(logits, Tensor) or logits.shape != expected:
-        found = list(logits.shape) if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
-        raise InputError(f"the model returned {found}, not logits of shape {list(expected)}: rows, positions, tokens")
-    return seen
+    return [*seen, _Activation("", outputs.detach())]
 
 
 def _tensors(value: Any) -> Iterator[Tensor]:

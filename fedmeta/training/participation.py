@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from fedmeta.data.records import Records
-from fedmeta.models.task import Batch, Task
 from fedmeta.privacy.mechanisms import RECORDS_PER_FLOAT32_SUM, Calibration
 from fedmeta.privacy.randomness import Stream
+from fedmeta.tasks.task import Batch, Task, whole_batch
 from fedmeta.training.batches import draw_batches
 from fedmeta.training.flat import FlatModel, KeptRows, empty_like
 from fedmeta.training.gradients.padding import with_blanks
@@ -132,7 +132,7 @@ class Participation:
         settings, batches = self._settings, self._batches
         if not batches.selects_rows and settings.embedding_rows is None:
             return None
-        no_records = Batch(torch.tensor(self._records.windows[:0])[:, None], torch.ones(0, 1, dtype=torch.bool))
+        no_records = whole_batch(torch.tensor(self._records.windows[:0])[:, None])
         # SignSGD leaves alone a row whose gradient is zero, and only a clipped sum writes to kept rows alone.
         sparse_gradients = settings.optimizer == "signsgd" and batches.term_clip is not None
         return SparseTables(self._model, self._task.lookups(no_records), sparse_gradients=sparse_gradients)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fedmeta.kernels.interface import Kernels
-from fedmeta.models.task import Batch, Task, seeded_model
+from fedmeta.tasks.task import Batch, Task, seeded_model
 from fedmeta.training.batches import fixed_piece
 from fedmeta.training.flat import FlatModel, FlatStack
 from fedmeta.training.gradients.direct import DirectSum

@@ -10,9 +10,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fedmeta.models.task import Batch
 from fedmeta.privacy.mechanisms import RECORDS_PER_FLOAT32_SUM
 from fedmeta.privacy.randomness import Stream
+from fedmeta.tasks.task import Batch
 
 
 def stable_groups(batch: Batch, stream: Stream) -> Iterator[Batch]:

@@ -9,9 +9,10 @@ from torch import Tensor
 
 from fedmeta.errors import InputError
 from fedmeta.kernels.devices import kernels_for
+from fedmeta.models.parts import has_tied_weights
 from fedmeta.privacy.mechanisms import Sampling
 from fedmeta.privacy.randomness import Stream
-from fedmeta.training.flat import FlatModel, KeptRows, has_tied_weights, unflatten
+from fedmeta.training.flat import FlatModel, KeptRows, unflatten
 
 
 class SparseTables:

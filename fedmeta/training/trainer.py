@@ -10,8 +10,9 @@ from torch import Tensor
 from fedmeta.data.records import Records
 from fedmeta.kernels.devices import CPU
 from fedmeta.kernels.interface import Kernels
-from fedmeta.models.task import Batch, Task, seeded_model, seeded_torch
+from fedmeta.plugin_names import PluginError
 from fedmeta.privacy.mechanisms import RECORDS_PER_FLOAT32_SUM, Calibration, Sampling
+from fedmeta.tasks.task import Batch, Task, seeded_model, seeded_torch
 from fedmeta.training.batches import fixed_piece, records_per_piece, without_spare_slots
 from fedmeta.training.flat import FlatModel, KeptRows
 from fedmeta.training.gradients.choice import GradientPath, choose_clipped_sum
@@ -21,7 +22,7 @@ from fedmeta.training.gradients.per_sample import LoopSum
 from fedmeta.training.optimizers import OPTIMIZERS
 from fedmeta.training.participation import Change, ClientInputs, Participation, StreamSource, protected_locally
 from fedmeta.training.plugins.clipping import ClippingRule, reraise
-from fedmeta.training.plugins.finding import PluginError, Plugins
+from fedmeta.training.plugins.finding import Plugins
 from fedmeta.training.settings import TrainingSettings
 from fedmeta.training.stack import Stack
 from fedmeta.training.threads import one_thread, without_subnormals
@@ -43,19 +44,19 @@ class Trainer:
         kernels: Kernels = CPU,
     ) -> None:
         plugins, rule = plugins or Plugins(), None
-        self._task, self._settings = plugins.with_model(task), settings
+        self._task, self._settings = plugins.with_code(task), settings
         self._on_failure, self._kernels = on_failure, kernels
         self.model = FlatModel(seeded_model(self._task, seed=0).to(kernels.device))
         self._optimizer = plugins.optimizer(settings.optimizer)
         if settings.clipping is not None:
-            plugin = plugins.clipping_rule(settings.clipping)
+            plugin = plugins.find("clipping rule", settings.clipping)
             rule = ClippingRule(settings.clipping, plugin, settings.clipping_options, on_failure)
             rule.try_out(self.model.module)
         self._clipped_sum = choose_clipped_sum(self.model, self._task, gradients, rule, kernels)
         if kernels.rounds_rows_alike:
-            piece = records_per_piece(task, settings.windows, len(self.model.weights))
+            piece = records_per_piece(self._task, settings.windows, len(self.model.weights))
         else:
-            piece = fixed_piece(task, settings)
+            piece = fixed_piece(self._task, settings)
         self._piece = 1 if isinstance(self._clipped_sum, LoopSum) else piece
         self._has_plugins = settings.optimizer not in OPTIMIZERS or rule is not None
         # Plug-ins and choices of rows are each one client's own business, and a large batch fills a GPU alone.

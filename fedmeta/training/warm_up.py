@@ -4,16 +4,16 @@ import numpy as np
 
 from fedmeta.data.records import Records
 from fedmeta.kernels.devices import CPU
-from fedmeta.models.language import LanguageTask
 from fedmeta.models.settings import Architecture
 from fedmeta.privacy.mechanisms import Calibration, LocalGaussian, SampledGaussian
 from fedmeta.privacy.randomness import SecretKeys
+from fedmeta.tasks.next_word.task import NextWordTask
 from fedmeta.training.settings import TrainingSettings
 from fedmeta.training.trainer import Trainer
 
 
 def compile_kernels() -> None:
-    task = LanguageTask(model=Architecture(embedding=8, hidden=8), vocabulary=8, window=2)
+    task = NextWordTask(model=Architecture(embedding=8, hidden=8), vocabulary=8, window=2)
     trainer = Trainer(task, TrainingSettings())
     made_up = Records.from_counts(np.ones((4, 3), np.int32), [1] * 4)
     batches = SampledGaussian(rate=1.0, divisor=4.0, clip=1.0, noise_multiplier=1.0)

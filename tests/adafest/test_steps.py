@@ -4,9 +4,9 @@ from scipy.stats import norm
 from torch.overrides import TorchFunctionMode
 
 from fedmeta import InputError
-from fedmeta.models.language import LanguageTask
 from fedmeta.privacy.mechanisms import LocalGaussian, Sampling
 from fedmeta.privacy.selection import SparseGaussian
+from fedmeta.tasks.next_word.task import NextWordTask
 from fedmeta.training.optimizers import OPTIMIZERS
 from tests.plugins.clients import BATCH, CLIP, DIVISOR, START, TASK, client, full_batches, participate, watching
 from tests.training.reference import (
@@ -115,7 +115,7 @@ class TableWatch(TorchFunctionMode):
 @pytest.mark.parametrize(("name", "is_sparse"), [("sgd", True), ("signsgd", True), ("adam", False)])
 def test_a_further_step_of_plain_sgd_or_signsgd_touches_no_whole_table(name, is_sparse):
     model = TASK.model.model_copy(update={"predicted_words": TASK.vocabulary})
-    task = LanguageTask(model=model, vocabulary=5000, window=TASK.window)
+    task = NextWordTask(model=model, vocabulary=5000, window=TASK.window)
     trainer, start, calls = client(task=task, optimizer=name), random_weights(task), []
     for steps in (1, 3):
         with TableWatch(5000 * model.embedding) as watch:
@@ -136,7 +136,7 @@ def test_embedding_rows_trains_the_first_rows_alone(rows):
 
 
 def test_tied_weights_are_refused():
-    class Tied(LanguageTask):
+    class Tied(NextWordTask):
         def build_model(self):
             model = super().build_model()
             model.output.weight = model.embedding.weight

@@ -10,12 +10,12 @@ from fedmeta.client.app import FAILURE_TEXT, build_client_app
 from fedmeta.client.host import ClientData, Host
 from fedmeta.data.records import Records
 from fedmeta.errors import FedmetaError
-from fedmeta.models.task import seeded_model
 from fedmeta.privacy.randomness import SeededKeys
 from fedmeta.protocol.internals import FIRST_NODE_ID, pack, simulated_context
 from fedmeta.protocol.messages import WHOLE, read_update, write_request
 from fedmeta.runs.preparation import prepare
 from fedmeta.simulation.worker import Delivery, SimulatedClient, Worker, WorkerSetup
+from fedmeta.tasks.task import seeded_model
 from fedmeta.training.flat import FlatModel
 from tests.support import WIDE, chatter, own_file, tiny
 

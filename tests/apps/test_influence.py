@@ -4,7 +4,8 @@ import pytest
 import torch
 
 from fedmeta.privacy.randomness import SeededKeys
-from fedmeta.runs.preparation import federation_of, prepare
+from fedmeta.runs.preparation import prepare
+from fedmeta.runs.tasks import federation_of
 from fedmeta.training.trainer import Trainer
 from tests.support import WIDE, tiny
 

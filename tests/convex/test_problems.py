@@ -3,7 +3,7 @@ import pytest
 from scipy.special import expit
 
 import fedmeta
-from fedmeta.runs.preparation import federation_of
+from fedmeta.runs.tasks import federation_of
 from tests.convex.problems import SOURCES, convex
 
 

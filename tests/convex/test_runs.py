@@ -8,7 +8,7 @@ import torch
 import fedmeta
 from fedmeta.cli.comparison_tables import show_comparison
 from fedmeta.cli.run_tables import show_run
-from fedmeta.runs.preparation import federation_of
+from fedmeta.runs.tasks import federation_of
 from tests.convex.problems import SOURCES, convex
 from tests.support import run_tiny, weights_of
 

@@ -3,9 +3,8 @@ import math
 import pytest
 import torch
 
-from fedmeta.evaluation.ridge import fit_ridge
-from fedmeta.models.convex import LogisticTask, QuadraticTask
-from fedmeta.models.task import Batch
+from fedmeta.tasks.convex.task import LogisticTask, QuadraticTask
+from fedmeta.tasks.task import Batch
 from fedmeta.training.flat import FlatModel
 from fedmeta.training.gradients.choice import choose_clipped_sum
 from fedmeta.training.gradients.taped import obstacle_to_taping
@@ -43,14 +42,14 @@ def test_the_fast_path_sums_the_clipped_closed_form_gradients(task):
 def test_the_logistic_ridge_estimate_zeroes_the_penalised_gradient(labels):
     features = draw(30, 4) * torch.tensor([10, 1, 0.1, 0.01])
     windows = torch.cat([features, (draw(30, 1, seed=1) if labels == "random" else features[:, :1]) > 0], 1)
-    weights = torch.tensor(fit_ridge(LOGISTIC, windows.numpy(), 0.7))
+    weights = torch.tensor(LOGISTIC.fit_ridge(windows.numpy(), 0.7))
     gradient = sum(gradient_of(LOGISTIC, weights, window) for window in windows.double())
     torch.testing.assert_close(gradient, -weights / 0.7**2, rtol=0, atol=0.01)
 
 
 @pytest.mark.parametrize("task", [QUADRATIC, LOGISTIC], ids=lambda task: task.kind)
 def test_a_prior_without_width_keeps_the_ridge_estimate_at_zero(task):
-    assert not fit_ridge(task, draw(6, 5).numpy(), 0.0).any()
+    assert not task.fit_ridge(draw(6, 5).numpy(), 0.0).any()
 
 
 def test_logistic_excess_risk_is_the_mean_divergence_of_the_chances():

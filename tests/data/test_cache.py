@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from fedmeta.data.federation import cache, store
+from fedmeta.data.federation import store
 from fedmeta.data.readers.rows import SourceRows
 from fedmeta.errors import FedmetaError, InputError
 
@@ -102,7 +102,7 @@ def test_a_failed_write_is_explained_and_leaves_nothing(write_rows, read, folder
             read(path)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert list(cache.cache_folder().iterdir()) == list(folder.iterdir()) == []
+    assert list(folder.iterdir()) == []
 
 
 def test_a_file_that_grows_while_it_is_read_is_not_cached(write_rows, read, folder, monkeypatch):

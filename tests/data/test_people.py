@@ -14,7 +14,7 @@ from fedmeta.data.text.own_files import read_records
 from fedmeta.data.text.vocabulary import Vocabulary
 from fedmeta.errors import InputError
 from fedmeta.evaluation.holdout import Holdout
-from fedmeta.runs.preparation import federation_of
+from fedmeta.runs.tasks import federation_of
 from tests.data.test_loading import known_words, load
 
 PEOPLE = [f"p{index}" for index in range(40)]

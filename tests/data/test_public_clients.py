@@ -3,9 +3,9 @@ import hashlib
 import pytest
 
 import fedmeta
-from fedmeta.data.federation.loading import load_federation
 from fedmeta.data.settings import DataSettings
 from fedmeta.errors import InputError
+from fedmeta.runs.tasks import federation_of
 from fedmeta.studies.sweeping.public import public_federation
 from tests.data.test_loading import ROWS, known_words, load
 
@@ -84,7 +84,7 @@ def test_the_list_is_beside_its_scenario_and_an_edit_is_seen(tmp_path, source, n
     (tmp_path / "a.toml").write_text(f'data = {{ source = "{source}", clients = 9, public_clients = "agreed.txt" }}')
     for client in (f"{noun}-1", f"{noun}-2"):
         (tmp_path / "agreed.txt").write_text(client)
-        assert load_federation(fedmeta.load_scenario(tmp_path / "a.toml").data, protected=True).public == (client,)
+        assert federation_of(fedmeta.load_scenario(tmp_path / "a.toml")).public == (client,)
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,6 @@ from fedmeta.deploy.coordinator.study import DeployedStudy
 from fedmeta.deploy.invitation import read_invitation
 from fedmeta.deploy.site.policy import Policy, read_policy
 from fedmeta.evaluation.settings import PersonalizationSettings
-from fedmeta.models.task import seeded_model
 from fedmeta.privacy.guarantees import Ancestor
 from fedmeta.privacy.provenance import Provenance
 from fedmeta.runs.lineage.marks import marked_tokenizer, tokenizer_mark
@@ -24,6 +23,7 @@ from fedmeta.runs.model_file import save_model
 from fedmeta.runs.summary import summarise
 from fedmeta.scenario.complaints import scenario_keys
 from fedmeta.scenario.loading import scenario_to_toml
+from fedmeta.tasks.task import seeded_model
 from tests.deploy.compose import Project, dockerfile_of, namespace_of, read_compose
 from tests.deploy.earlier import as_first_released
 from tests.deploy.processes import ROOT, wait_for

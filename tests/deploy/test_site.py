@@ -19,12 +19,12 @@ from fedmeta import InputError
 from fedmeta.client.app import FAILURE_TEXT
 from fedmeta.deploy.site.plan_review import calibrated
 from fedmeta.deploy.site.spending import spending
-from fedmeta.models.language import LanguageTask
 from fedmeta.privacy.lifetime import Bound, RefusalError
 from fedmeta.privacy.site_ledger import SiteLedger
 from fedmeta.protocol.enrolment import read_acceptance
 from fedmeta.protocol.internals import FIRST_NODE_ID, simulated_context
 from fedmeta.protocol.plan import Plan
+from fedmeta.tasks.next_word.task import NextWordTask
 from tests.deploy.hospital import LOCAL, POLICY
 from tests.deploy.plans import changed
 from tests.deploy.processes import ROOT
@@ -72,7 +72,7 @@ def test_a_plan_outside_the_policy_is_refused_before_anything_is_built_or_reserv
     hospital, caplog, monkeypatch, case, kind
 ):
     site, (changes, reason) = hospital(), REFUSED[case]
-    monkeypatch.setattr(LanguageTask, "build_model", lambda task: pytest.fail("a model was built"))
+    monkeypatch.setattr(NextWordTask, "build_model", lambda task: pytest.fail("a model was built"))
     assert not site.trains(changes, kind=kind)
     assert reason in caplog.text or (kind == MessageType.EVALUATE and "has not accepted" in caplog.text)
     assert spending(site.path) == []

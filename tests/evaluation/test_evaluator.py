@@ -5,11 +5,10 @@ import torch
 
 from fedmeta.evaluation.evaluator import Evaluator
 from fedmeta.evaluation.fitting import personalize
-from fedmeta.evaluation.jobs import score_meta_model
-from fedmeta.evaluation.scores import score_model
+from fedmeta.evaluation.jobs import WarmModel, score_meta_model
 from fedmeta.evaluation.settings import PersonalizationSettings
-from fedmeta.models.task import seeded_model
 from fedmeta.runs.preparation import prepare
+from fedmeta.tasks.task import ScoredClient, seeded_model
 from fedmeta.training.flat import FlatModel
 from tests.models import zoo
 from tests.support import chatter, own_file, tiny, weights_of
@@ -78,8 +77,8 @@ def test_each_client_personalizes_from_the_meta_model_and_leaves_it_unchanged(sc
     task, clients, settings = scored
     weights = weights_of(seeded_model(task, seed=1)).numpy()
     before = weights.copy()
-    together = score_meta_model(task, clients[:2], weights, settings)
-    first, second = (score_meta_model(task, [client], weights, settings) for client in clients[:2])
+    together = score_meta_model(WarmModel(task), clients[:2], weights, settings)
+    first, second = (score_meta_model(WarmModel(task), [client], weights, settings) for client in clients[:2])
     assert together == {name: first[name] | second[name] for name in ("meta", "personalized")}
     assert together["meta"] != together["personalized"]
     assert (weights == before).all()
@@ -90,18 +89,19 @@ def test_each_score_stays_with_its_client_when_jobs_hold_several():
     task, federation = preparation.plan.task, preparation.federation
     module = seeded_model(task, seed=1)
     evaluator = Evaluator(task, preparation.holdout, lambda jobs: (job() for job in jobs))
-    by_client = evaluator.score(weights_of(module))["meta"].by_client
+    by_client = evaluator.score(weights_of(module))["meta"]
     assert list(by_client) == list(federation.test[:18])
     for client, score in by_client.items():
         records = federation.records(client)
-        assert score == score_model(task, module, records[int(0.8 * len(records)) :].windows)
+        assert score == task.score(module, ScoredClient(None, records[int(0.8 * len(records)) :].windows))
 
 
 @pytest.mark.slow
 def test_the_trained_baselines_learn_a_repeated_phrase(baselines):
     texts = dict.fromkeys(chatter(), ("one two three four",) * 20)
     scores, _ = baselines(["alone", "public_only", "bigram"], texts=texts)
-    assert {name: score.accuracy for name, score in scores.items()} == {"alone": 1, "public_only": 1, "bigram": 1}
+    assert scores.keys() == {"alone", "public_only", "bigram"}
+    assert all(0 < each["words"] == each["first_guesses"] for score in scores.values() for each in score.values())
 
 
 def test_baselines_that_need_public_text_are_left_out_without_it(baselines):
@@ -112,7 +112,7 @@ def test_baselines_that_need_public_text_are_left_out_without_it(baselines):
 def test_a_baseline_is_reused_when_only_training_changes(baselines):
     two = {"evaluation.clients": 2}
     scores, jobs = baselines(["unigram", "alone"], two)
-    assert (jobs, len(set(scores["alone"].by_client.values()))) == (3, 2)
+    assert (jobs, len({each["loss"] for each in scores["alone"].values()})) == (3, 2)
     assert baselines(["unigram", "alone"], two | {"seed": 5, "client.learning_rate": 9.0}) == (scores, 0)
 
 
@@ -131,11 +131,11 @@ def test_a_baseline_is_computed_again_when_its_inputs_change(baselines, change):
     assert baselines(["public_only"], **change)[1] == 1
 
 
-@pytest.mark.parametrize("damage", ['[{"wor', "[]", "[{}, {}]", '{"words": 1}'])
-def test_a_damaged_cache_entry_is_computed_again(baselines, tmp_path, damage):
+@pytest.mark.parametrize("kept_bytes", [0, 20, -1])
+def test_a_damaged_cache_entry_is_computed_again(baselines, tmp_path, kept_bytes):
     first = baselines(["unigram"])
-    (entry,) = (tmp_path / "cache").rglob("*.json")
-    entry.write_text(damage)
+    (entry,) = (tmp_path / "cache").rglob("*.baseline")
+    entry.write_bytes(entry.read_bytes()[:kept_bytes])
     assert baselines(["unigram"]) == first
 
 

@@ -5,9 +5,8 @@ import pytest
 import torch
 
 from fedmeta.evaluation.fitting import Recipe, fit_from_scratch
-from fedmeta.evaluation.scores import score_model
-from fedmeta.models.task import seeded_model
 from fedmeta.runs.preparation import prepare
+from fedmeta.tasks.task import ScoredClient, seeded_model
 from fedmeta.training.flat import FlatModel
 from tests.support import tiny
 
@@ -40,5 +39,5 @@ def test_a_weight_without_a_gradient_only_decays_and_is_averaged(task, averages)
 
 def test_only_the_closing_laps_learn_the_checked_windows(task):
     late = np.array(LATE, dtype=np.int32)
-    assert score_model(task, fitted(task), late).first_guesses == 0
-    assert score_model(task, fitted(task, closing_laps=2), late).first_guesses == 16
+    assert task.score(fitted(task), ScoredClient(late, late))["first_guesses"] == 0
+    assert task.score(fitted(task, closing_laps=2), ScoredClient(late, late))["first_guesses"] == 16

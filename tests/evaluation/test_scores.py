@@ -1,23 +1,29 @@
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
-from fedmeta.evaluation.ngrams import Bigram, Unigram
-from fedmeta.evaluation.scores import Score, score_model
-from fedmeta.models.language import LanguageTask
 from fedmeta.models.settings import ModelSettings
+from fedmeta.tasks.next_word.ngrams import Bigram, Unigram
+from fedmeta.tasks.next_word.task import NextWordTask
+from fedmeta.tasks.task import ScoredClient, added
 
 UNKNOWN, START, A, B, C, PAD = 0, 1, 2, 3, 4, -1
-TASK = LanguageTask(model=ModelSettings(), vocabulary=5, window=3, unknown_id=UNKNOWN)
+TASK = NextWordTask(model=ModelSettings(), vocabulary=5, window=3, unknown_id=UNKNOWN)
 PUBLIC = np.array([[START, A, B, A], [START, A, UNKNOWN, PAD]], np.int32)
 
 
 def score(chances, windows):
     """The score of a model that always predicts these chances."""
     logits = torch.tensor(chances).log()
-    return score_model(TASK, lambda tokens: logits.expand(*tokens.shape, -1), np.array(windows, np.int32))
+    client = ScoredClient(PUBLIC[:0], np.array(windows, np.int32))
+    return pooled(TASK.score(lambda tokens: logits.expand(*tokens.shape, -1), client))
+
+
+def pooled(*counts):
+    return SimpleNamespace(words=added(counts)["words"], **TASK.figures(added(counts)))
 
 
 def test_accuracy_and_perplexity_count_each_word_once():
@@ -38,12 +44,12 @@ def test_padding_is_not_scored():
 
 
 def test_scores_add_by_words_and_not_by_clients():
-    assert (Score(words=1, first_guesses=1) + Score(words=9)).accuracy == 0.1
+    assert pooled({"words": 1, "first_guesses": 1}, {"words": 9}).accuracy == 0.1
 
 
-@pytest.mark.parametrize("scored", [Score(), *(Score(1, 1, entropy=each) for each in (1e4, math.inf, math.nan))])
-def test_no_words_or_a_diverged_model_give_no_perplexity(scored):
-    assert scored.perplexity is None
+@pytest.mark.parametrize("counts", [{}, *({"known_words": 1, "loss": each} for each in (1e4, math.inf, math.nan))])
+def test_no_words_or_a_diverged_model_give_no_perplexity(counts):
+    assert pooled(counts).perplexity is None
 
 
 def test_the_unigram_adds_one_to_the_counts_of_known_words():

@@ -10,7 +10,7 @@ import fedmeta
 from fedmeta.data.text.vocabulary import Vocabulary
 from fedmeta.deploy.coordinator.study import DeployedStudy
 from fedmeta.runs.model_file import read_model, save_model
-from fedmeta.runs.preparation import federation_of
+from fedmeta.runs.tasks import federation_of
 from fedmeta.scenario.loading import scenario_to_toml
 from tests.commands import run_command
 from tests.lineage.people import TWO_TRIALS, WORDS, child_of, epsilon, messages, published

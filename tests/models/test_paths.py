@@ -5,9 +5,10 @@ import torch
 from torch import nn
 
 from fedmeta.errors import InputError
-from fedmeta.models.language import LanguageTask
-from fedmeta.models.task import seeded_model, untrained_tensors
+from fedmeta.models.parts import untrained_tensors
 from fedmeta.privacy.mechanisms import Calibration, SampledGaussian
+from fedmeta.tasks.next_word.task import NextWordTask
+from fedmeta.tasks.task import seeded_model
 from fedmeta.training.gradients.choice import choose_path
 from fedmeta.training.gradients.layers import Gain
 from fedmeta.training.plugins.finding import Plugins
@@ -29,7 +30,7 @@ TRANSFORMER = {"name": "transformer", "embedding": 8, "hidden": 12, "layers": 2}
 
 
 def task_of(model, window=4):
-    return LanguageTask(model=model if isinstance(model, dict) else {"name": model}, vocabulary=23, window=window)
+    return NextWordTask(model=model if isinstance(model, dict) else {"name": model}, vocabulary=23, window=window)
 
 
 def choice_for(model, preferred="fast"):

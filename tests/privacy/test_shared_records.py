@@ -7,7 +7,8 @@ from dp_accounting import get_epsilon_gaussian
 from dp_accounting.pld import PLDAccountant
 
 import fedmeta
-from fedmeta.runs.preparation import federation_of, prepare
+from fedmeta.runs.preparation import prepare
+from fedmeta.runs.tasks import federation_of
 from fedmeta.studies.auditing.client_games import TaskGlobalGame
 from tests.support import budget, tiny
 

@@ -10,9 +10,9 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 import fedmeta
 from fedmeta.data.text.own_text import MOST_CHARACTERS
 from fedmeta.data.text.vocabulary import Vocabulary
-from fedmeta.models.language import LanguageTask
-from fedmeta.models.task import seeded_model
 from fedmeta.runs.model_file import save_model
+from fedmeta.tasks.next_word.task import NextWordTask
+from fedmeta.tasks.task import seeded_model
 from tests.support import chatter, contents, own_file, run_tiny
 
 WORDS = ["[UNK]", "[START]", "red", "green", "blue", "cat", "dog", "runs", "sleeps"]
@@ -23,7 +23,7 @@ SIZES = {"embedding": 8, "hidden": 8, "layers": 1}
 def published(folder, vocabulary=None, **model):
     """The two files that a site receives, with weights so large that every word of the context counts."""
     vocabulary = vocabulary or Vocabulary.build([f"{word} " * (9 - rank) for rank, word in enumerate(WORDS[2:])], 9)
-    task = LanguageTask(
+    task = NextWordTask(
         model=SIZES | model, vocabulary=vocabulary.size, window=WINDOW, unknown_id=vocabulary.unknown_id
     )
     module, random = seeded_model(task, seed=0), torch.Generator().manual_seed(0)
@@ -212,7 +212,7 @@ def test_a_model_of_ones_own_is_imported_only_when_its_factory_is_named(tmp_path
     exec(OWN_MODEL, names := {"__name__": "suggested_model"})
     vocabulary = Vocabulary.build([PHRASE], 9)
     model = {"name": names["build"], "options": {"width": 4}}
-    task = LanguageTask(model=model, vocabulary=vocabulary.size, window=WINDOW, unknown_id=0)
+    task = NextWordTask(model=model, vocabulary=vocabulary.size, window=WINDOW, unknown_id=0)
     save_model(tmp_path / "model.safetensors", task, seeded_model(task, seed=0))
     (tmp_path / "tokenizer.json").write_text(vocabulary.to_json())
 

@@ -1,7 +1,8 @@
 import pytest
 
 from fedmeta.errors import InputError
-from fedmeta.runs.preparation import federation_of, prepare
+from fedmeta.runs.preparation import prepare
+from fedmeta.runs.tasks import federation_of
 from tests.support import chatter, own_file, run_tiny, tiny
 
 WARM = {"model.warm_start": True}
@@ -37,7 +38,7 @@ def test_the_start_depends_on_the_public_clients_alone(tmp_path, monkeypatch):
 def test_a_damaged_cache_entry_is_trained_again(tmp_path):
     preparation = prepare(tiny(own_file(tmp_path / "chat.jsonl", chatter()) | WARM))
     first = preparation.start()
-    (entry,) = (tmp_path / "cache").rglob("baselines/*.safetensors")
+    (entry,) = (tmp_path / "cache").rglob("baselines/*.baseline")
     entry.write_bytes(entry.read_bytes()[:-9])
     assert preparation.start().equal(first)
 

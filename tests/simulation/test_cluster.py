@@ -131,7 +131,7 @@ def test_shipped_modules_win_over_a_nodes_older_copies(tmp_path, monkeypatch):
         (tmp_path / f"{module}.py").write_text("WIDTH = 1\ndef build(): return WIDTH")
     shipment.unload(tmp_path / "spare")
     # A scoring job finds its model by the driver's folders.
-    assert plugins.model("newer_model:build")() == 2
+    assert plugins.find("model", "newer_model:build")() == 2
     assert __import__("not_shipped").WIDTH == 1
 
 

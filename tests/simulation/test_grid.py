@@ -4,13 +4,13 @@ import pytest
 from flwr.app import Array, MessageType
 
 from fedmeta.client.host import ClientData
-from fedmeta.models.task import seeded_model
 from fedmeta.privacy.randomness import SeededKeys
 from fedmeta.protocol.messages import write_request
 from fedmeta.runs.preparation import prepare
 from fedmeta.simulation.grid import SimulationGrid
 from fedmeta.simulation.pool import InProcessPool
 from fedmeta.simulation.worker import SimulatedClient, WorkerSetup
+from fedmeta.tasks.task import seeded_model
 from tests.support import run_tiny, tiny, weights_of
 
 

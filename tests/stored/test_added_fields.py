@@ -11,7 +11,6 @@ from pydantic import Field, model_validator
 import fedmeta
 from fedmeta.data.settings import DataSettings
 from fedmeta.errors import InputError
-from fedmeta.models.language import LanguageTask
 from fedmeta.models.settings import Architecture
 from fedmeta.privacy.budgets import Budgets
 from fedmeta.privacy.event import Event
@@ -22,6 +21,7 @@ from fedmeta.protocol.plan import Plan
 from fedmeta.scenario.schema import Scenario
 from fedmeta.scenario.sweep import dotted
 from fedmeta.settings import Settings
+from fedmeta.tasks.next_word.task import NextWordTask
 from fedmeta.training.settings import TrainingSettings
 from tests.deploy.plans import with_changes
 from tests.privacy.plans import budgets, noise
@@ -49,7 +49,7 @@ class LaterArchitecture(Architecture):
     later: str = "all"
 
 
-class LaterTask(LanguageTask):
+class LaterTask(NextWordTask):
     model: LaterArchitecture
     later: tuple[str, ...] = ()
 

@@ -7,7 +7,7 @@ import torch
 import fedmeta
 from fedmeta.cli.main import main
 from fedmeta.errors import InputError
-from fedmeta.runs.preparation import federation_of
+from fedmeta.runs.tasks import federation_of
 from fedmeta.scenario.loading import scenario_to_toml
 from tests.support import chatter, own_file, run_tiny, tiny
 from tests.sweep.sweeps import EPSILON, OPTIMIZER, QUADRATIC, RATE, TEXT, rows_of, sweep_tiny

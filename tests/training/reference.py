@@ -11,9 +11,9 @@ from torch.nn import functional
 from fedmeta.data.records import Records
 from fedmeta.kernels.devices import CPU
 from fedmeta.kernels.portable import Portable
-from fedmeta.models.language import LanguageTask
 from fedmeta.models.settings import ModelSettings
-from fedmeta.models.task import Batch, seeded_model
+from fedmeta.tasks.next_word.task import NextWordTask
+from fedmeta.tasks.task import Batch, seeded_model
 from fedmeta.training.flat import FlatModel
 from fedmeta.training.gradients.choice import choose_clipped_sum
 from fedmeta.training.gradients.per_sample import LoopSum
@@ -25,7 +25,7 @@ PORTABLE = Portable(torch.device("cpu"))
 PADDING = -1
 
 
-def language_task(kind=LanguageTask, *, vocabulary=23, embedding=12, hidden=12, layers=1, window=4, unknown_id=None):
+def language_task(kind=NextWordTask, *, vocabulary=23, embedding=12, hidden=12, layers=1, window=4, unknown_id=None):
     model = ModelSettings(name="lstm", embedding=embedding, hidden=hidden, layers=layers)
     return kind(model=model, vocabulary=vocabulary, window=window, unknown_id=unknown_id)
 
@@ -36,6 +36,10 @@ class ChosenGradients:
 
     build_model: Callable[[], nn.Module]
     inputs: int
+    plugin = None
+
+    def is_known_independent(self, model):
+        return True
 
     def losses(self, model, batch):
         outputs = model(batch.windows[..., : self.inputs])

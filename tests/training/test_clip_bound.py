@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
-from fedmeta.models.task import seeded_model
+from fedmeta.tasks.task import seeded_model
 from fedmeta.training.flat import FlatModel, unflatten
 from tests.training.reference import (
     ALL_SUMS,

@@ -8,9 +8,9 @@ import torch
 from fedmeta.data.records import Records
 from fedmeta.errors import InputError
 from fedmeta.kernels.devices import kernels_for
-from fedmeta.models.language import LanguageTask
 from fedmeta.privacy.mechanisms import Calibration, LocalGaussian, SampledGaussian, Sampling
 from fedmeta.privacy.selection import SparseGaussian
+from fedmeta.tasks.next_word.task import NextWordTask
 from fedmeta.training.participation import ClientInputs
 from fedmeta.training.settings import TrainingSettings
 from fedmeta.training.stack import Stack
@@ -119,7 +119,7 @@ def test_chaotic_weights_do_not_let_one_record_move_the_others(records):
 
 
 def test_the_transformer_has_the_same_update_on_both_kinds_of_kernels():
-    task = LanguageTask(model={"name": "transformer", "embedding": 8, "hidden": 12}, vocabulary=23, window=4)
+    task = NextWordTask(model={"name": "transformer", "embedding": 8, "hidden": 12}, vocabulary=23, window=4)
     start, (turn,) = random_weights(task), turns(NOISED, None, sizes=(9,))
     portable = kernels_for("cuda") if torch.cuda.is_available() else PORTABLE
     updates = (

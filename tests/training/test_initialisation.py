@@ -1,14 +1,14 @@
 import pytest
 import torch
 
-from fedmeta.models.language import LanguageTask
 from fedmeta.models.settings import ModelSettings
-from fedmeta.models.task import seeded_model
+from fedmeta.tasks.next_word.task import NextWordTask
+from fedmeta.tasks.task import seeded_model
 
 
 def fresh_model(vocabulary, layers=1):
     settings = ModelSettings(embedding=16, hidden=48, predicted_words=50, layers=layers)
-    return seeded_model(LanguageTask(model=settings, vocabulary=vocabulary, window=10), seed=0)
+    return seeded_model(NextWordTask(model=settings, vocabulary=vocabulary, window=10), seed=0)
 
 
 @pytest.mark.parametrize("vocabulary", [100, 50_000])

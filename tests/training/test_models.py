@@ -5,9 +5,9 @@ import torch
 from torch import nn
 
 from fedmeta.errors import InputError
-from fedmeta.models.language import LanguageTask
-from fedmeta.models.task import seeded_model
 from fedmeta.privacy.mechanisms import Calibration, LocalGaussian, SampledGaussian
+from fedmeta.tasks.next_word.task import NextWordTask
+from fedmeta.tasks.task import seeded_model
 from fedmeta.training.flat import FlatModel
 from fedmeta.training.gradients.choice import choose_clipped_sum
 from fedmeta.training.gradients.direct import DirectSum
@@ -29,7 +29,7 @@ from tests.training.reference import (
 
 
 def altered_task(alter):
-    class Altered(LanguageTask):
+    class Altered(NextWordTask):
         def build_model(self):
             model = super().build_model()
             alter(model)

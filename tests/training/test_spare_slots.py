@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from fedmeta.models.task import seeded_model
 from fedmeta.privacy.mechanisms import SampledGaussian, Sampling
+from fedmeta.tasks.task import seeded_model
 from fedmeta.training.flat import FlatModel, unflatten
 from tests.training.participation import update_of
 from tests.training.reference import as_records, assert_same_vector, language_task, random_batch, random_weights

@@ -6,8 +6,8 @@ import torch
 from torch import nn
 
 from fedmeta.data.records import Records
-from fedmeta.models.language import LanguageTask
 from fedmeta.privacy.mechanisms import Calibration, LocalGaussian, SampledGaussian, Sampling
+from fedmeta.tasks.next_word.task import NextWordTask
 from fedmeta.training.batches import records_per_piece
 from fedmeta.training.settings import TrainingSettings
 from fedmeta.training.trainer import Trainer
@@ -66,7 +66,7 @@ def test_a_record_of_forty_windows_moves_the_update_by_one_clip():
     [(noiseless(0.5), 0.5, "fast"), (noiseless(0.5), 0.5, "opacus"), (Sampling(1.0, 7), math.inf, "fast")],
 )
 def test_a_large_batch_is_summed_in_pieces(batches, clip, path):
-    class Bulky(LanguageTask):
+    class Bulky(NextWordTask):
         def values_per_window(self):
             return 1_000_000
 

@@ -1,13 +1,19 @@
 """Loads the federation that a `[data]` table describes."""
 
+import tempfile
+from collections.abc import Callable, Sequence
 from dataclasses import astuple, replace
 from functools import lru_cache
+from typing import Any
+
+from numpy.typing import NDArray
 
 from fedmeta.data.checks.overlaps import PublicOverlap
 from fedmeta.data.checks.refusals import record_checks, refuse_objections
 from fedmeta.data.digest import digest
 from fedmeta.data.federation.cache import cached_store
-from fedmeta.data.federation.groups import form_generated_groups, form_groups
+from fedmeta.data.federation.examples import ExampleStore, RowEncoder
+from fedmeta.data.federation.groups import Groups, form_generated_groups, form_groups
 from fedmeta.data.federation.loaded import Federation
 from fedmeta.data.federation.public import Public, load_public
 from fedmeta.data.federation.public_clients import PublicList
@@ -18,15 +24,16 @@ from fedmeta.data.federation.scope import (
     record_unit,
 )
 from fedmeta.data.federation.shakespeare import ShakespeareRows
-from fedmeta.data.generated.convex import convex_problems
+from fedmeta.data.federation.store import TokenStore
 from fedmeta.data.generated.corpus import GeneratedCorpus
 from fedmeta.data.readers.findings import Check
 from fedmeta.data.readers.ids import AlikeClients
-from fedmeta.data.readers.layout import Layout
+from fedmeta.data.readers.layout import ColumnsLayout, Layout
 from fedmeta.data.readers.rows import SourceRows
 from fedmeta.data.readers.sources import Source, find_source
+from fedmeta.data.readers.spool import Spool
 from fedmeta.data.readers.table import Rows, Table
-from fedmeta.data.settings import CONVEX_SOURCES, GENERATED_SOURCES, PUBLIC_CHOICES, DataSettings, is_built_in
+from fedmeta.data.settings import GENERATED_SOURCES, PUBLIC_CHOICES, DataSettings, is_built_in
 from fedmeta.data.text.encoding import build_vocabulary
 from fedmeta.data.text.vocabulary import START, UNKNOWN, Vocabulary
 from fedmeta.data.text.windows import tokenize
@@ -45,8 +52,6 @@ def load_federation(settings: DataSettings, *, protected: bool, hold_out_clients
 
     Without `hold_out_clients`, the validation and test clients train too.
     """
-    if settings.source in CONVEX_SOURCES:
-        return _load_convex(settings, hold_out_clients)
     if settings.source in GENERATED_SOURCES:
         reads_files = any(isinstance(getattr(settings, key), str) for key in PUBLIC_CHOICES)
         return (_load_generated if reads_files else _load_generated_again)(settings, hold_out_clients)
@@ -64,8 +69,29 @@ def lacks_public_text(settings: DataSettings) -> bool:
     return not is_built_in(settings.source) and not _names_public_text(settings)
 
 
-def layout_of(settings: DataSettings) -> Layout:
-    return Layout(
+def load_examples(
+    settings: DataSettings,
+    new_encoder: Callable[[], RowEncoder],
+    like: NDArray[Any],
+    protected: bool,
+    hold_out_clients: bool,
+) -> Federation:
+    """For a task that encodes each row itself. Records and groups are formed and checked as they are for text."""
+    if is_built_in(settings.source):
+        raise InputError(f"data.source is {settings.source!r}, and a task of your own reads a file of yours")
+    source = find_source(settings.source, "data.source")
+    rows, public = SourceRows(source, layout_of(settings, new_encoder().columns)), Public(None)
+    with tempfile.TemporaryFile() as scratch:
+        merges, checks = bool(settings.merge_alike_clients), _checks(rows, settings, public)
+        table = Table(rows, Spool(scratch), merges_clients=merges, checks=checks)
+        _settle_records(table, rows.layout, PublicList(settings), settings, hold_out_clients)
+        store = ExampleStore(table, new_encoder, like)
+    return _assembled(rows, source, store, store.fingerprint, public, settings, hold_out_clients, protected)
+
+
+def layout_of(settings: DataSettings, columns: Sequence[str] = ()) -> Layout:
+    """`columns` are a task's own, in place of the text."""
+    layout = Layout(
         text=settings.text_column,
         client=settings.client_column,
         record=settings.record_column,
@@ -73,6 +99,7 @@ def layout_of(settings: DataSettings) -> Layout:
         quotes=settings.quotes,
         sliding_windows=settings.sliding_windows,
     )
+    return ColumnsLayout.of(layout, columns) if columns else layout
 
 
 def public_corpus_sizes(settings: DataSettings, federation: Federation) -> list[int]:
@@ -88,24 +115,6 @@ def public_corpus_sizes(settings: DataSettings, federation: Federation) -> list[
     except InputError:  # It was read without fault as plain text, so it only lacks usable ids.
         return []
     return list(map(store.size, store.roster(settings.min_records)))
-
-
-def _load_convex(settings: DataSettings, hold_out_clients: bool) -> Federation:
-    problems = convex_problems(settings)
-    groups = form_generated_groups(problems, settings, hold_out_clients)
-    return Federation(
-        name=problems.name,
-        generated=True,
-        record_unit=problems.record_unit,
-        vocabulary=None,
-        **groups._asdict(),
-        public_text=None,
-        fingerprint=digest(problems.fingerprint(), groups),
-        warnings=(),
-        store=problems,
-        optimum=problems.optimum,
-        left_off=problems.clients.clients - sum(map(len, groups)),
-    )
 
 
 def _load_generated(settings: DataSettings, hold_out_clients: bool) -> Federation:
@@ -138,20 +147,9 @@ def _load_rows(
     rows: Rows, source: Source | None, settings: DataSettings, hold_out_clients: bool, protected: bool
 ) -> Federation:
     listed, public = PublicList(settings), load_public(settings, source)
-    # A client's last records may be held back, and a blank among them would push another person's into training.
-    # Under a cap, neighbours differ by a blank anyway.
-    blanks_first = settings.record_scope == "federation" and not hold_out_clients and settings.max_records is None
 
     def complete(table: Table) -> Vocabulary:
-        table.findings.listed_public = listed.among(table.clients_by_id())
-        groups = form_groups(table, settings, hold_out_clients, table.findings.listed_public)
-        if rows.layout.record is None:
-            if not settings.each_row_is_a_record:
-                object_to_unnamed_people(table)
-        elif settings.record_scope is None:
-            object_to_recurring_ids(table, rows.layout.record)
-        elif settings.record_scope == "federation":
-            bound_clients_per_record(table, settings, groups.public, blanks_first=blanks_first)
+        groups = _settle_records(table, rows.layout, listed, settings, hold_out_clients)
         if public.vocabulary is not None:
             return public.vocabulary
         # Only an unprotected run gets here without public clients.
@@ -164,7 +162,8 @@ def _load_rows(
     recipe = (
         public.vocabulary.to_json() if public.vocabulary else settings.vocabulary,
         (public.fingerprint, public.rows and public.rows.file_names, listed.entries, listed.is_file),
-        (settings.record_scope, settings.max_clients_per_record, settings.each_row_is_a_record, blanks_first),
+        (settings.record_scope, settings.max_clients_per_record, settings.each_row_is_a_record),
+        _blanks_come_first(settings, hold_out_clients),
         (split, hold_out_clients) if public.vocabulary is None or settings.record_scope == "federation" else None,
     )
     store = cached_store(
@@ -175,6 +174,43 @@ def _load_rows(
         merges_clients=bool(settings.merge_alike_clients),
         checks=_checks(rows, settings, public) if isinstance(rows, SourceRows) else (),
     )
+    return _assembled(rows, source, store, store.vocabulary.to_json(), public, settings, hold_out_clients, protected)
+
+
+def _settle_records(
+    table: Table, layout: Layout, listed: PublicList, settings: DataSettings, hold_out_clients: bool
+) -> Groups:
+    """Notes what makes a person more than one record, or enforces the scope that the settings give."""
+    table.findings.listed_public = listed.among(table.clients_by_id())
+    groups = form_groups(table, settings, hold_out_clients, table.findings.listed_public)
+    if layout.record is None:
+        if not settings.each_row_is_a_record:
+            object_to_unnamed_people(table)
+    elif settings.record_scope is None:
+        object_to_recurring_ids(table, layout.record)
+    elif settings.record_scope == "federation":
+        bound_clients_per_record(
+            table, settings, groups.public, blanks_first=_blanks_come_first(settings, hold_out_clients)
+        )
+    return groups
+
+
+def _blanks_come_first(settings: DataSettings, hold_out_clients: bool) -> bool:
+    # A client's last records may be held back, and a blank among them would push another person's into training.
+    # Under a cap, neighbours differ by a blank anyway.
+    return settings.record_scope == "federation" and not hold_out_clients and settings.max_records is None
+
+
+def _assembled(
+    rows: Rows,
+    source: Source | None,
+    store: TokenStore | ExampleStore,
+    encoding: str,
+    public: Public,
+    settings: DataSettings,
+    hold_out_clients: bool,
+    protected: bool,
+) -> Federation:
     findings = store.findings
     if protected:
         refuse_objections(findings, rows.name)
@@ -196,7 +232,7 @@ def _load_rows(
         vocabulary=store.vocabulary,
         **groups._asdict(),
         public_text=public_text,
-        fingerprint=digest(content, groups, store.vocabulary.to_json(), settings.window),
+        fingerprint=digest(content, groups, encoding, settings.window),
         warnings=(*(source.warnings() if source else ()), *findings.warnings, *objections),
         store=store,
         left_off=len(store.roster(0)) - sum(map(len, groups)),

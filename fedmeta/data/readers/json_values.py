@@ -1,6 +1,6 @@
 """JSON values as the text that a CSV file would hold."""
 
-from fedmeta.data.readers.layout import PERSON
+from fedmeta.data.readers.layout import PERSON, key_of
 
 _LARGEST_EXACT_FLOAT = 2**53
 
@@ -12,7 +12,7 @@ def as_text(value: object, role: str) -> str | None:
     if value is None or role == "next":
         return None
     if isinstance(value, list | dict) and not role.startswith(PERSON):
-        raise ValueError(f"data.{role}_column holds a JSON list or object; it must be text")
+        raise ValueError(f"{key_of(role)} holds a JSON list or object; it must be text")
     if isinstance(value, float) and value.is_integer():
         if role in ("client", "record") and abs(value) >= _LARGEST_EXACT_FLOAT:
             raise ValueError(f"the {role} id {value} has lost its last digits; export ids as text")

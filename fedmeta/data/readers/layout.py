@@ -3,12 +3,15 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Self
 
 from fedmeta.errors import InputError
 
 PERSON = "person:"
 """Before a column's name, the role of one that is not in use and looks as if it names a person."""
+OWN = "own:"
+"""Before a column's name, the role of one that a task reads for itself."""
 
 _MOST_COLUMNS_SHOWN = 40
 _ID = "(id|identifier|uuid|guid|key|code|ref|no|nr|nbr|num|number)"
@@ -50,7 +53,8 @@ class Layout:
         if fold(self.text) == "x" and (after := [column for column in present if fold(column) == "y"]):
             found["next"] = after[0]
         if self.record is None:
-            unused = (column for column in present if column not in found.values())
+            used = [] if isinstance(self, ColumnsLayout) else [found["text"]]
+            unused = (column for column in present if column not in (*used, found.get("client"), found.get("time")))
             found |= {PERSON + column: column for column in unused if _names_a_person(column)}
         return found
 
@@ -58,6 +62,29 @@ class Layout:
         """For a format that has no columns to choose from."""
         for role in self.columns.keys() & {"record", "time"}:
             raise InputError(f"data.{role}_column is set, but {kind} has no columns; remove it")
+
+
+@dataclass(frozen=True)
+class ColumnsLayout(Layout):
+    """For a task that reads its own columns. The first has the role `text`."""
+
+    own: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, layout: Layout, columns: Sequence[str]) -> Self:
+        return cls(**{**asdict(layout), "text": columns[0], "sliding_windows": False}, own=tuple(columns))
+
+    @property
+    def columns(self) -> dict[str, str]:
+        return {OWN + name: name for name in self.own} | super().columns
+
+    def refuse_columns(self, kind: str) -> None:
+        raise InputError(f"the task reads the columns {', '.join(self.own)}, but {kind} has no columns")
+
+
+def key_of(role: str) -> str:
+    """What names the column that has this role."""
+    return f"the task's column {role.removeprefix(OWN)!r}" if role.startswith(OWN) else f"data.{role}_column"
 
 
 def fold(column: str) -> str:
@@ -77,4 +104,4 @@ def _find(role: str, name: str, present: Sequence[str], where: str) -> str:
     if len(present) > _MOST_COLUMNS_SHOWN:
         shown += f" and {len(present) - _MOST_COLUMNS_SHOWN} more"
     problem = "several columns match" if matches else "there is no column"
-    raise InputError(f"{where}: {problem} {name!r} (data.{role}_column); the columns are {shown}")
+    raise InputError(f"{where}: {problem} {name!r} ({key_of(role)}); the columns are {shown}")

@@ -7,7 +7,7 @@ import polars as pl
 
 from fedmeta.data.readers.batches import Batch
 from fedmeta.data.readers.json_values import as_text
-from fedmeta.data.readers.layout import PERSON, Layout
+from fedmeta.data.readers.layout import PERSON, Layout, key_of
 from fedmeta.data.readers.sources import SourceFile
 from fedmeta.errors import InputError
 
@@ -25,7 +25,7 @@ def read_parquet(file: SourceFile, layout: Layout) -> Iterator[Batch]:
             if role == "next" and schema[column] != pl.String:
                 del found[role]
             elif schema[column].is_nested() and not role.startswith(PERSON):
-                raise InputError(f"{file.path}: data.{role}_column holds {schema[column]}; it must be text")
+                raise InputError(f"{file.path}: {key_of(role)} holds {schema[column]}; it must be text")
         chosen = rows.select(pl.nth(schema.names().index(column)).alias(role) for role, column in found.items())
         for table in chosen.with_row_index("at", 1).collect_batches(chunk_size=_ROWS):
             columns = [_plain(table[role], file) for role in found]

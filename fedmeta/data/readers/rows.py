@@ -11,7 +11,7 @@ from fedmeta.data.readers.copies import Copies
 from fedmeta.data.readers.delimited import read_delimited
 from fedmeta.data.readers.findings import Findings
 from fedmeta.data.readers.json_files import read_json, read_json_lines
-from fedmeta.data.readers.layout import Layout
+from fedmeta.data.readers.layout import OWN, Layout
 from fedmeta.data.readers.lines import LONGEST_LINE
 from fedmeta.data.readers.parquet import read_parquet
 from fedmeta.data.readers.sources import Source
@@ -95,6 +95,10 @@ class SourceRows:
         if "time" in table.columns:
             columns.append(self._times(batch))
         table = table.with_columns(columns)
+        if own := [role for role in table.columns if role.startswith(OWN)]:
+            # As one JSON object, so that whatever compares or blanks a row's text covers them all.
+            values = (pl.col(role).fill_null("").alias(role.removeprefix(OWN)) for role in own)
+            table = table.with_columns(text=pl.struct(values).struct.json_encode()).drop(own)
         return table if "client" in table.columns else table.with_columns(client=pl.lit(ONLY_CLIENT))
 
     def _times(self, batch: Batch) -> pl.Series:

@@ -8,15 +8,18 @@ from statistics import median_low
 from fedmeta.data.digest import digest
 from fedmeta.data.federation.loaded import Federation
 from fedmeta.data.federation.loading import load_federation
+from fedmeta.data.federation.public import load_public
 from fedmeta.data.readers.layout import Layout
 from fedmeta.data.records import Records
-from fedmeta.data.settings import CONVEX_SOURCES, is_built_in
+from fedmeta.data.settings import DataSettings, is_built_in
 from fedmeta.data.text.own_files import read_records
+from fedmeta.data.text.vocabulary import Vocabulary
 from fedmeta.errors import InputError
 from fedmeta.protocol.plan import hash_of_json
 from fedmeta.runs.lineage.marks import marked_tokenizer
 from fedmeta.runs.preparation import Preparation, prepare
 from fedmeta.scenario.schema import Scenario
+from fedmeta.tasks.settings import NEXT_WORD
 
 # No site can have this name.
 _EVALUATION_CLIENT = "public text"
@@ -45,9 +48,7 @@ class DeployedStudy:
     def __init__(self, name: str, scenario: Scenario, evaluation: Path | None) -> None:
         _refuse_what_only_a_simulation_has(scenario)
         self.name, self.scenario = name, scenario.resolved()
-        self._public = _public_side(scenario)
-        assert self._public.vocabulary is not None
-        self.vocabulary = self._public.vocabulary
+        self.vocabulary, self._public_text = _public_side(scenario.data)
         self._evaluation = None
         if evaluation is not None:
             layout = Layout(text=scenario.data.text_column)
@@ -78,7 +79,7 @@ class DeployedStudy:
             training=tuple(sizes),
             validation=(),
             test=() if self._evaluation is None else (_EVALUATION_CLIENT,),
-            public_text=self._public.public_text,
+            public_text=self._public_text,
             fingerprint=digest(self.name, tokenizer),
             warnings=(),
             store=_CoordinatorStore(sizes, self._evaluation),
@@ -93,19 +94,18 @@ class DeployedStudy:
 def _refuse_what_only_a_simulation_has(scenario: Scenario) -> None:
     if scenario.seed is not None:
         raise InputError("a deployment takes no seed, since anyone could redraw its noise; remove it by --set seed=")
-    if scenario.data.source in CONVEX_SOURCES:
-        raise InputError(f"data.source is {scenario.data.source!r}, and sites hold text")
+    if scenario.task_name != NEXT_WORD:
+        raise InputError(f"the task is {scenario.task_name!r}, and sites hold text, for {NEXT_WORD!r} alone")
     if scenario.client.nominal_records == "actual":
         raise InputError('client.nominal_records is "actual", and no site tells its true size; give a number')
 
 
-def _public_side(scenario: Scenario) -> Federation:
-    """Only its vocabulary and public text count."""
-    data = scenario.data
-    if not is_built_in(data.source):
-        if data.tokenizer is None and data.public is None:
-            raise InputError("a coordinator holds no client's text, so give data.tokenizer or data.public")
-        # One generated client stands in for the private file.
-        no_public_group = {"public_fraction": None, "public_clients": None}
-        data = data.model_copy(update={"source": "phones", "clients": 1, "min_records": 0, **no_public_group})
-    return load_federation(data, protected=True, hold_out_clients=False)
+def _public_side(data: DataSettings) -> tuple[Vocabulary, Records | None]:
+    if is_built_in(data.source):
+        federation = load_federation(data, protected=True, hold_out_clients=False)
+        vocabulary, text = federation.vocabulary, federation.public_text
+    else:
+        vocabulary, text, *_ = load_public(data, None)
+    if vocabulary is None:
+        raise InputError("a coordinator holds no client's text, so give data.tokenizer or data.public")
+    return vocabulary, text

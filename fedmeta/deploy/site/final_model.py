@@ -5,25 +5,22 @@ import shutil
 from pathlib import Path
 
 from flwr.app import Array
-from safetensors.torch import load_file
 
 from fedmeta.data.text.vocabulary import Vocabulary
 from fedmeta.deploy.site.policy import SiteEvaluation
 from fedmeta.deploy.site.records import SiteRecords
 from fedmeta.errors import InputError
 from fedmeta.evaluation.fitting import personalize
-from fedmeta.evaluation.holdout import ScoredClient
-from fedmeta.evaluation.scores import score_client
 from fedmeta.files import PRIVATE_FOLDER, write_atomically
-from fedmeta.models.spec import TaskSpec
-from fedmeta.models.task import seeded_model
 from fedmeta.privacy.provenance import UNKNOWN, UNPROTECTED, Provenance
 from fedmeta.protocol.arrays import to_tensor
 from fedmeta.report.wording import format_percent
 from fedmeta.runs.folder import RunFolder
 from fedmeta.runs.lineage.marks import ModelMark, marked_tokenizer, model_mark, tokenizer_mark
-from fedmeta.runs.model_file import save_model
+from fedmeta.runs.model_file import load_weights, save_model
 from fedmeta.runs.summary import figures
+from fedmeta.tasks.spec import TaskSpec
+from fedmeta.tasks.task import ScoredClient, seeded_model
 from fedmeta.training.flat import FlatModel
 
 _SCORES_FILE = "scores.json"
@@ -60,21 +57,21 @@ def personalize_model(path: Path, task: TaskSpec, records: SiteRecords, settings
     if not shared.model.is_file():
         raise InputError(f"there is no {shared.model}: that study has not sent its final model")
     model = FlatModel(seeded_model(task, seed=0))
-    model.module.load_state_dict(load_file(shared.model))
+    load_weights(shared.model, model.module)
     client = ScoredClient(records.training.windows, records.held_back.windows)
-    scores = {"meta": score_client(task, model.module, client)}
+    before = task.score(model.module, client)
     personalize(task, model, client.earlier, settings)
-    scores["personalized"] = score_client(task, model.module, client)
+    scores = figures(task, {"meta": {"": before}, "personalized": {"": task.score(model.module, client)}})
 
     # No guarantee covers a personalized model.
     own.path.mkdir(mode=PRIVATE_FOLDER, exist_ok=True)
     inherited = (model_mark(shared.model) or ModelMark()).provenance or UNKNOWN
     save_model(own.model, task, model.module, Provenance.merged([inherited, UNPROTECTED]))
     shutil.copyfile(shared.tokenizer, own.tokenizer)
-    summary = {"version": 1, "scored_words": scores["meta"].words, **figures(scores, tuple(scores))}
+    summary = {"version": 1, "scored_words": before.get("words", 0), **scores}
     write_atomically(path / _SCORES_FILE, json.dumps(summary, indent=2) + "\n")
     return (
         f"next-word accuracy on {len(records.held_back):,} held-back records: "
-        f"{format_percent(scores['meta'].accuracy)} with the final model, "
-        f"{format_percent(scores['personalized'].accuracy)} once personalized. Both models are in {path}"
+        f"{format_percent(scores['accuracy']['meta'])} with the final model, "
+        f"{format_percent(scores['accuracy']['personalized'])} once personalized. Both models are in {path}"
     )

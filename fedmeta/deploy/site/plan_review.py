@@ -7,8 +7,6 @@ from typing import NamedTuple
 
 from fedmeta.data.text.vocabulary import Vocabulary
 from fedmeta.deploy.site.policy import Policy
-from fedmeta.models.language import LanguageTask
-from fedmeta.models.spec import TaskSpec
 from fedmeta.privacy.accounting import account
 from fedmeta.privacy.calibration import Workload, calibrate_client
 from fedmeta.privacy.event import Event
@@ -17,6 +15,8 @@ from fedmeta.privacy.mechanisms import Calibration
 from fedmeta.privacy.settings import MechanismSettings, PrivacySettings
 from fedmeta.privacy.site_ledger import SiteLedger, Study
 from fedmeta.protocol.plan import Plan, hash_of_json
+from fedmeta.tasks.next_word.task import NextWordTask
+from fedmeta.tasks.spec import TaskSpec
 from fedmeta.training.plugins.finding import Plugins
 
 _LONGEST_PLAN = 16_384
@@ -59,7 +59,7 @@ class PlanReview:
         return Terms(Study(plan.study, plan.digest(), text, size, plan.training.max_participations, cost), calibration)
 
     def task_of(self, plan: Plan) -> TaskSpec:
-        return self.plugins.with_model(plan.task)
+        return self.plugins.with_code(plan.task)
 
     @property
     def plugins(self) -> Plugins:
@@ -70,11 +70,9 @@ class PlanReview:
     def _tokenizer_hash(self) -> str:
         return hash_of_json(self.vocabulary.to_json())
 
-    def _own_task(self, plan: Plan) -> LanguageTask:
+    def _own_task(self, plan: Plan) -> NextWordTask:
         """A token past the plan's vocabulary would fail on some records alone, and so reveal them."""
-        task = plan.task
-        if not isinstance(task, LanguageTask):
-            raise RefusalError(f"the task is {task.kind!r}, and this site holds text")
+        task = text_task(plan)
         for what, theirs, ours in (
             ("tokenizer", plan.tokenizer, self._tokenizer_hash),
             ("vocabulary", task.vocabulary, self.vocabulary.size),
@@ -85,7 +83,7 @@ class PlanReview:
                 raise RefusalError(f"the plan's {what} is {theirs!r}, and this site's is {ours!r}")
         return task
 
-    def _check_names(self, plan: Plan, task: LanguageTask) -> None:
+    def _check_names(self, plan: Plan, task: NextWordTask) -> None:
         asked = {
             "models": task.model.name,
             "optimizers": plan.training.optimizer,
@@ -95,7 +93,7 @@ class PlanReview:
             if name is not None and name not in getattr(self.policy.allow, key):
                 raise RefusalError(f"{name!r} is not in allow.{key}")
 
-    def _check_sizes(self, plan: Plan, task: LanguageTask) -> None:
+    def _check_sizes(self, plan: Plan, task: NextWordTask) -> None:
         def check(key: str, size: int) -> None:
             if size > (limit := getattr(self.policy.limits, key)):
                 raise RefusalError(f"the plan asks for {size:,}, and limits.{key} is {limit:,}")
@@ -108,7 +106,14 @@ class PlanReview:
             raise RefusalError("no limit covers model.options, so a plan that has them must be in allow.plans")
         check("width", max(task.model.embedding, task.model.hidden))
         check("layers", task.model.layers)
-        check("parameters", self.plugins.with_model(task).count_parameters())
+        check("parameters", self.plugins.with_code(task).count_parameters())
+
+
+def text_task(plan: Plan) -> NextWordTask:
+    """The one task that a site's policy can describe."""
+    if not isinstance(plan.task, NextWordTask):
+        raise RefusalError(f"the task is {plan.task.kind!r}, and this site holds text")
+    return plan.task
 
 
 @lru_cache(maxsize=8)

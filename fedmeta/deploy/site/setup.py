@@ -15,9 +15,9 @@ from fedmeta.deploy.site.policy import parse_policy, read_policy
 from fedmeta.deploy.site.records import load_site_records, vocabulary_of
 from fedmeta.deploy.templating import render
 from fedmeta.errors import InputError
-from fedmeta.models.language import LanguageTask
 from fedmeta.privacy.lifetime import SITE_GUARANTEES, Bound, SiteGuarantee
 from fedmeta.privacy.site_ledger import SiteLedger
+from fedmeta.tasks.next_word.task import NextWordTask
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def write_policy(invitation: Path, folder: SiteFolder, choices: SiteChoices) -> 
     nominal = invited.nominal_records if choices.nominal_records is None else choices.nominal_records
     if nominal is None:
         raise InputError("the invitation suggests no size, so give --nominal-records: a round, public number")
-    if not isinstance(task := invited.plan.task, LanguageTask):
+    if not isinstance(task := invited.plan.task, NextWordTask):
         raise InputError(f"the invitation's task is {task.kind!r}, and a site holds text")
     text = render(
         "policy.toml",

@@ -11,7 +11,7 @@ from flwr.app import Context, Message, MessageType
 from fedmeta.client.app import Participant
 from fedmeta.client.host import ClientData, Host
 from fedmeta.data.records import Records
-from fedmeta.models.language import LanguageTask
+from fedmeta.deploy.site.plan_review import text_task
 from fedmeta.privacy.mechanisms import Calibration
 from fedmeta.privacy.randomness import SecretKeys
 from fedmeta.protocol.messages import write_request
@@ -53,7 +53,7 @@ class SiteTrainer:
         """The seconds to allow for a participation with fixed work, from a few full steps on made-up records."""
         records = _slowest_records(plan, calibration)
         calibration = replace(calibration, batches=replace(calibration.batches, rate=1))
-        weights = torch.zeros(self._plugins.with_model(plan.task).count_parameters())
+        weights = torch.zeros(self._plugins.with_code(plan.task).count_parameters())
         request = Message(write_request(plan, 1, weights), context.node_id, MessageType.TRAIN)
         # This one builds the model and loads the kernels, which a participation then finds ready.
         self.answer(request, context, records, replace(calibration, steps=1))
@@ -65,9 +65,8 @@ class SiteTrainer:
 
 def _slowest_records(plan: Plan, calibration: Calibration) -> Records:
     """They fill the capacity and every window. Blank ones skip the softmax, which is most of a narrow model's work."""
-    assert isinstance(plan.task, LanguageTask)
     assert calibration.capacity is not None
-    word = next((each for each in range(plan.task.outputs) if each != plan.task.unknown_id), 0)
-    windows = plan.training.windows + 1
-    shape = (calibration.capacity * windows, plan.task.window + 1)
+    task, windows = text_task(plan), plan.training.windows + 1
+    word = next((each for each in range(task.outputs) if each != task.unknown_id), 0)
+    shape = (calibration.capacity * windows, task.window + 1)
     return Records.from_counts(np.broadcast_to(np.int32(word), shape), np.full(calibration.capacity, windows))

@@ -4,15 +4,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import astuple
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from fedmeta.data.digest import digest
-from fedmeta.data.federation.loading import layout_of
 from fedmeta.data.federation.sketch import MARK, earliest_rows, holds_any, sketch_of
+from fedmeta.data.readers.layout import Layout
 from fedmeta.data.readers.rows import SourceRows
 from fedmeta.data.readers.sources import find_source
-from fedmeta.data.settings import DataSettings, is_built_in
+from fedmeta.data.settings import is_built_in
 from fedmeta.evaluation.holdout import HeldOut
 from fedmeta.privacy.composition import compose, cost_for
 from fedmeta.privacy.guarantees import Ancestor, DataTotal, Units
@@ -22,16 +23,21 @@ from fedmeta.runs.lineage.data_ledger import DataSet, Entry, enter, known_sketch
 _SELECTING_ROWS = 256
 
 
-class Account:
-    """The ledger's entries for the files that these settings read. A built-in source has none."""
+class Reading(NamedTuple):
+    source: str
+    layout: Layout
 
-    def __init__(self, sources: Iterable[DataSettings]) -> None:
+
+class Account:
+    """The ledger's entries for these files. A built-in source has none."""
+
+    def __init__(self, readings: Iterable[Reading]) -> None:
         found: dict[tuple[str, str], DataSet] = {}
         self._rows: list[SourceRows] = []
-        for data in sources:
-            if not is_built_in(data.source):
-                rows = SourceRows(find_source(data.source, "data.source"), layout_of(data))
-                fingerprint, path = digest(rows.fingerprint(), astuple(rows.layout)), str(Path(data.source).resolve())
+        for source, layout in dict.fromkeys(readings):
+            if not is_built_in(source):
+                rows = SourceRows(find_source(source, "data.source"), layout)
+                fingerprint, path = digest(rows.fingerprint(), astuple(layout)), str(Path(source).resolve())
                 if (fingerprint, path) not in found:
                     sketch = known_sketch(fingerprint) or sketch_of(rows.tables())
                     found[fingerprint, path] = DataSet(fingerprint, path, sketch)

@@ -3,9 +3,7 @@
 import secrets
 import tomllib
 from pathlib import Path
-from typing import Any
-
-from pydantic import BaseModel
+from typing import Any, NamedTuple
 
 from fedmeta.data.federation.loaded import Federation
 from fedmeta.data.federation.loading import lacks_public_text
@@ -17,11 +15,11 @@ from fedmeta.errors import InputError
 from fedmeta.privacy.composition import FREE
 from fedmeta.privacy.guarantees import Ancestor, Guarantees, Input, Reason, Units
 from fedmeta.privacy.provenance import UNKNOWN, UNPROTECTED, Lineage, Provenance
+from fedmeta.report.stored import Summary
 from fedmeta.runs.folder import RunFolder
 from fedmeta.runs.lineage.identity import LINEAGE, earlier_run_id
 from fedmeta.runs.lineage.marks import id_from_weights, model_mark, tokenizer_mark
 from fedmeta.runs.model_file import model_file
-from fedmeta.scenario.schema import Scenario
 
 _AT_SITES = Units(record="one person", client="one site")
 
@@ -29,23 +27,26 @@ Visited = frozenset[Path]
 """The run folders on the way here. A path in an old scenario may by now lead back to its own run."""
 
 
-class _Summary(BaseModel):
+class _Facts(NamedTuple):
     record: str
     deployed: bool
-    groups: dict[str, int]
+    public_clients: int
+    has_tokenizer: bool = True
 
 
-def trace(scenario: Scenario, federation: Federation, *, deployed: bool, sets_validation_aside: bool) -> Lineage:
-    facts = _Summary(record=federation.record_unit, deployed=deployed, groups={"public": len(federation.public)})
-    lineage = _lineage(secrets.token_hex(16), scenario.data, scenario.model.weights, facts, None, frozenset())
-    if federation.is_refused_if_protected and scenario.data.tokenizer is None:
+def trace(
+    data: DataSettings, weights: str | None, federation: Federation, *, deployed: bool, sets_validation_aside: bool
+) -> Lineage:
+    facts = _Facts(federation.record_unit, deployed, len(federation.public), federation.vocabulary is not None)
+    lineage = _lineage(secrets.token_hex(16), data, weights, facts, None, frozenset())
+    if federation.is_refused_if_protected and data.tokenizer is None:
         lineage = lineage.model_copy(update={"tokenizer": UNPROTECTED})
     return lineage.model_copy(update={"sets_validation_aside": sets_validation_aside})
 
 
 def trace_resumed(folder: RunFolder, scenario: str, fresh: Lineage, *, deployed: bool) -> Lineage:
     """For a run that was begun without a lineage. `scenario` is the one that it began with."""
-    facts = _Summary(record=fresh.record or "", deployed=deployed, groups={"public": fresh.public_clients})
+    facts = _Facts(fresh.record or "", deployed, fresh.public_clients)
     try:
         guarantees = Guarantees.model_validate_json(folder.privacy.read_bytes())
     except (OSError, ValueError):
@@ -63,14 +64,14 @@ def completed(guarantees: Guarantees, folder: RunFolder) -> Guarantees:
 
 
 def _lineage(
-    id_: str, data: DataSettings, weights: str | None, facts: _Summary, folder: RunFolder | None, visited: Visited
+    id_: str, data: DataSettings, weights: str | None, facts: _Facts, folder: RunFolder | None, visited: Visited
 ) -> Lineage:
     reasons: list[Reason] = []
     # A coordinator has no file of clients to pick from.
     if data.public_fraction is not None and not is_built_in(data.source) and not facts.deployed:
         reasons.append("public_fraction")
     if data.tokenizer is None:
-        tokenizer = _of_built_tokenizer(data, facts.groups["public"]).with_reasons(*reasons)
+        tokenizer = _of_built_tokenizer(data, facts).with_reasons(*reasons)
         # The run's own statement already counts what its own tokenizer costs.
         parts = [Provenance.of(reasons=tokenizer.reasons)]
     else:
@@ -83,7 +84,7 @@ def _lineage(
         id=id_,
         record=facts.record,
         units=_AT_SITES if facts.deployed else _units_of(data, facts.record),
-        public_clients=facts.groups["public"],
+        public_clients=facts.public_clients,
         inherited=Provenance.merged(parts).with_reasons(*reasons),
         tokenizer=tokenizer,
     )
@@ -113,12 +114,12 @@ def _declared_public(key: Input) -> Provenance:
     return Provenance(ancestors=(), reasons=(), declared_public=(key,))
 
 
-def _of_built_tokenizer(data: DataSettings, public_clients: int) -> Provenance:
-    if lacks_public_text(data):
+def _of_built_tokenizer(data: DataSettings, facts: _Facts) -> Provenance:
+    if facts.has_tokenizer and lacks_public_text(data):
         return UNPROTECTED
-    if not public_clients or data.public is not None:
+    if not facts.public_clients or data.public is not None:
         return Provenance.of()
-    return Provenance.of(Ancestor(trials=1, public_clients=public_clients, **dict(FREE)))
+    return Provenance.of(Ancestor(trials=1, public_clients=facts.public_clients, **dict(FREE)))
 
 
 def _of_tokenizer(file: Path, data: DataSettings, visited: Visited) -> Provenance:
@@ -167,7 +168,8 @@ def _finished_run(folder: RunFolder, visited: Visited) -> tuple[Lineage, Guarant
     try:
         guarantees = Guarantees.model_validate_json(folder.privacy.read_bytes())
         scenario = tomllib.loads(folder.scenario.read_text(encoding="utf-8-sig"))
-        facts = _Summary.model_validate_json(folder.summary.read_bytes())
+        summary = Summary.model_validate_json(folder.summary.read_bytes())
+        facts = _Facts(summary.record, summary.deployed, summary.groups["public"])
         if guarantees.version != 1:  # Such a run marks its files, so this one is not its own.
             return None
         return _earlier_lineage(folder, scenario, guarantees, facts, visited), guarantees
@@ -176,7 +178,7 @@ def _finished_run(folder: RunFolder, visited: Visited) -> tuple[Lineage, Guarant
 
 
 def _earlier_lineage(
-    folder: RunFolder, scenario: dict[str, Any], guarantees: Guarantees, facts: _Summary, visited: Visited
+    folder: RunFolder, scenario: dict[str, Any], guarantees: Guarantees, facts: _Facts, visited: Visited
 ) -> Lineage:
     # Not validated, since what was allowed then may be refused now.
     data, weights = DataSettings.model_construct(**scenario["data"]), scenario["model"].get("weights")

@@ -5,11 +5,10 @@ import math
 
 import torch
 
-from fedmeta.models.language import LanguageTask
-from fedmeta.models.task import seeded_model, seeded_torch
 from fedmeta.privacy.budgets import Budgets
 from fedmeta.privacy.mechanisms import Calibration
 from fedmeta.protocol.plan import Plan
+from fedmeta.tasks.task import seeded_model, seeded_torch
 from fedmeta.training.flat import FlatModel
 from fedmeta.training.plugins.finding import Plugins
 from fedmeta.training.plugins.optimizer import ClientOptimizer
@@ -56,8 +55,8 @@ def _longest_update(plan: Plan, typical: Calibration, plugins: Plugins, paramete
 
 
 def _length_of_a_new_model(plan: Plan) -> float:
-    """Where nothing is clipped. A convex model starts at zero, and its clients are always simulated."""
-    if not isinstance(plan.task, LanguageTask):
+    """Where nothing is clipped. Another model may start at zero, and its clients are always simulated."""
+    if not plan.task.is_network:
         return math.inf
     return max(1.0, float(FlatModel(seeded_model(plan.task, seed=0)).weights.norm()))
 

@@ -11,7 +11,6 @@ from typing import Self
 
 import torch
 
-from fedmeta.models.language import LanguageTask
 from fedmeta.privacy.budgets import Budgets
 from fedmeta.protocol.plan import Plan
 from fedmeta.training.update_noise import update_deviation
@@ -32,7 +31,7 @@ class SignalWeighting:
     def where_possible(cls, plan: Plan, budgets: Budgets) -> Self | None:
         """It needs many weights, each with the same known noise. Global privacy's bound needs equal weights."""
         training = plan.training
-        if not isinstance(plan.task, LanguageTask) or training.chooses_rows or plan.local or budgets.cohorts:
+        if not plan.task.is_network or training.chooses_rows or plan.local or budgets.cohorts:
             return None
         deviations = {each: update_deviation(training, each) or 0.0 for each in budgets.clients_by_calibration}
         return cls(lambda client: deviations[budgets.calibrations[client]]) if all(deviations.values()) else None

@@ -25,7 +25,7 @@ _RELEASES_PER_WORLD = 5_000
 _FEWEST_TRIALS = 50
 _METHOD = (
     "The trials run the real client and server code on generated canaries, with the scenario's own noise, "
-    "clip and sampling rate, and with the model shrunk to a few hundred parameters. Each has fresh noise. "
+    "clip and sampling rate, and with a built-in model shrunk to a few hundred parameters. Each has fresh noise. "
     "The attacker sees each release's size and its low bits. Separate trials chose the attack and its threshold."
 )
 

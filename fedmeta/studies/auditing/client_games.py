@@ -1,5 +1,6 @@
 """The audits of the two mechanisms that run in a client. The attacker is the server."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import wraps
@@ -15,7 +16,6 @@ from torch.nn.utils import parameters_to_vector
 from fedmeta.client.host import ClientData
 from fedmeta.data.records import Records
 from fedmeta.errors import FedmetaError
-from fedmeta.models.task import Batch, seeded_model
 from fedmeta.privacy.accounting import account
 from fedmeta.privacy.event import Event
 from fedmeta.privacy.mechanisms import Calibration, Sampling
@@ -26,8 +26,9 @@ from fedmeta.server.aggregation.sums import RunningSum
 from fedmeta.simulation.grid import SimulationGrid
 from fedmeta.simulation.pool import InProcessPool
 from fedmeta.simulation.worker import SimulatedClient, WorkerSetup
-from fedmeta.studies.auditing.game import CANARY, MOST_RELEASES, OVERSHOOT, WINDOW, View, shrunk, two_directions
+from fedmeta.studies.auditing.game import CANARY, MOST_RELEASES, OVERSHOOT, View, shrunk, two_directions
 from fedmeta.studies.auditing.low_bits import beyond_pure_noise
+from fedmeta.tasks.task import seeded_model, whole_batch
 from fedmeta.training.flat import FlatModel, unflatten
 from fedmeta.training.plugins.finding import Plugin, Plugins
 
@@ -78,10 +79,13 @@ class _Client:
         scenario = preparation.scenario
         self.plan = shrunk(preparation.plan)
         self.model = FlatModel(seeded_model(self.plan.task, seed=0))
-        words = np.arange(1, WINDOW + 2, dtype=np.int32)
+        window = self.plan.task.canary()
+        self.batch = whole_batch(window[None, None])
+        self.rows = {name: rows[rows >= 0] for name, rows in self.plan.task.lookups(self.batch).items()}
+        """Those that the canary reads, for each table."""
         # Equal windows add up in a line if they are not clipped together.
         copies = 2 * self.plan.training.windows
-        self.canary = Records.from_counts(np.tile(words, (copies, 1)), [copies])
+        self.canary = Records.from_counts(np.stack([window.numpy()] * copies), [copies])
         self._records, self._steps, self._steps_seen = self.canary, calibration.steps, 0
         pool, found = InProcessPool(), preparation.plugins
         plugins = _SteeredPlugins(found.allowed, found.folders, steer=self._watch)
@@ -127,7 +131,6 @@ class TaskGlobalGame:
         self.claimed = event_of(weakest)
         self.played = self.claimed.repeated(self._steps * self._participations)
         self._client = _Client(preparation, Calibration(self._steps, self._mechanism))
-        self._canary_rows = torch.tensor(self._client.canary.windows[0, :-1])
         traps = [self._trap(seed) for seed in (1, 2)]
         self._weights = [weights for weights, _ in traps]
         self._directions = torch.stack([direction for _, direction in traps])
@@ -136,14 +139,16 @@ class TaskGlobalGame:
         """Weights at which the canary's gradient is far above the clip, and its direction by plain autograd."""
         task = self._client.plan.task
         model = FlatModel(seeded_model(task, seed))
-        batch = Batch(torch.tensor(self._client.canary.windows[:1])[None], torch.ones(1, 1, dtype=torch.bool))
+        last = max(reversed(model.parameters), key=lambda each: each.ndim > 1).data
+        if not last.any():
+            last.normal_(generator=torch.Generator().manual_seed(seed))
         for _ in range(100):
             model.zero_gradient()
-            task.losses(model.module, batch).sum().backward()
-            if model.gradient.norm() > OVERSHOOT * self._clip:
-                break
-            model.module.get_parameter("output.weight").data.mul_(2)
-        return model.weights, model.gradient / model.gradient.norm()
+            task.losses(model.module, self._client.batch).sum().backward()
+            if OVERSHOOT * self._clip < (length := model.gradient.norm()) < math.inf:
+                return model.weights, model.gradient / length
+            last.mul_(2)
+        raise FedmetaError(f"no weights gave the task's canary a gradient of {OVERSHOOT} clips, so the audit is void")
 
     def play(self, trial: int, present: bool) -> View:
         view = View([], [])
@@ -153,8 +158,9 @@ class TaskGlobalGame:
             turn = len(view.aimed) % 2
             along = (self._directions @ gradient * scale).tolist()
             view.aimed.append(along[turn])
-            table = unflatten(gradient, self._client.model.layout)["embedding.weight"]
-            view.other.extend([along[1 - turn], float(table[self._canary_rows].any(1).sum())])
+            parts = unflatten(gradient, self._client.model.layout)
+            touched = sum(float(parts[name][rows].any(1).sum()) for name, rows in self._client.rows.items())
+            view.other.extend([along[1 - turn], touched])
             view.other.append(beyond_pure_noise(gradient, self._mechanism.deviation, 1 / self._mechanism.divisor))
             # The last step is left alone, so that the reply is the optimizer's own.
             return self._weights[1 - turn] if len(view.aimed) % self._steps else None
@@ -169,7 +175,7 @@ class TaskGlobalGame:
 class LocalGame:
     """A client whose training ends far out in one direction, and one that ends as far out in the opposite one.
 
-    Only the first touches the embedding, and faintly.
+    Only the first touches the embedding tables, or else every second weight, and faintly.
     """
 
     def __init__(self, preparation: Preparation) -> None:
@@ -181,7 +187,9 @@ class LocalGame:
         self.played = local.event(min(budgets.participations, MOST_RELEASES))
         self._client = _Client(preparation, Calibration(1, Sampling(rate=1, divisor=1), local))
         self._table = torch.zeros_like(self._client.model.weights)
-        unflatten(self._table, self._client.model.layout)["embedding.weight"].fill_(1)
+        parts = unflatten(self._table, self._client.model.layout)
+        for part in [parts[name] for name in self._client.rows] or [self._table[1::2]]:
+            part.fill_(1)
         self._directions = normalize(two_directions(len(self._table)) * (1 - self._table))
 
     def play(self, trial: int, present: bool) -> View:

@@ -5,8 +5,6 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from fedmeta.models.language import LanguageTask
-from fedmeta.models.settings import Architecture
 from fedmeta.privacy.event import Event
 from fedmeta.protocol.plan import Plan
 
@@ -14,8 +12,6 @@ CANARY = "canary"
 OVERSHOOT = 20
 """A canary is this many times its clip bound, so that a clip which is skipped shows."""
 MOST_RELEASES = 4
-
-VOCABULARY, WINDOW, _WIDTH = 8, 2, 4
 
 
 class View(NamedTuple):
@@ -36,10 +32,7 @@ class Game(Protocol):
 
 
 def shrunk(plan: Plan) -> Plan:
-    """Noise and clipping treat every parameter alike, so a small LSTM tests them as well as any model."""
-    layers = min(2, plan.task.model.layers) if isinstance(plan.task, LanguageTask) else 1
-    model = Architecture(embedding=_WIDTH, hidden=_WIDTH, layers=layers)
-    return plan.model_copy(update={"task": LanguageTask(model=model, vocabulary=VOCABULARY, window=WINDOW)})
+    return plan.model_copy(update={"task": plan.task.for_audit()})
 
 
 def two_directions(parameters: int) -> Tensor:

@@ -8,7 +8,6 @@ from typing import NoReturn
 
 from flwr.app import Message
 
-from fedmeta.models.task import seeded_model
 from fedmeta.privacy.ledger import Ledger
 from fedmeta.privacy.mechanisms import Calibration, Sampling
 from fedmeta.privacy.randomness import key_source
@@ -20,6 +19,7 @@ from fedmeta.simulation.grid import SimulationGrid
 from fedmeta.simulation.pool import InProcessPool
 from fedmeta.studies.auditing.game import CANARY, MOST_RELEASES, OVERSHOOT, View, shrunk, two_directions
 from fedmeta.studies.auditing.low_bits import beyond_pure_noise
+from fedmeta.tasks.task import seeded_model
 from fedmeta.training.flat import FlatModel
 
 # With these, a round moves the model by exactly the noised mean.

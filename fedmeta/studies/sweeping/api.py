@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from fedmeta.errors import InputError
-from fedmeta.models.language import LanguageTask
 from fedmeta.report.wording import describe_sweep_cost
 from fedmeta.runs.api import label_of
 from fedmeta.runs.folder import RunFolder, fresh_path, is_unbegun
@@ -63,7 +62,7 @@ class _Runner:
         self._design, self._folder, self._observer, self._resume = design, folder, observer, resume
         observer.working(f"Loading the data and calibrating the noise of {len(design.trials):,} trials")
         self._prepared = PreparedTrials(design, RunFolder(folder.path), goes_on=self._goes_on)
-        self._metric = _metric(design.settings.metric, is_text=isinstance(self._prepared.task, LanguageTask))
+        self._metric = _metric(design.settings.metric, self._prepared.task.measures)
 
     @property
     def _goes_on(self) -> bool:
@@ -113,7 +112,7 @@ class _Runner:
             yield outcome
 
 
-def _metric(chosen: Metric | None, *, is_text: bool) -> Metric:
-    if chosen and not is_text and not chosen.startswith("loss"):
+def _metric(chosen: Metric | None, measures: tuple[str, ...]) -> Metric:
+    if chosen and chosen.partition(".")[0] not in measures:
         raise InputError(f'sweep.metric is {chosen!r}, which is for text; use "loss.personalized" or "loss.meta"')
-    return chosen or ("accuracy.personalized" if is_text else "loss.personalized")
+    return chosen or ("accuracy.personalized" if measures[0] == "accuracy" else "loss.personalized")

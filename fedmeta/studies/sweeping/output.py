@@ -12,11 +12,11 @@ from fedmeta.report.rendering import render
 from fedmeta.report.sweep_page import sweep_charts
 from fedmeta.runs.folder import SWEEP_RESULTS
 from fedmeta.runs.reporting import write_report
-from fedmeta.runs.summary import MEASURES, MODEL_SCORES
 from fedmeta.studies.sweeping.analysis import Mean
 from fedmeta.studies.sweeping.design import Setting, name_of
 from fedmeta.studies.sweeping.result import Sweep, is_seeded
 from fedmeta.studies.sweeping.trials import Outcome
+from fedmeta.tasks.scoreboard import MEASURES, MODEL_SCORES
 
 FORMAT_VERSION = 1
 _STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r", "\n")

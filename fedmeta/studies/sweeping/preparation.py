@@ -7,7 +7,8 @@ from fedmeta.runs.execution import require_machine
 from fedmeta.runs.folder import RunFolder
 from fedmeta.runs.lineage.identity import read_lineage, sets_validation_aside, sweep_id
 from fedmeta.runs.lineage.tracing import trace
-from fedmeta.runs.preparation import Preparation, federation_of, prepare
+from fedmeta.runs.preparation import Preparation, prepare
+from fedmeta.runs.tasks import federation_of
 from fedmeta.scenario.schema import Scenario
 from fedmeta.studies import enrolment
 from fedmeta.studies.sweeping.design import Design, Trial, describe
@@ -79,13 +80,19 @@ class PreparedTrials:
         if not self._is_free:
             return preparation
         # In a federation of their own, the public clients are in other groups.
-        lineage = trace(scenario, whole, deployed=False, sets_validation_aside=self._sets_validation_aside)
+        lineage = trace(
+            scenario.data,
+            scenario.model.weights,
+            whole,
+            deployed=False,
+            sets_validation_aside=self._sets_validation_aside,
+        )
         return preparation.with_lineage(lineage, None)
 
     def _federation(self, scenario: Scenario) -> tuple[Federation, Federation]:
         if self._is_free and scenario.model.warm_start:
             raise InputError('sweep.clients = "public" would score clients that model.warm_start has trained on')
-        key = (scenario.data.model_dump_json(), bool(scenario.privacy.protect))
+        key = (scenario.task.model_dump_json() + scenario.data.model_dump_json(), bool(scenario.privacy.protect))
         if key not in self._federations:
             federation = whole = federation_of(scenario)
             if self._is_free:

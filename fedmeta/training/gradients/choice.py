@@ -6,9 +6,8 @@ from torch import nn
 
 from fedmeta.kernels.devices import CPU
 from fedmeta.kernels.interface import Kernels
-from fedmeta.models.language import LanguageTask
-from fedmeta.models.task import Batch, Task, seeded_model
 from fedmeta.models.transformer import TransformerLanguageModel
+from fedmeta.tasks.task import Batch, Task, seeded_model
 from fedmeta.training.flat import FlatModel, KeptRows
 from fedmeta.training.gradients.direct import DirectSum, is_built_in_lstm
 from fedmeta.training.gradients.path_check import PathCheck
@@ -55,7 +54,7 @@ def choose_path(module: nn.Module, task: Task, preferred: GradientPath = "fast")
     """The quickest path that is right for the model. Raises `InputError` if it cannot be trained privately."""
     refuse_unprivate_layers(module)
     check = None
-    if isinstance(task, LanguageTask) and not is_built_in_lstm(module, task):
+    if not task.is_known_independent(module):
         # A second model on the CPU, since a trial changes the weights.
         check = PathCheck(FlatModel(seeded_model(task, seed=0)), task)
         refuse_unprivate_behaviour(check.model.module, task)

@@ -4,32 +4,24 @@ import numpy as np
 from torch import nn
 
 from fedmeta.kernels.interface import Kernels
-from fedmeta.models.language import LanguageTask
-from fedmeta.models.lstm import LstmLanguageModel
-from fedmeta.models.task import Batch, Task
+from fedmeta.models.lstm import is_as_built
+from fedmeta.tasks.next_word.task import NextWordTask
+from fedmeta.tasks.task import Batch, Task
 from fedmeta.training.flat import FlatModel, FlatStack, KeptRows
 from fedmeta.training.gradients.layers import Embedding, Layer, Linear, Lstm, add_clipped, parameters_by_layer
-from fedmeta.training.gradients.taped import obstacle_to_taping
 from fedmeta.training.plugins.clipping import ClippingRule
 
 
 def is_built_in_lstm(module: nn.Module, task: Task) -> bool:
-    """As it was built: a task of the user's may have swapped, frozen or tied a layer."""
-    return (
-        isinstance(task, LanguageTask)
-        and type(module) is LstmLanguageModel
-        and [type(layer) for layer in module.children()] == [nn.Embedding, nn.LSTM, nn.Linear]
-        and module.embedding.padding_idx is None
-        and all(parameter.requires_grad for parameter in module.parameters())
-        and obstacle_to_taping(module) is None
-    )
+    """This path computes the next-word loss itself, so it serves no other task."""
+    return isinstance(task, NextWordTask) and is_as_built(module)
 
 
 class DirectSum:
     def __init__(
         self, model: FlatModel | FlatStack, task: Task, kernels: Kernels, rule: ClippingRule | None = None
     ) -> None:
-        assert isinstance(task, LanguageTask)
+        assert isinstance(task, NextWordTask)
         self._task, self._kernels, self._rule = task, kernels, rule
         self._parameters = parameters_by_layer(kernels, model.weights, model.gradient, model.layout)
         self._depths = range(sum(name.startswith("weight_hh") for name in self._parameters["lstm"]))

@@ -9,7 +9,7 @@ import math
 
 import torch
 
-from fedmeta.models.task import Batch
+from fedmeta.tasks.task import Batch
 
 _ROWS_PER_BLOCK = 8
 

@@ -9,8 +9,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from fedmeta.models.language import LanguageTask
-from fedmeta.models.task import Batch
+from fedmeta.tasks.task import Batch, Task, whole_batch
 from fedmeta.training.flat import FlatModel, unflatten
 from fedmeta.training.gradients.padding import with_blanks
 from fedmeta.training.gradients.per_sample import LoopSum
@@ -26,16 +25,16 @@ _LARGE_DEVIATIONS = (2.0, 30.0)
 
 
 class PathCheck:
-    def __init__(self, model: FlatModel, task: LanguageTask) -> None:
+    def __init__(self, model: FlatModel, task: Task) -> None:
         self.model, self._task = model, task
         random = torch.Generator().manual_seed(0)
         # A layer that starts at zero would hide the gradients behind it.
         model.weights.add_(torch.randn(len(model.weights), generator=random), alpha=0.02)
         # Two sizes, so that no other axis can pass for the records by chance.
-        shapes = [(records, slots, task.window + 1) for records, slots in ((3, 1), (9, 2))]
-        windows = [task.made_up_tokens(shape, random) for shape in shapes]
-        windows[1][0, :, 2:] = -1  # padding
-        self._batches = [Batch(each, torch.ones(each.shape[:2], dtype=torch.bool)) for each in windows]
+        self._batches = [
+            whole_batch(task.made_up_windows(records * slots, random).unflatten(0, (records, slots)))
+            for records, slots in ((3, 1), (9, 2))
+        ]
 
     def fault(self, prepare: Callable[[], Accumulate]) -> str | None:
         expected = self._sum(LoopSum(self.model, self._task).accumulate, self._batches)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from fedmeta.kernels.compiling import Doubles
-from fedmeta.models.task import Batch, Task
+from fedmeta.tasks.task import Batch, Task
 from fedmeta.training.flat import FlatModel, KeptRows, layer_of, unflatten
 from fedmeta.training.plugins.clipping import ClippingRule, layer_factors
 

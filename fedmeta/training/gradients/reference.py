@@ -9,7 +9,7 @@ from opacus import GradSampleModule
 from opacus.validators import ModuleValidator
 from torch import Tensor, nn
 
-from fedmeta.models.task import Batch, Task
+from fedmeta.tasks.task import Batch, Task
 from fedmeta.training.flat import FlatModel
 from fedmeta.training.gradients.padding import with_blanks
 from fedmeta.training.gradients.per_sample import PerSampleSum

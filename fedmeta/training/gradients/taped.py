@@ -10,8 +10,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fedmeta.kernels.interface import Kernels
-from fedmeta.models.task import Batch, Task
-from fedmeta.training.flat import FlatModel, KeptRows, has_tied_weights
+from fedmeta.models.parts import has_tied_weights
+from fedmeta.tasks.task import Batch, Task
+from fedmeta.training.flat import FlatModel, KeptRows
 from fedmeta.training.gradients.layers import (
     Embedding,
     Gain,

@@ -11,9 +11,10 @@ import numpy as np
 from torch import nn
 
 from fedmeta.kernels.compiling import Doubles, Floats
+from fedmeta.plugin_names import PluginError, blaming
 from fedmeta.privacy.mechanisms import clip_factors
 from fedmeta.training.flat import layer_of
-from fedmeta.training.plugins.finding import Plugin, PluginError, blaming
+from fedmeta.training.plugins.finding import Plugin
 
 # Below this a record is blank, and only the bound on rounding keeps its norm above zero.
 _SMALLEST_NORM = 1e-12

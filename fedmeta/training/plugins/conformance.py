@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fedmeta.models.task import seeded_torch
+from fedmeta.plugin_names import PluginError
+from fedmeta.tasks.task import seeded_torch
 from fedmeta.training.flat import FlatModel
-from fedmeta.training.plugins.finding import Plugin, PluginError
+from fedmeta.training.plugins.finding import Plugin
 from fedmeta.training.plugins.loading import load_plugins
 from fedmeta.training.plugins.optimizer import ClientOptimizer
 from fedmeta.training.settings import TrainingSettings

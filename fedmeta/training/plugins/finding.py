@@ -2,38 +2,24 @@
 
 import pkgutil
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from importlib import invalidate_caches
 from importlib.machinery import PathFinder
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
-from fedmeta.errors import FedmetaError
-from fedmeta.models.language import LanguageTask
 from fedmeta.models.settings import BUILT_IN_MODELS
-from fedmeta.plugin_names import NamedObject
+from fedmeta.plugin_names import NamedObject, PluginError, blaming
+from fedmeta.tasks.settings import NEXT_WORD
+from fedmeta.tasks.task import Task
 from fedmeta.training.optimizers import OPTIMIZERS
 
 Plugin = Callable[..., Any]
-AnyTask = TypeVar("AnyTask")
-
-
-class PluginError(FedmetaError):
-    """The message names the plug-in."""
-
-
-@contextmanager
-def blaming(plugin: str) -> Iterator[None]:
-    """Name the plug-in in whatever its code raises."""
-    try:
-        yield
-    except PluginError:
-        raise
-    except (Exception, SystemExit) as error:
-        raise PluginError(f"the {plugin} failed with {type(error).__name__}: {error}") from error
+AnyTask = TypeVar("AnyTask", bound=Task)
+_BUILT_IN = {"optimizer": tuple(OPTIMIZERS), "model": BUILT_IN_MODELS, "task": (NEXT_WORD,)}
 
 
 @dataclass(frozen=True)
@@ -44,33 +30,29 @@ class Plugins:
     folders: tuple[str, ...] = ()
     """Searched before the installed packages."""
 
+    @classmethod
+    def beside(cls, folder: str | None, *names: str | None) -> Self:
+        """A scenario's, which are looked for in its folder and in the working folder."""
+        return cls(tuple(filter(None, names)), tuple(dict.fromkeys([folder or str(Path.cwd()), str(Path.cwd())])))
+
     def optimizer(self, name: str) -> Plugin:
-        if name in OPTIMIZERS:
-            return OPTIMIZERS[name]
-        return self._find(name, "optimizer", "fedmeta.optimizers", [*OPTIMIZERS])
+        return OPTIMIZERS[name] if name in OPTIMIZERS else self.find("optimizer", name)
 
-    def clipping_rule(self, name: str) -> Plugin:
-        return self._find(name, "clipping rule", "fedmeta.clipping_rules", [])
-
-    def with_model(self, task: AnyTask) -> AnyTask:
-        """The task, able to build its model if that is a factory's. Whichever process builds it imports it."""
-        if not isinstance(task, LanguageTask) or task.model.is_built_in:
+    def with_code(self, task: AnyTask) -> AnyTask:
+        """The task, able to run the user's code that it names. Whichever process runs that imports it."""
+        if task.plugin is None:
             return task
-        model = task.model.model_copy(update={"name": _ModelName(str(task.model.name), self)})
-        return task.model_copy(update={"model": model})
+        return task.with_plugin(LateName(str(task.plugin), task.plugin_kind, self))
 
-    def model(self, name: str) -> Plugin:
-        return self._find(name, "model", "fedmeta.models", [*BUILT_IN_MODELS])
-
-    def _find(self, requested: str, kind: str, group: str, built_in: list[str]) -> Plugin:
+    def find(self, kind: str, requested: str) -> Plugin:
         if requested not in self.allowed:
             raise PluginError(f"the {kind} {requested!r} is not one that this client allows")
         name = self.allowed[self.allowed.index(requested)]
         if isinstance(name, NamedObject):
             return name.target
-        installed = entry_points(group=group)
+        installed = entry_points(group=f"fedmeta.{kind.replace(' ', '_')}s")
         if ":" not in name and name not in installed.names:
-            choices = [*built_in, *sorted(installed.names), '"module:name"']
+            choices = [*_BUILT_IN.get(kind, ()), *sorted(installed.names), '"module:name"']
             raise PluginError(f"there is no {kind} {name!r}; the choices are {', '.join(choices)}")
         with blaming(f"import of the {kind} {name!r}"):
             found: Plugin = self._import(name) if ":" in name else installed[name].load()
@@ -97,19 +79,20 @@ class Plugins:
                 raise ImportError(f"another module named {module!r} is already imported; rename {wanted.origin}")
 
 
-class _ModelName(NamedObject):
-    """Looks its factory up when it is used, since a worker can import that only with the host's folders."""
+class LateName(NamedObject):
+    """Looks its code up when it is used, since a worker can import that only with the host's folders."""
 
-    _plugins: Plugins
+    _where: tuple[str, Plugins]
 
-    def __new__(cls, name: str, plugins: Plugins) -> "_ModelName":
+    def __new__(cls, name: str, kind: str, plugins: Plugins) -> "LateName":
         result = super().__new__(cls, name)
-        result._plugins = plugins
+        result._where = kind, plugins
         return result
 
-    def __getnewargs__(self) -> tuple[str, Plugins]:  # type: ignore[override]
-        return str(self), self._plugins
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LateName, (str(self), *self._where)
 
-    @property
+    @cached_property
     def target(self) -> Plugin:  # type: ignore[override]
-        return self._plugins.model(self)
+        kind, plugins = self._where
+        return plugins.find(kind, self)

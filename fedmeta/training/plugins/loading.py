@@ -2,30 +2,31 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import torch
 
 from fedmeta.errors import InputError
 from fedmeta.models.settings import BUILT_IN_MODELS
-from fedmeta.models.task import seeded_torch
+from fedmeta.plugin_names import PluginError
+from fedmeta.tasks.task import seeded_torch
 from fedmeta.training.flat import FlatModel
 from fedmeta.training.plugins.clipping import ClippingRule
-from fedmeta.training.plugins.finding import Plugin, PluginError, Plugins
+from fedmeta.training.plugins.finding import Plugin, Plugins
 from fedmeta.training.plugins.optimizer import ClientOptimizer
 from fedmeta.training.settings import TrainingSettings
 
 
-def load_plugins(settings: TrainingSettings, folder: str | None, model: str | None = None) -> Plugins:
-    names = tuple(name for name in (settings.optimizer, settings.clipping, model) if name is not None)
-    plugins = Plugins(names, tuple(dict.fromkeys([folder or str(Path.cwd()), str(Path.cwd())])))
-    with _as_bad_input():
-        if twice := [name for name in names if ":" in name and names.count(name) > 1]:
+def load_plugins(
+    settings: TrainingSettings, folder: str | None, model: str = "lstm", task: str | None = None
+) -> Plugins:
+    plugins = Plugins.beside(folder, settings.optimizer, settings.clipping, model, task)
+    with as_bad_input():
+        if twice := [name for name in plugins.allowed if ":" in name and plugins.allowed.count(name) > 1]:
             raise PluginError(f"two plug-ins are both named {twice[0]!r}; define one of them with `def` or `class`")
         if settings.clipping is not None:
-            plugins.clipping_rule(settings.clipping)
-        if model is not None and model not in BUILT_IN_MODELS:
-            plugins.model(model)
+            plugins.find("clipping rule", settings.clipping)
+        if model not in BUILT_IN_MODELS:
+            plugins.find("model", model)
         factory = plugins.optimizer(settings.optimizer)
         # Making any torch optimizer costs seconds of imports, which `plan` need not pay for the default.
         if not settings.is_plain_sgd:
@@ -35,13 +36,13 @@ def load_plugins(settings: TrainingSettings, folder: str | None, model: str | No
 
 def try_clipping_rule(settings: TrainingSettings, plugins: Plugins, module: torch.nn.Module) -> None:
     if settings.clipping is not None:
-        with _as_bad_input():
-            rule = plugins.clipping_rule(settings.clipping)
+        with as_bad_input():
+            rule = plugins.find("clipping rule", settings.clipping)
             ClippingRule(settings.clipping, rule, settings.clipping_options).try_out(module)
 
 
 @contextmanager
-def _as_bad_input() -> Iterator[None]:
+def as_bad_input() -> Iterator[None]:
     try:
         yield
     except PluginError as error:

@@ -6,9 +6,10 @@ from copy import deepcopy
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from fedmeta.plugin_names import PluginError, blaming
 from fedmeta.training.flat import FlatModel, empty_like
 from fedmeta.training.optimizers import OPTIMIZERS
-from fedmeta.training.plugins.finding import Plugin, PluginError, blaming
+from fedmeta.training.plugins.finding import Plugin
 from fedmeta.training.settings import TrainingSettings
 
 

@@ -1,6 +1,6 @@
 """The counted baselines, as models from token ids to logits."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -8,10 +8,11 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from torch import Tensor, nn
 
-from fedmeta.models.language import LanguageTask
+if TYPE_CHECKING:
+    from fedmeta.tasks.next_word.task import NextWordTask
 
 
-def _known_pairs(task: LanguageTask, windows: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+def _known_pairs(task: "NextWordTask", windows: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
     known = task.is_known(windows[:, 1:])
     return windows[:, :-1][known], windows[:, 1:][known]
 
@@ -19,7 +20,7 @@ def _known_pairs(task: LanguageTask, windows: NDArray[Any]) -> tuple[NDArray[Any
 class Unigram(nn.Module):
     """Word frequencies, with one added to each count."""
 
-    def __init__(self, task: LanguageTask, windows: NDArray[Any]) -> None:
+    def __init__(self, task: "NextWordTask", windows: NDArray[Any]) -> None:
         super().__init__()
         counts = np.bincount(_known_pairs(task, windows)[1], minlength=task.outputs) + 1
         self.chances = torch.tensor(counts / counts.sum(), dtype=torch.float32)
@@ -31,7 +32,7 @@ class Unigram(nn.Module):
 class Bigram(Unigram):
     """Witten-Bell: a word's successors, backed off to the unigram by the number of distinct ones."""
 
-    def __init__(self, task: LanguageTask, windows: NDArray[Any]) -> None:
+    def __init__(self, task: "NextWordTask", windows: NDArray[Any]) -> None:
         super().__init__(task, windows)
         pairs = _known_pairs(task, windows)
         self._counts = coo_array((np.ones(len(pairs[0]), np.float32), pairs), (task.vocabulary, task.outputs)).tocsr()

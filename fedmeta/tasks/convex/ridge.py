@@ -1,31 +1,19 @@
 """What a convex client learns alone: its likeliest weights under a Gaussian prior around zero."""
 
-from functools import singledispatch
-
 import numpy as np
 from numpy.typing import NDArray
-
-from fedmeta.models.convex import ConvexTask, LogisticTask, QuadraticTask
 
 Vector = NDArray[np.float64]
 _MOST_ITERATIONS = 200
 
 
-@singledispatch
-def fit_ridge(task: ConvexTask, windows: NDArray[np.float32], deviation: float) -> Vector:
-    """`deviation` is the prior's, on each weight. There must be at least one window."""
-    raise NotImplementedError(f"{type(task).__name__} has no ridge estimate")
-
-
-@fit_ridge.register(QuadraticTask)
-def _shrunk_mean(task: QuadraticTask, windows: NDArray[np.float32], deviation: float) -> Vector:
+def shrunk_mean(windows: NDArray[np.float32], deviation: float) -> Vector:
     variance = float(windows.var(0, ddof=1).mean()) if len(windows) > 1 else 0.0
     mean: Vector = windows.mean(0, dtype=np.float64)
     return mean * deviation**2 / (deviation**2 + variance / len(windows)) if variance else mean
 
 
-@fit_ridge.register(LogisticTask)
-def _penalised_logistic(task: LogisticTask, windows: NDArray[np.float32], deviation: float) -> Vector:
+def penalised_logistic(windows: NDArray[np.float32], deviation: float) -> Vector:
     from scipy.optimize import minimize  # Slow to import, and only this task needs it.
     from scipy.special import expit
 
@@ -39,6 +27,6 @@ def _penalised_logistic(task: LogisticTask, windows: NDArray[np.float32], deviat
         value = np.sum(np.logaddexp(0, logits) - labels * logits) + scaled @ pull / 2
         return value, units * ((expit(logits) - labels) @ features) + pull
 
-    start = np.zeros(task.dimension)
+    start = np.zeros(features.shape[1])
     best: Vector = minimize(objective, start, jac=True, method="L-BFGS-B", options={"maxiter": _MOST_ITERATIONS}).x
     return units * best

@@ -4,16 +4,14 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from fedmeta.report.wording import format_percent
+MEASURES = ("loss", "accuracy", "top3_accuracy", "perplexity")
+"""Every summary has these, whatever its task."""
+MODEL_SCORES = ("meta", "personalized")
+_ORDER = ("personalized", "meta", "public_only", "bigram", "unigram", "alone")
 
-SCORE_TITLES = {
-    "personalized": "meta-model, personalized",
-    "meta": "meta-model",
-    "public_only": "baseline: public_only",
-    "bigram": "baseline: bigram",
-    "unigram": "baseline: unigram",
-    "alone": "baseline: alone",
-}
+
+def title_of(name: str) -> str:
+    return {"personalized": "meta-model, personalized", "meta": "meta-model"}.get(name, f"baseline: {name}")
 
 
 class Column(NamedTuple):
@@ -37,6 +35,9 @@ class Scoreboard(NamedTuple):
     """1 where a higher score is better, and -1 where a lower one is."""
     gain_unit: str
     reading: str
+    rival: str = "alone"
+    """The baseline to beat."""
+    is_logarithmic: bool = False
 
     @property
     def measure(self) -> str:
@@ -44,7 +45,7 @@ class Scoreboard(NamedTuple):
 
     def merit(self, figures: Mapping[str, Any], name: str) -> float:
         """Higher is better, and no score is worst."""
-        score: float | None = figures[self.measure][name]
+        score: float | None = figures[self.measure].get(name)
         return -math.inf if score is None else self.direction * score
 
     def format_gain(self, gain: float, margin: float | None) -> str:
@@ -61,14 +62,18 @@ class Scoreboard(NamedTuple):
 
     def scored(self, figures: Mapping[str, Any]) -> list[str]:
         """The models and baselines that have a score."""
-        return [name for name in SCORE_TITLES if figures[self.measure].get(name) is not None]
+        scores = figures[self.measure]
+        return [name for name in dict.fromkeys([*_ORDER, *scores]) if scores.get(name) is not None]
+
+    def baselines(self, figures: Mapping[str, Any]) -> list[str]:
+        return [name for name in self.scored(figures) if name not in MODEL_SCORES]
 
 
 _NEXT_WORDS = Scoreboard(
     "Next-word accuracy",
     (
-        Column("accuracy", "top-1", format_percent),
-        Column("top3_accuracy", "top-3", format_percent),
+        Column("accuracy", "top-1", "{:.1%}".format),
+        Column("top3_accuracy", "top-3", "{:.1%}".format),
         Column("perplexity", "perplexity", lambda value: f"{value:,.{0 if value >= 100 else 1}f}"),
     ),
     "top-1 accuracy (%)",
@@ -77,6 +82,7 @@ _NEXT_WORDS = Scoreboard(
     "percentage points",
     "Top-1 is the share of words that are the model's first guess, and top-3 among its first three. "
     "A lower perplexity is better.",
+    rival="public_only",
 )
 _EXCESS_RISK = Scoreboard(
     "Excess risk",
@@ -86,8 +92,14 @@ _EXCESS_RISK = Scoreboard(
     -1,
     "units of risk",
     "Excess risk is how far a client's loss is above its best possible one. Lower is better.",
+    is_logarithmic=True,
 )
 
 
 def scoreboard(summary: Mapping[str, Any]) -> Scoreboard:
-    return _NEXT_WORDS if summary["task"] == "language" else _EXCESS_RISK
+    if summary["task"] != "plugin":
+        return _NEXT_WORDS if summary["task"] == "language" else _EXCESS_RISK
+    measures = [key for key, each in summary.items() if isinstance(each, dict) and each.get("meta") is not None]
+    columns = tuple(Column(key, key, "{:.4g}".format) for key in dict.fromkeys(["loss", *measures]))
+    reading = "Each figure is a mean over the scored clients. A lower loss is better."
+    return Scoreboard("Scores", columns, "loss", 1, -1, "units of loss", reading)

@@ -1,0 +1,1 @@
+"""Generated convex problems, whose optima are known."""

@@ -1,0 +1,136 @@
+"""Runs a user's `TableTask` as a task. It takes none of the shortcuts that a built-in task may."""
+
+import json
+from collections.abc import Callable, Mapping
+from functools import lru_cache, partial
+from typing import Any, ClassVar, Literal, Self
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from fedmeta.data.federation.loaded import Federation
+from fedmeta.data.federation.loading import load_examples
+from fedmeta.errors import InputError
+from fedmeta.models.factory import checked_model
+from fedmeta.models.settings import Architecture
+from fedmeta.plugin_names import NamedObject, Options, PluginName, blaming
+from fedmeta.tasks.scoreboard import MODEL_SCORES
+from fedmeta.tasks.table import TableTask
+from fedmeta.tasks.task import Batch, Counts, ScoredClient, Task, TaskTables, device_of, mean_over_slots, seeded_model
+
+_TEXT_KEYS = ("text_column", "vocabulary", "window", "tokenizer", "public", "sliding_windows")
+# The widths inside the model are unknown.
+_VALUES_PER_EXAMPLE = 4096
+
+
+class PluginTask(Task):
+    kind: Literal["plugin"] = "plugin"
+    name: PluginName
+    options: Options
+    scores: tuple[str, ...] = ()
+    """The names of its further measures."""
+    plugin_kind = "task"
+    unused_keys: ClassVar[Mapping[str, str]] = {
+        **{f"model.{key}": "the task builds its own model" for key in Architecture.model_fields},
+        **{f"data.{key}": "the task reads and encodes its own columns" for key in _TEXT_KEYS},
+        **dict.fromkeys(("client.adafest", "client.embedding_rows"), "the task names no embedding table"),
+    }
+
+    @classmethod
+    def columns(cls, tables: TaskTables) -> tuple[str, ...]:
+        return tuple(cls(**dict(tables.task))._own.columns)
+
+    @classmethod
+    def load(cls, tables: TaskTables, *, protected: bool, hold_out_clients: bool) -> Federation:
+        task = cls(**dict(tables.task))
+        encoder = partial(_made, task._target, json.dumps(task.options))
+        return load_examples(tables.data, encoder, task.canary().numpy(), protected, hold_out_clients)
+
+    @classmethod
+    def of(cls, tables: TaskTables, federation: Federation) -> Self:
+        """It scores made-up examples, so that a fault in that shows before any budget is spent."""
+        task = cls(**dict(tables.task))
+        made_up = task.odd_windows().numpy()
+        names = task._means(seeded_model(task, seed=0), made_up).keys() - {"loss"}
+        return task.model_copy(update={"scores": tuple(sorted(names))})
+
+    @property
+    def plugin(self) -> str:
+        return self.name
+
+    def with_plugin(self, name: str) -> Self:
+        return self.model_copy(update={"name": name})
+
+    def build_model(self) -> nn.Module:
+        with blaming(f"task {self.name!r}", InputError):
+            return checked_model(self._own.build_model(), self.name)
+
+    def losses(self, model: nn.Module, batch: Batch) -> Tensor:
+        windows, present = (each.to(device_of(model)) for each in batch)
+        examples = windows.flatten(0, 1)
+        if not present.all():  # Zeros may be no example, and even a masked NaN would spoil its record's gradient.
+            examples = examples.index_put((~present.flatten(),), self.canary().to(examples))
+        return mean_over_slots(
+            self._one_each("loss", self._own.losses(model, examples), examples).view_as(present), present
+        )
+
+    def values_per_window(self) -> int:
+        return _VALUES_PER_EXAMPLE
+
+    @property
+    def measures(self) -> tuple[str, ...]:
+        return ("loss", *self.scores)
+
+    def score(self, model: nn.Module, client: ScoredClient) -> Counts:
+        return {**self._means(model, client.later), "clients": 1} if len(client.later) else {}
+
+    @torch.no_grad()
+    def _means(self, model: nn.Module, windows: NDArray[Any]) -> Counts:
+        examples = torch.tensor(windows)
+        with blaming(f"task {self.name!r}", InputError):
+            values = {**self._own.scores(model, examples), "loss": self._own.losses(model, examples)}
+        return {name: float(self._one_each(name, each, examples).double().mean()) for name, each in values.items()}
+
+    def own_baselines(self) -> Mapping[str, Callable[[ScoredClient], nn.Module]]:
+        def fitted(fit: Callable[[Tensor], nn.Module], client: ScoredClient) -> nn.Module:
+            with blaming(f"task {self.name!r}"):
+                return fit(torch.tensor(client.earlier))
+
+        return {name: partial(fitted, fit) for name, fit in self._own.baselines().items()}
+
+    def made_up_windows(self, count: int, random: torch.Generator) -> Tensor:
+        with blaming(f"task {self.name!r}", InputError):
+            return self._own.made_up_examples(count, random)
+
+    def review(self, model: nn.Module, *, chooses_rows: bool) -> list[str]:
+        for name in self.own_baselines().keys() & {*MODEL_SCORES, "public_only"}:
+            raise InputError(f"the task {self.name!r} has a baseline named {name!r}, which fedmeta uses; rename it")
+        return []
+
+    def _one_each(self, what: str, values: object, examples: Tensor) -> Tensor:
+        if not isinstance(values, Tensor) or values.shape != (len(examples),):
+            raise InputError(f"the task {self.name!r} must give its {what} as a tensor with one value for each example")
+        return values
+
+    @property
+    def _target(self) -> Callable[..., Any]:
+        """Only a name that its host has resolved is called. One that came in a file or a message imports nothing."""
+        if not isinstance(self.name, NamedObject):
+            raise InputError(f"the task {self.name!r} is not built in, and its class was not given")
+        return self.name.target
+
+    @property
+    def _own(self) -> TableTask:
+        return _made_once(self._target, json.dumps(self.options))
+
+
+def _made(target: Callable[..., Any], options: str) -> TableTask:
+    with blaming(f"task {getattr(target, '__name__', target)!r}", InputError):
+        task = target(**json.loads(options))
+        if not isinstance(task, TableTask) or isinstance(task.columns, str) or not task.columns:
+            raise TypeError("it must be a fedmeta.TableTask with a list of columns")
+    return task
+
+
+_made_once = lru_cache(maxsize=4)(_made)
