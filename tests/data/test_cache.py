@@ -57,7 +57,16 @@ def test_renaming_a_text_file_renames_its_client(tmp_path, read):
     assert read(tmp_path / "texts") == {"b": ["one"]}
 
 
-@pytest.mark.parametrize("damage", [lambda _: b"", lambda whole: whole[:-1], lambda whole: b"\x02" + whole[1:]])
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda _: b"",
+        lambda whole: whole[:-1],
+        lambda whole: bytes(32) + whole[32:],
+        lambda whole: whole[:32] + b"\x7f" + whole[33:],
+    ],
+    ids=["empty", "cut short", "no checksum", "another token"],
+)
 def test_a_damaged_entry_is_rebuilt(write_rows, read, folder, damage):
     read(path := write_rows(ROWS))
     (entry,) = folder.iterdir()
@@ -72,7 +81,7 @@ def test_an_entry_of_another_version_is_rebuilt(write_rows, read, folder, monkey
     read(path := write_rows(ROWS))
     (entry,) = folder.iterdir()
     older = entry.read_bytes()
-    monkeypatch.setattr(store, "VERSION", 2)
+    monkeypatch.setattr(store, "VERSION", store.VERSION + 1)
     assert read(path) == TRUTH
     assert entry.read_bytes() != older
 

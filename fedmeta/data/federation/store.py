@@ -1,22 +1,23 @@
 """Every client's tokens in one memory-mapped file.
 
-The file holds 32-bit numbers (for each part of the table: its tokens, its rows' lengths, its records' numbers of
-rows), an Arrow index of where each client's share of these lies, notes in JSON, the places of those two with the
-format's version, and a SHA-256 of all that.
+In an Arrow file, 80 million tokens cost polars 326 MB to hold or over 1 ms for each slice. A map needs neither.
+
+The file holds a SHA-256 of the rest, 32-bit numbers (for each part of the table: its tokens, its rows' lengths, its
+records' numbers of rows), an Arrow index of where each client's share of these lies, notes in JSON, and the places of
+those two with the format's version.
 """
 
 import hashlib
-import io
 import json
 import mmap
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
-from typing import IO
+from io import BufferedIOBase
+from typing import IO, cast
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from fedmeta.data.readers.findings import Findings
 from fedmeta.data.readers.table import Table, count_rows
@@ -25,7 +26,7 @@ from fedmeta.data.text.encoding import Encoder
 from fedmeta.data.text.vocabulary import Vocabulary
 from fedmeta.data.text.windows import cut_windows
 
-VERSION = 1
+VERSION = 2
 _TRAILER = struct.Struct("<QQQ")
 _CHECKSUM_BYTES = 32
 _NUMBER = np.dtype("<i4")
@@ -40,8 +41,11 @@ class DamagedStoreError(Exception):
 class TokenStore:
     def __init__(self, file: IO[bytes], *, name: str, window: int) -> None:
         """Checks the whole file once, without keeping it in memory. The file may be closed afterwards."""
-        trailer_start = _verified_length(file) - _TRAILER.size
+        file.seek(0)
+        if file.read(_CHECKSUM_BYTES) != _checksum(file):
+            raise DamagedStoreError
         content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        trailer_start = len(content) - _TRAILER.size
         index_start, notes_start, version = _TRAILER.unpack_from(content, trailer_start)
         if version != VERSION:
             raise DamagedStoreError
@@ -78,24 +82,22 @@ class TokenStore:
         return Records.concatenate([self._cut(clients[start : start + _CLIENTS_AT_ONCE]) for start in starts])
 
     def _cut(self, clients: Sequence[str]) -> Records:
-        spans = zip(*(self._spans(self._places[client]) for client in clients), strict=True)
-        tokens, row_lengths, rows_per_record = map(np.concatenate, spans)
+        places = [self._places[client] for client in clients]
+        starts, counts = self._starts[places].T.tolist(), self._counts[places].T.tolist()
+        tokens, row_lengths, rows_per_record = (
+            np.concatenate([self._numbers[start : start + count] for start, count in zip(*span, strict=True)])
+            for span in zip(starts, counts, strict=True)
+        )
         return cut_windows(tokens, row_lengths, rows_per_record, window=self._window, start_id=self.vocabulary.start_id)
-
-    def _spans(self, place: int) -> Iterator[NDArray[np.int32]]:
-        for start, count in zip(self._starts[place].tolist(), self._counts[place].tolist(), strict=True):
-            yield self._numbers[start : start + count]
 
 
 def write_store(file: IO[bytes], table: Table, vocabulary: Vocabulary) -> None:
-    checksum = hashlib.sha256()
-
     def write(content: bytes | memoryview) -> int:
         start = file.tell()
-        checksum.update(content)
         file.write(content)
         return start
 
+    write(bytes(_CHECKSUM_BYTES))
     encoder, index = Encoder(vocabulary), []
     for part in table.parts():
         tokens, row_lengths = encoder.encode(part["text"])
@@ -115,17 +117,12 @@ def write_store(file: IO[bytes], table: Table, vocabulary: Vocabulary) -> None:
     notes = {"record_unit": table.record_unit, "findings": asdict(table.findings), "tokenizer": vocabulary.to_json()}
     notes_start = write(json.dumps(notes).encode())
     write(_TRAILER.pack(index_start, notes_start, VERSION))
-    file.write(checksum.digest())
+    checksum = _checksum(file)
+    file.seek(0)
+    file.write(checksum)
     file.flush()
 
 
-def _verified_length(file: IO[bytes]) -> int:
-    """The number of bytes before the checksum."""
-    length = file.seek(0, io.SEEK_END) - _CHECKSUM_BYTES
-    file.seek(0)
-    checksum = hashlib.sha256()
-    for done in range(0, length, 1 << 20):
-        checksum.update(file.read(min(1 << 20, length - done)))
-    if length < _TRAILER.size or file.read() != checksum.digest():
-        raise DamagedStoreError
-    return length
+def _checksum(file: IO[bytes]) -> bytes:
+    file.seek(_CHECKSUM_BYTES)
+    return hashlib.file_digest(cast(BufferedIOBase, file), "sha256").digest()
