@@ -18,22 +18,22 @@ class Batch(NamedTuple):
     """What stands before a row's number in a message, such as `notes.csv, line`."""
 
 
-def in_tables(rows: Iterable[Row], roles: Sequence[str]) -> Iterator[pl.DataFrame]:
+def in_batches(rows: Iterable[Row], roles: Sequence[str], where: str) -> Iterator[Batch]:
     """Gathers rows into tables of a bounded size."""
     numbers: list[int] = []
     values: list[str | None] = []
     characters, text = 0, roles.index("text")
 
-    def table() -> pl.DataFrame:
+    def batch() -> Batch:
         columns = [pl.Series(role, values[index :: len(roles)], pl.String) for index, role in enumerate(roles)]
-        return pl.DataFrame([*columns, pl.Series("at", numbers, pl.Int64)])
+        return Batch(pl.DataFrame([*columns, pl.Series("at", numbers, pl.Int64)]), where)
 
     for number, row in rows:
         numbers.append(number)
         values.extend(row)
         characters += len(row[text] or "")
         if len(numbers) == _ROWS or characters > _CHARACTERS:
-            yield table()
+            yield batch()
             numbers, values, characters = [], [], 0
     if numbers:
-        yield table()
+        yield batch()

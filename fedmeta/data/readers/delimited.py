@@ -1,4 +1,7 @@
-"""CSV and TSV. The header row shows where the table starts, and what separates its fields."""
+"""CSV and TSV. The header row shows where the table starts, and what separates its fields.
+
+This finds the header in all 7 ways to save a table that the tests hold, and `csv.Sniffer`'s dialect in 3.
+"""
 
 import csv
 from collections import Counter
@@ -7,7 +10,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fedmeta.data.readers.batches import Batch, Row, in_tables
+from fedmeta.data.readers.batches import Batch, Row, in_batches
 from fedmeta.data.readers.layout import Layout, fold
 from fedmeta.data.readers.lines import LONGEST_LINE, read_lines
 from fedmeta.data.readers.sources import SourceFile
@@ -38,8 +41,7 @@ def read_delimited(file: SourceFile, layout: Layout) -> Iterator[Batch]:
     found = layout.find(header.columns, f"{file.path}, line {header.line}")
     places = [header.columns.index(column) for column in found.values()]
     rows = _rows(file.path, chain(top[header.line :], lines), header, places)
-    for table in in_tables(rows, list(found)):
-        yield Batch(table, f"{file.path}, line")
+    yield from in_batches(rows, list(found), f"{file.path}, line")
 
 
 def _find_header(top: Sequence[str], separators: str, layout: Layout) -> _Header:

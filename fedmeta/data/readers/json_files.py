@@ -8,7 +8,7 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from fedmeta.data.readers.batches import Batch, Row, in_tables
+from fedmeta.data.readers.batches import Batch, Row, in_batches
 from fedmeta.data.readers.json_values import as_text
 from fedmeta.data.readers.layout import Layout, fold
 from fedmeta.data.readers.leaf import is_leaf, read_leaf
@@ -78,8 +78,7 @@ def _parse(text: str, path: Path, first_line: int, advice: str) -> Any:
 
 def _batches(objects: Iterable[tuple[int, Any]], where: str, layout: Layout) -> Iterator[Batch]:
     for roles, rows in groupby(_rows(objects, where, layout), key=itemgetter(0)):
-        for table in in_tables(map(itemgetter(1), rows), roles):
-            yield Batch(table, where)
+        yield from in_batches(map(itemgetter(1), rows), roles, where)
 
 
 def _rows(objects: Iterable[tuple[int, Any]], where: str, layout: Layout) -> Iterator[tuple[tuple[str, ...], Row]]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from fedmeta.data.readers.batches import Batch, Row, in_tables
+from fedmeta.data.readers.batches import Batch, Row, in_batches
 from fedmeta.data.readers.json_values import as_text
 from fedmeta.data.readers.layout import Layout
 from fedmeta.errors import InputError
@@ -19,8 +19,8 @@ def is_leaf(document: Any) -> bool:
 
 def read_leaf(document: dict[str, Any], path: Path, layout: Layout) -> Iterator[Batch]:
     layout.refuse_columns("a LEAF file")
-    for table in in_tables(_rows(document["user_data"], path), ("client", "text", "next")):
-        yield Batch(table if layout.client else table.drop("client"), f"{path}, user")
+    for table, where in in_batches(_rows(document["user_data"], path), ("client", "text", "next"), f"{path}, user"):
+        yield Batch(table if layout.client else table.drop("client"), where)
 
 
 def _rows(user_data: dict[str, Any], path: Path) -> Iterator[Row]:

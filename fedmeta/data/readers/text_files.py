@@ -1,10 +1,9 @@
 """A folder with one text file or one subfolder a client."""
 
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from fedmeta.data.readers.batches import Batch, Row, in_tables
+from fedmeta.data.readers.batches import Batch, Row, in_batches
 from fedmeta.data.readers.layout import Layout
 from fedmeta.data.readers.lines import read_lines
 from fedmeta.data.readers.sources import Source, SourceFile, plain_name
@@ -12,8 +11,8 @@ from fedmeta.data.readers.sources import Source, SourceFile, plain_name
 
 def read_text_files(source: Source, layout: Layout) -> Iterator[Batch]:
     layout.refuse_columns("a text file")
-    for table in in_tables(_rows(source, layout), ("client", "record", "text")):
-        yield Batch(table if layout.client else table.drop("client"), f"{source.path}, file")
+    for table, where in in_batches(_rows(source, layout), ("client", "record", "text"), f"{source.path}, file"):
+        yield Batch(table if layout.client else table.drop("client"), where)
 
 
 def text_record_unit(source: Source, layout: Layout) -> str:
@@ -29,9 +28,8 @@ def _is_one_record(file: SourceFile, source: Source, layout: Layout) -> bool:
 
 
 def _rows(source: Source, layout: Layout) -> Iterator[Row]:
-    for number, file in enumerate(source.files, 1):
-        name = file.parts[0] if len(file.parts) > 1 else plain_name(Path(file.parts[0])).stem
-        client = os.fsencode(name).decode(errors="backslashreplace")
+    for number, (file, name) in enumerate(zip(source.files, source.names, strict=True), 1):
+        client = name.partition("/")[0] if len(file.parts) > 1 else plain_name(Path(name)).stem
         lines = [line.rstrip("\r\n") for line in read_lines(file.path) if line.strip()]
         if _is_one_record(file, source, layout):
             yield from ((number, (client, str(number), line)) for line in lines or [""])
