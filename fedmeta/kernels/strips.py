@@ -102,12 +102,10 @@ def _with_terms(start: Lanes, left: Floats, rows: tuple[int, ...], strip: Floats
 
 @inlined
 def _put_tile(out: Floats, r0: int, column: int, sums: Any, adding: Flag) -> None:
-    _put(out, r0, column, sums[0], adding)
-    _put(out, r0 + 1, column, sums[1], adding)
-    _put(out, r0 + 2, column, sums[2], adding)
-    _put(out, r0 + 3, column, sums[3], adding)
-    _put(out, r0 + 4, column, sums[4], adding)
-    _put(out, r0 + 5, column, sums[5], adding)
+    for i in range(_ROWS):
+        if r0 + i < len(out):
+            store(out, (r0 + i, column), sums[i] + load(out, (r0 + i, column), 0) if adding else sums[i])
+            prefetch(out, (r0 + i, column + 2 * WIDTH))
 
 
 @routine
@@ -123,10 +121,3 @@ def _with_term(sums: Any, left: Floats, rows: tuple[int, ...], strip: Floats, k:
     )
     keep_order()
     return sums
-
-
-@routine
-def _put(out: Floats, row: int, column: int, sums: Lanes, adding: Flag) -> None:
-    if row < len(out):
-        store(out, (row, column), sums + load(out, (row, column), 0) if adding else sums)
-        prefetch(out, (row, column + 2 * WIDTH))
