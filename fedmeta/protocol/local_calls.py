@@ -2,6 +2,7 @@
 
 import os
 from typing import Any
+from unittest.mock import patch
 
 from flwr.supercore.protobuf.client import ProtobufClient
 
@@ -11,13 +12,7 @@ class LocalClient(ProtobufClient):
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         # Flower takes no option for this, and httpx reads the environment once.
-        before, os.environ["no_proxy"] = os.environ.get("no_proxy"), "*"
-        try:
+        with patch.dict(os.environ, no_proxy="*"):
             super().__init__(*arguments, **options)
-        finally:
-            if before is None:
-                del os.environ["no_proxy"]
-            else:
-                os.environ["no_proxy"] = before
         # Both ends drop an idle connection after five seconds, so a call after about that long could be lost.
         self._client.headers["Connection"] = "close"

@@ -85,17 +85,16 @@ def private_cluster(workers: int, *, lean: bool = True) -> Iterator[Callable[[],
 
 @contextmanager
 def connection_on_loopback(access: Access) -> Iterator[None]:
-    from ray._private import ray_constants
+    from unittest.mock import patch
 
     # Ray would swap the address for this machine's outer one. It read the variable for that on import.
     # Under `uv run` or a hook, it would also ask for a runtime environment, which a lean cluster cannot make.
-    before = ray_constants.ENABLE_RAY_CLUSTER, ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV
-    ray_constants.ENABLE_RAY_CLUSTER = ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
-    try:
-        with _presenting(access.token), _connection(access.address, namespace=_PRIVATE_NAMESPACE, _skip_env_hook=True):
-            yield
-    finally:
-        ray_constants.ENABLE_RAY_CLUSTER, ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = before
+    with (
+        patch.multiple("ray._private.ray_constants", ENABLE_RAY_CLUSTER=False, RAY_ENABLE_UV_RUN_RUNTIME_ENV=False),
+        _presenting(access.token),
+        _connection(access.address, namespace=_PRIVATE_NAMESPACE, _skip_env_hook=True),
+    ):
+        yield
 
 
 def _authentication(token: str) -> dict[str, str]:
@@ -118,6 +117,7 @@ def _presenting(token: str) -> Iterator[None]:
         Config.initialize("")
         AuthenticationTokenLoader.instance().reset_cache()
 
+    # `patch.dict` would also undo what the user's code sets during the run.
     before = {name: os.environ.get(name) for name in _authentication(token)}
     try:
         set_variables(_authentication(token))
