@@ -1,4 +1,7 @@
-"""Carries the user's own modules to workers that share no disk with the driver."""
+"""Carries the user's own modules to workers that share no disk with the driver.
+
+Ray refuses local `py_modules` after a caller's `ray.init`, and a module pickled by value fails imports in functions.
+"""
 
 import ast
 import importlib
