@@ -1,7 +1,7 @@
 """The coordinator's commands."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -12,7 +12,7 @@ from fedmeta.cli.options import HERE, SetOption, overrides_of
 from fedmeta.deploy.folders import CoordinatorFolder, StudyFolder
 
 if TYPE_CHECKING:
-    from fedmeta.protocol.superlink import SuperLink
+    from fedmeta.deploy.coordinator.operation import Operator
 
 app = typer.Typer()
 command = partial(app.command, rich_help_panel="On the coordinator")
@@ -70,95 +70,80 @@ def register(
     superlink: Address = SUPERLINK,
 ) -> None:
     """Let a site connect."""
-    from fedmeta.deploy.coordinator import operation
-
-    with connected(folder, superlink) as link:
-        operation.register(link, name, key)
+    with connected(folder, superlink) as operator:
+        operator.register(name, key)
     print(f"Registered {name}.")
 
 
 @command()
 def revoke(name: Site, folder: Folder = HERE, superlink: Address = SUPERLINK) -> None:
     """Shut a site's key out, at once and for good."""
-    from fedmeta.deploy.coordinator import operation
-
-    with connected(folder, superlink) as link:
-        operation.revoke(link, name)
+    with connected(folder, superlink) as operator:
+        operator.revoke(name)
     print(f"Revoked {name}.")
 
 
 @command()
 def sites(folder: Folder = HERE, superlink: Address = SUPERLINK) -> None:
     """List the sites, and whether each is online."""
-    with connected(folder, superlink) as link:
-        for node in link.nodes():
+    with connected(folder, superlink) as operator:
+        for node in operator.link.nodes():
             print(f"{node.name}: {'revoked' if node.is_revoked else node.status}")
 
 
 @command()
 def start(study: Study = None, follow: Watch = False, folder: Folder = HERE, superlink: Address = SUPERLINK) -> None:
     """Offer a study to the registered sites, and train."""
-    from fedmeta.deploy.coordinator import operation
-
-    _launch(operation.start, study, folder, superlink, follow=follow)
+    _launch(study, folder, superlink, resume=False, follow=follow)
 
 
 @command()
 def resume(study: Study = None, follow: Watch = False, folder: Folder = HERE, superlink: Address = SUPERLINK) -> None:
     """Go on from a study's checkpoint. For a finished study, send the sites its model again."""
-    from fedmeta.deploy.coordinator import operation
-
-    _launch(operation.resume, study, folder, superlink, follow=follow)
+    _launch(study, folder, superlink, resume=True, follow=follow)
 
 
 @command()
 def watch(study: Study = None, folder: Folder = HERE, superlink: Address = SUPERLINK) -> None:
     """Show each round and warning until the run ends. Exits with 1 if it failed."""
     chosen = CoordinatorFolder(folder).existing_study(study)
-    with connected(folder, superlink) as link:
-        show_rounds(link, chosen, chosen.run)
+    with connected(folder, superlink) as operator:
+        show_rounds(operator, chosen)
 
 
 @command()
 def stop(study: Study = None, folder: Folder = HERE, superlink: Address = SUPERLINK) -> None:
     """Interrupt a run. The round in progress stays spent."""
-    from fedmeta.deploy.coordinator import operation
-
     chosen = CoordinatorFolder(folder).existing_study(study)
-    with connected(folder, superlink) as link:
-        operation.stop(link, chosen)
+    with connected(folder, superlink) as operator:
+        operator.stop(chosen)
     print(f"The study {chosen.name} is not running.")
 
 
-def connected(folder: Path, superlink: str) -> AbstractContextManager["SuperLink"]:
+@contextmanager
+def connected(folder: Path, superlink: str) -> Iterator["Operator"]:
+    from fedmeta.deploy.coordinator.operation import Operator
     from fedmeta.protocol.superlink import connect
 
     coordinator = CoordinatorFolder(folder)
     coordinator.require_coordinator()
-    return connect(superlink, coordinator.authority)
+    with connect(superlink, coordinator.authority) as link:
+        yield Operator(link)
 
 
-def show_rounds(link: "SuperLink", study: StudyFolder, out: Path) -> None:
-    from fedmeta.deploy.coordinator import operation
+def show_rounds(operator: "Operator", study: StudyFolder) -> None:
     from fedmeta.report.wording import describe_spent
 
-    for entry in operation.watch(link, study, out, lambda warning: print(f"Warning: {warning}", flush=True)):
+    for entry in operator.watch(study, lambda warning: print(f"Warning: {warning}", flush=True)):
         privacy = describe_spent({name: each for name, each in entry["epsilon"].items() if each is not None})
         print(f"round {entry['round']}: {entry['updates']} of {len(entry['cohort'])} updates, {privacy}", flush=True)
-    print(f"The study {study.name} has finished. The model and its report are in {out}")
+    print(f"The study {study.name} has finished. The model and its report are in {study.run}")
 
 
-def _launch(
-    submit: Callable[["SuperLink", StudyFolder, Path], None],
-    name: str | None,
-    folder: Path,
-    superlink: str,
-    *,
-    follow: bool,
-) -> None:
+def _launch(name: str | None, folder: Path, superlink: str, *, resume: bool, follow: bool) -> None:
     study = CoordinatorFolder(folder).existing_study(name)
-    with connected(folder, superlink) as link:
-        submit(link, study, study.run)
+    with connected(folder, superlink) as operator:
+        (operator.resume if resume else operator.start)(study)
         print(f"The study {study.name} is under way. To follow it: fedmeta deploy watch {study.name}", flush=True)
         if follow:
-            show_rounds(link, study, study.run)
+            show_rounds(operator, study)

@@ -42,11 +42,9 @@ def key(hospital: str, public: Public, secret_file: Secret) -> None:
 @app.command()
 def register(public: Public, superlink: Address) -> None:
     """Register every hospital."""
-    from fedmeta.deploy.coordinator import operation
-
-    with connected(HERE, superlink) as link:
+    with connected(HERE, superlink) as operator:
         for key_file in public.glob("*.pub"):
-            operation.register(link, key_file.stem, key_file)
+            operator.register(key_file.stem, key_file)
 
 
 @app.command()
@@ -68,17 +66,16 @@ def site(
 @app.command()
 def run(out: Path, superlink: Address) -> None:
     """Start or resume the study, and follow it to its end."""
-    from fedmeta.deploy.coordinator import operation
-
     study = CoordinatorFolder(HERE).existing_study(None)
-    with connected(HERE, superlink) as link:
-        if operation.has_begun(out):
+    study.run = out
+    with connected(HERE, superlink) as operator:
+        if operator.has_begun(study):
             with suppress(InputError):  # The run is alive, and only this watcher was restarted.
-                operation.resume(link, study, out)
+                operator.resume(study)
         else:
-            operation.stop(link, study)
-            operation.start(link, study, out)
-        show_rounds(link, study, out)
+            operator.stop(study)
+            operator.start(study)
+        show_rounds(operator, study)
     from fedmeta.deploy.demo import open_to_the_host
 
     open_to_the_host(out)
