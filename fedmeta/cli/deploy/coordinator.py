@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+import fedmeta
 from fedmeta.cli.options import HERE, SetOption, overrides_of
 from fedmeta.deploy.folders import CoordinatorFolder, StudyFolder
 
@@ -39,9 +40,8 @@ def coordinator(
 ) -> None:
     """Create a coordinator: certificates, a compose file, a study and its invitation."""
     from fedmeta.deploy.coordinator.setup import create_coordinator
-    from fedmeta.scenario.loading import load_scenario
 
-    settings = load_scenario(scenario, overrides_of(assignments))
+    settings = fedmeta.load_scenario(scenario, overrides_of(assignments))
     invitation = create_coordinator(folder, address, study, settings, evaluation)
     print(f"Created the coordinator in {folder}. Send each site the folder {invitation}, with its plan and tokenizer.")
 
@@ -56,9 +56,8 @@ def study(
 ) -> None:
     """Add a further study, and write its invitation."""
     from fedmeta.deploy.coordinator.setup import add_study
-    from fedmeta.scenario.loading import load_scenario
 
-    invitation = add_study(folder, name, load_scenario(scenario, overrides_of(assignments)), evaluation)
+    invitation = add_study(folder, name, fedmeta.load_scenario(scenario, overrides_of(assignments)), evaluation)
     print(f"Added the study {name}. Send each site the folder {invitation}, with its plan and tokenizer.")
 
 

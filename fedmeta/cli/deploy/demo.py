@@ -1,5 +1,6 @@
-"""The steps of the demo in docker-compose.yml. Each works in its container's own folder."""
+"""The steps of the demo in docker-compose.yml. Each works in its container's own folder, and may run again."""
 
+import json
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -7,11 +8,15 @@ from typing import Annotated
 
 import typer
 
+import fedmeta
 from fedmeta.cli.deploy.coordinator import Address, connected, show_rounds
 from fedmeta.cli.deploy.site import ReadyFile, SuperNode, serve
 from fedmeta.cli.options import HERE
 from fedmeta.deploy.folders import CoordinatorFolder, SiteFolder
 from fedmeta.errors import InputError
+from fedmeta.privacy.lifetime import Bound
+
+_LIFETIME_BUDGET = Bound(16.0, 1e-5)
 
 app = typer.Typer(help="The steps of the demo in docker-compose.yml.")
 
@@ -22,9 +27,12 @@ Secret = Annotated[Path, typer.Option(help="The file that a hospital's SuperNode
 @app.command()
 def coordinator(scenario: Path, address: str, public: Public) -> None:
     """Create the coordinator at its first start."""
-    from fedmeta.deploy.demo import prepare_coordinator
+    from fedmeta.deploy.coordinator.setup import create_coordinator
 
-    prepare_coordinator(HERE, scenario, address, public)
+    folder = CoordinatorFolder(HERE)
+    if not folder.identity.exists():
+        create_coordinator(HERE, address, "demo", fedmeta.load_scenario(scenario), evaluation=None)
+    shutil.copytree(folder.study("demo").invitation, public, copy_function=shutil.copyfile, dirs_exist_ok=True)
 
 
 @app.command()
@@ -57,9 +65,12 @@ def site(
     ready_file: ReadyFile = None,
 ) -> None:
     """Generate a hospital's patients, policy and ledger at its first start, and serve."""
-    from fedmeta.deploy.demo import prepare_site
+    from fedmeta.deploy.site.setup import SiteChoices, write_policy
 
-    prepare_site(HERE, scenario, hospital, public)
+    folder, notes = SiteFolder(HERE), HERE / "notes.jsonl"
+    if not folder.policy.exists():  # Only such a site is new. One that has lost its ledger stays stopped.
+        _write_notes(notes, scenario, hospital)
+        write_policy(public, folder, SiteChoices(notes, _LIFETIME_BUDGET, record_column="patient"))
     serve(HERE, supernode, ready_file, secret_file)
 
 
@@ -76,6 +87,17 @@ def run(out: Path, superlink: Address) -> None:
             operator.stop(study)
             operator.start(study)
         show_rounds(operator, study)
-    from fedmeta.deploy.demo import open_to_the_host
+    # The host's user is not the container's. Nothing here is private, since the hospitals are generated.
+    for path in out.rglob("*"):
+        if not path.is_symlink():
+            path.chmod(0o777 if path.is_dir() else 0o644)
 
-    open_to_the_host(out)
+
+def _write_notes(path: Path, scenario: Path, hospital: str) -> None:
+    """The patients that this hospital has in a simulation of the scenario."""
+    from fedmeta.data.generated.corpus import GeneratedCorpus
+
+    texts = GeneratedCorpus(fedmeta.load_scenario(scenario).data).texts([hospital])
+    patients = (patient for patient, notes in enumerate(texts.rows_per_record) for _ in range(notes))
+    rows = ({"patient": patient, "text": note} for patient, note in zip(patients, texts.rows, strict=True))
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
