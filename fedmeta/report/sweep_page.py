@@ -4,41 +4,36 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from fedmeta.privacy.guarantees import DataTotal, StudyCost
-from fedmeta.report import sweep_findings as findings
 from fedmeta.report import wording
 from fedmeta.report.charts import Chart, Point
 from fedmeta.report.gains import CONFIDENCE
 from fedmeta.report.parts import Bar
 from fedmeta.report.rendering import render
 from fedmeta.report.stored import Entry
+from fedmeta.report.sweep_findings import SLOPE_HEADINGS, UNPROTECTED, Findings
 
 
 def render_sweep(sweep: Entry, scenario: str) -> str:
-    cost, winners = StudyCost.model_validate(sweep["study"]), findings.winners(sweep)
+    cost, findings = StudyCost.model_validate(sweep["study"]), Findings(sweep)
     reasons = sweep["reasons"]
     if reasons is None:
         reasons = ["seeded" if sweep["seeded"] else "unknown_origin"]
     all_runs = DataTotal.model_validate(sweep["all_runs"]) if sweep["all_runs"] else None
 
     def bar(mean: Entry, *, is_muted: bool = False) -> Bar:
-        return Bar(mean["contender"], mean["score"], findings.cells(sweep, mean), is_muted=is_muted)
+        return Bar(mean["contender"], mean["score"], findings.cells(mean), is_muted=is_muted)
 
     return render(
         "sweep.html",
         sweep=sweep,
         trials=cost.trials,
-        verdict=findings.headline(sweep),
-        qualifications=list(_qualifications(sweep)),
+        findings=findings,
+        qualifications=list(_qualifications(sweep, findings)),
         charts=sweep_charts(sweep),
-        is_loss=findings.is_loss(sweep),
-        has_rates=findings.has_rates(sweep),
-        headings=findings.headings(sweep),
-        best=[bar(each, is_muted=bool(winners) and each not in winners) for each in sweep["best"]],
+        best=[bar(each, is_muted=bool(findings.winners) and each not in findings.winners) for each in sweep["best"]],
         means=[bar(each) for each in sweep["means"]],
-        slope_headings=findings.SLOPE_HEADINGS,
-        slopes=findings.slope_rows(sweep),
-        crossings=findings.crossings(sweep),
-        unprotected=findings.UNPROTECTED,
+        slope_headings=SLOPE_HEADINGS,
+        unprotected=UNPROTECTED,
         cost=wording.describe_sweep_cost(cost, reasons, all_runs),
         guarantees=wording.total_rows(cost, sweep["record"]) if sweep["clients"] == "private" else [],
         scenario=scenario,
@@ -47,7 +42,7 @@ def render_sweep(sweep: Entry, scenario: str) -> str:
 
 def sweep_charts(sweep: Entry) -> dict[str, Chart]:
     """Those that fit the grid, by the names of their files."""
-    is_loss = findings.is_loss(sweep)
+    is_loss = Findings(sweep).is_loss
     factor, label = (1, sweep["metric"]) if is_loss else (100, f"{sweep['metric']} (%)")
     rates_tried = Counter((each["contender"], each["epsilon"]) for each in sweep["means"])
     by_epsilon, by_rate, best_rates, by_setting = (defaultdict[str, list[Point]](list) for _ in range(4))
@@ -78,12 +73,12 @@ def sweep_charts(sweep: Entry) -> dict[str, Chart]:
     return {name: chart for name, chart in charts.items() if chart.series}
 
 
-def _qualifications(sweep: Entry) -> Iterator[str]:
+def _qualifications(sweep: Entry, findings: Findings) -> Iterator[str]:
     yield (
         "A sweep picks settings on validation data and scores no baseline, so it cannot say whether private training "
         "is worth doing. For that, give the best settings to fedmeta run."
     )
-    if findings.has_errors(sweep):
+    if findings.has_errors:
         yield (
             "± and the error bars are one standard error over a setting's trials. "
             f"A lead is beyond noise if its {CONFIDENCE:.0%} confidence interval leaves out zero."
