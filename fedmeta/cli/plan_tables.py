@@ -30,24 +30,16 @@ def show_forecast(forecast: Forecast) -> None:
 
 def _show_noise(forecast: Forecast) -> None:
     columns = [
-        (
-            f"{each.event.noise_multiplier:.4g}",
-            f"{each.event.sample_rate:.4g}",
-            f"{each.event.compositions:,}",
-            f"{each.deviation:.3g}",
-            f"{each.noise_norm:.3g}",
-            f"{each.largest_signal:.3g}",
-            f"{each.noise_over_signal:.3g}",
-        )
+        {
+            "noise multiplier": f"{each.event.noise_multiplier:.4g}",
+            "sampling rate": f"{each.event.sample_rate:.4g}",
+            "compositions": f"{each.event.compositions:,}",
+            "deviation on each parameter": f"{each.deviation:.3g}",
+            "noise norm, one release": f"{each.noise_norm:.3g}",
+            "largest signal, one release": f"{each.largest_signal:.3g}",
+            "noise over signal, whole run": f"{each.noise_over_signal:.3g}",
+        }
         for each in forecast.noise
     ]
-    labels = (
-        "noise multiplier",
-        "sampling rate",
-        "compositions",
-        "deviation on each parameter",
-        "noise norm, one release",
-        "largest signal, one release",
-        "noise over signal, whole run",
-    )
-    show_table("Noise", ("", *(TITLES[each.mechanism] for each in forecast.noise)), zip(labels, *columns, strict=True))
+    rows = [(label, *(column[label] for column in columns)) for label in columns[0]]
+    show_table("Noise", ("", *(TITLES[each.mechanism] for each in forecast.noise)), rows)
