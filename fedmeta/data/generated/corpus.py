@@ -72,6 +72,8 @@ _PHRASE_LENGTH = 3
 _PHRASE_SHARE = 0.08
 _CONDITIONS = np.arange(100, 340).reshape(-1, 4)
 
+_language = cache(Language)
+
 
 class _Rows(NamedTuple):
     words: Words
@@ -86,7 +88,7 @@ class GeneratedCorpus:
             settings, profile.client_noun, default_clients=profile.clients, median_records=profile.median_records
         )
         self.clients = self._clients.clients
-        self.language = _language(self._profile)
+        self.language = _language(profile.language_seed, profile.consonants)
         self.name = f"generated {settings.source}"
         self.record_unit = self._profile.record_unit
 
@@ -191,8 +193,3 @@ def _token_table(lexicon: list[str], vocabulary: Vocabulary) -> NDArray[np.int32
 
 def _favour_first(random: np.random.Generator, options: int, draws: int) -> Words:
     return (random.random(draws) ** 2 * options).astype(np.int64)
-
-
-@cache
-def _language(profile: Profile) -> Language:
-    return Language(profile.language_seed, profile.consonants)

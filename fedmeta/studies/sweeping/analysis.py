@@ -73,9 +73,6 @@ class Analysis:
     def tuned_rate(self, contender: str, epsilon: float | None) -> float | None:
         return min(self._by_rate[contender, epsilon], key=self._badness).setting.rate
 
-    def was_tuned(self, mean: Mean) -> bool:
-        return len(self._rates_beside(mean)) > 1
-
     def edge_of(self, best: Mean) -> str | None:
         """The end of the tried rates that the best one lies at, if any."""
         rates = self._rates_beside(best)
@@ -93,7 +90,7 @@ class Analysis:
 
     def _slopes(self, curve: Sequence[Mean]) -> Slopes:
         losses = [(each.setting.epsilon, each.loss.value) for each in curve if each.loss]
-        tuned = [each.setting for each in curve if each.score and self.was_tuned(each)]
+        tuned = [each.setting for each in curve if each.score and len(self._rates_beside(each)) > 1]
         return Slopes(log_slope(losses), log_slope((each.epsilon, each.rate) for each in tuned))
 
     def _crossings(self) -> Iterator[Crossing]:

@@ -138,11 +138,9 @@ def name_of(value: Any) -> str:
     """A grid's value as text. One that came from Python may be a class."""
     if isinstance(value, str):
         return value
-    return (
-        _name_or_text(value)
-        if callable(value) or isinstance(value, PathLike)
-        else json.dumps(value, default=_name_or_text)
-    )
+    if callable(value) or isinstance(value, PathLike):
+        return _name_or_text(value)
+    return json.dumps(value, default=_name_or_text)
 
 
 def describe(values: Mapping[str, Any]) -> str:

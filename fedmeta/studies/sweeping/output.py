@@ -15,7 +15,7 @@ from fedmeta.runs.reporting import write_report
 from fedmeta.runs.summary import MEASURES, MODEL_SCORES
 from fedmeta.studies.sweeping.analysis import Mean
 from fedmeta.studies.sweeping.design import Setting, name_of
-from fedmeta.studies.sweeping.result import Sweep, is_seeded
+from fedmeta.studies.sweeping.result import Sweep
 from fedmeta.studies.sweeping.trials import Outcome
 
 FORMAT_VERSION = 1
@@ -25,16 +25,16 @@ Row = dict[str, Any]
 
 
 def write_results(sweep: Sweep) -> None:
-    analysis = sweep.analysis
+    design, analysis = sweep.design, sweep.analysis
     trials, means = [_trial_row(sweep, each) for each in sweep.trials], [_mean_row(sweep, m) for m in analysis.means]
     content = {
         "version": FORMAT_VERSION,
         **{key: sweep.trials[0].summary[key] for key in ("data", "generated", "record")},
-        "epsilon_key": sweep.design.epsilon_key,
-        "seeded": is_seeded(sweep.design),
-        "protocol": sweep.design.settings.protocol,
-        "reference_epsilon": sweep.design.reference,
-        "clients": sweep.design.settings.clients,
+        "epsilon_key": design.epsilon_key,
+        "seeded": design.settings.clients == "private" and any(trial.seed is not None for trial in design.trials),
+        "protocol": design.settings.protocol,
+        "reference_epsilon": design.reference,
+        "clients": design.settings.clients,
         "metric": sweep.metric,
         "study": sweep.cost.model_dump(),
         "reasons": sweep.reasons,

@@ -28,11 +28,6 @@ class Sweep:
     """What a user's data has spent, this sweep included."""
 
 
-def is_seeded(design: Design) -> bool:
-    """Whether private clients train with noise that anyone can redraw."""
-    return design.settings.clients == "private" and any(trial.seed is not None for trial in design.trials)
-
-
 def doubts(outcomes: Sequence[Outcome], analysis: Analysis) -> Iterator[str]:
     for best in analysis.best:
         setting = best.setting
