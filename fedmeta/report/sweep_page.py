@@ -35,7 +35,7 @@ def render_sweep(sweep: Entry, scenario: str) -> str:
         slope_headings=SLOPE_HEADINGS,
         unprotected=UNPROTECTED,
         cost=wording.describe_sweep_cost(cost, reasons, all_runs),
-        guarantees=wording.total_rows(cost, sweep["record"]) if sweep["clients"] == "private" else [],
+        guarantees=wording.guarantee_rows(cost, sweep["record"]) if sweep["clients"] == "private" else [],
         scenario=scenario,
     )
 

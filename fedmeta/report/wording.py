@@ -5,7 +5,7 @@ from decimal import ROUND_CEILING, Context, Decimal
 from typing import Any, NamedTuple
 
 from fedmeta.privacy.composition import compose
-from fedmeta.privacy.guarantees import Cost, DataTotal, Guarantee, Guarantees, Reason, StudyCost
+from fedmeta.privacy.guarantees import Cost, DataTotal, Guarantee, Guarantees, Reason, StudyCost, Total
 from fedmeta.privacy.settings import GuaranteeName
 from fedmeta.scenario.schema import Arm
 
@@ -65,7 +65,8 @@ def format_percent(share: float | None) -> str:
     return "-" if share is None else f"{share:.1%}"
 
 
-def guarantee_rows(guarantees: Guarantees, record: str) -> list[GuaranteeRow]:
+def guarantee_rows(guarantees: Guarantees | Cost, record: str) -> list[GuaranteeRow]:
+    """Of one run, or of several together."""
     return [
         GuaranteeRow(
             TITLES[name],
@@ -77,20 +78,11 @@ def guarantee_rows(guarantees: Guarantees, record: str) -> list[GuaranteeRow]:
     ]
 
 
-def total_rows(cost: StudyCost, record: str) -> list[GuaranteeRow]:
-    """What several runs guarantee together."""
-    totals = {
-        name: Guarantee(**total.model_dump(), basis="none" if total.epsilon is None else "mechanism")
-        for name, total in cost.items()
-    }
-    return guarantee_rows(Guarantees.model_validate({"noise": "secret", **totals}), record)
-
-
-def _meaning(name: GuaranteeName, guarantee: Guarantee, record: str) -> str:
-    if guarantee.basis == "none":
+def _meaning(name: GuaranteeName, guarantee: Guarantee | Total, record: str) -> str:
+    if guarantee.epsilon is None:
         return f"No guarantee. {_UNPROTECTED[name]}"
     hidden = _NEIGHBOURS[guarantee.neighbours].format(record=record)
-    if guarantee.basis == "implied":
+    if isinstance(guarantee, Guarantee) and guarantee.basis == "implied":
         return f"Implied by local privacy: hides from everyone, the server too, {hidden}."
     if name == "global":
         return f"Hides {hidden} from whoever sees the models. The server is trusted, and cohorts stay secret."
