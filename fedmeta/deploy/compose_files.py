@@ -2,9 +2,8 @@
 
 import posixpath
 
-from fedmeta.deploy.address import split_address
 from fedmeta.deploy.folders import SiteFolder
-from fedmeta.deploy.invitation import read_invitation
+from fedmeta.deploy.invitation import read_invitation, split_address
 from fedmeta.deploy.site.policy import read_policy
 from fedmeta.deploy.templating import render
 from fedmeta.errors import InputError

@@ -1,16 +1,17 @@
 """What a coordinator sends to a site. All of it is public."""
 
+import re
 from pathlib import Path
 from typing import Literal
 
 from pydantic import ValidationError, field_validator
 
-from fedmeta.deploy.address import split_address
 from fedmeta.errors import InputError
 from fedmeta.protocol.plan import Plan
 from fedmeta.settings import Settings
 
 INVITATION_FILE = "invitation.json"
+_ADDRESS = re.compile(r"(?P<host>[A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9A-Fa-f:]+\]):(?P<port>[0-9]{1,5})")
 
 
 class Invitation(Settings):
@@ -28,6 +29,13 @@ class Invitation(Settings):
     def _require_host_and_port(cls, address: str) -> str:
         split_address(address)
         return address
+
+
+def split_address(address: str) -> tuple[str, int]:
+    match = _ADDRESS.fullmatch(address)
+    if match is None or not 0 < int(match["port"]) < 2**16:
+        raise InputError(f"the address is {address!r}; it must be HOST:PORT, such as fedmeta.example.org:8443")
+    return match["host"].strip("[]"), int(match["port"])
 
 
 def read_invitation(folder: Path) -> Invitation:

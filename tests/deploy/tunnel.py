@@ -6,7 +6,7 @@ import socketserver
 import threading
 from contextlib import contextmanager, suppress
 
-from fedmeta.deploy.address import split_address
+from fedmeta.deploy.invitation import split_address
 
 
 @contextmanager

@@ -6,12 +6,11 @@ from pathlib import Path
 
 from fedmeta.data.readers.sources import find_source
 from fedmeta.data.settings import is_built_in
-from fedmeta.deploy.address import split_address
 from fedmeta.deploy.compose_files import coordinator_compose
 from fedmeta.deploy.container_user import container_user, hand_to_containers
 from fedmeta.deploy.coordinator.study import DeployedStudy
 from fedmeta.deploy.folders import CoordinatorFolder, close_to_others, require_new
-from fedmeta.deploy.invitation import INVITATION_FILE, Invitation
+from fedmeta.deploy.invitation import INVITATION_FILE, Invitation, split_address
 from fedmeta.deploy.keys import write_certificates
 from fedmeta.errors import InputError
 from fedmeta.files import PRIVATE_FOLDER, write_atomically
