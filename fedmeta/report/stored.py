@@ -5,11 +5,13 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
+from fedmeta.errors import InputError
 from fedmeta.evaluation.settings import BASELINES
 from fedmeta.privacy.guarantees import DataTotal, Guarantees, Reason, StudyCost
 from fedmeta.privacy.ledger import ClientSpending
 from fedmeta.privacy.settings import GUARANTEE_NAMES
 from fedmeta.scenario.schema import Arm
+from fedmeta.tasks.scoreboard import MEASURES
 
 Entry = Mapping[str, Any]
 
@@ -86,6 +88,13 @@ class RoundShape(Shape):
     epsilon: Annotated[_Figures, _having(*GUARANTEE_NAMES)]
     loss: _Figures = Field(default_factory=dict)
     accuracy: _Figures = Field(default_factory=dict)
+
+
+def require_free_names(measures: Sequence[str]) -> None:
+    """A task's measures become keys of the summary and of a round's line."""
+    taken = {*Summary.model_fields, *RoundShape.model_fields, "seconds", "cohort", "updates", "clip"}
+    for name in taken.intersection(measures).difference(MEASURES):
+        raise InputError(f"the task has a score named {name!r}, which a run's results use for another; rename it")
 
 
 class ComparisonShape(Shape):

@@ -13,7 +13,7 @@ from fedmeta.privacy.budgets import Budgets
 from fedmeta.privacy.guarantees import DataTotal, Guarantees
 from fedmeta.privacy.provenance import Lineage, Provenance
 from fedmeta.protocol.plan import Plan
-from fedmeta.report.stored import Summary
+from fedmeta.report.stored import require_free_names
 from fedmeta.runs.budgeting import calibrate_budgets
 from fedmeta.runs.cautions import cautions
 from fedmeta.runs.lineage.spending import Account
@@ -22,7 +22,6 @@ from fedmeta.runs.model_check import ModelCheck, check_model
 from fedmeta.runs.server_rate import with_server_rate
 from fedmeta.runs.tasks import federation_of, task_of
 from fedmeta.scenario.schema import Scenario
-from fedmeta.tasks.scoreboard import MEASURES
 from fedmeta.training.plugins.finding import Plugins
 from fedmeta.training.plugins.loading import load_plugins
 
@@ -103,8 +102,7 @@ def prepare(
             "and as many for testing, which leaves no record to train on"
         )
     task = plugins.with_code(task_of(scenario, federation))
-    for name in (Summary.model_fields.keys() - MEASURES).intersection(task.measures):
-        raise InputError(f"the task has a score named {name!r}, which summary.json uses for another purpose; rename it")
+    require_free_names(task.measures)
     model = check_model(task, scenario.model, scenario.client, scenario.simulation.gradients, federation, plugins)
     budgets = calibrate_budgets(scenario, holdout, deployed, expected_records)
     is_automatic = scenario.server.learning_rate == "auto"

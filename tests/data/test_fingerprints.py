@@ -2,8 +2,8 @@
 
 import pytest
 
-from fedmeta.data.federation.loading import load_federation
-from fedmeta.data.settings import DataSettings
+from fedmeta import load_scenario
+from fedmeta.runs.tasks import federation_of
 
 _ROWS = [f"User {row % 20},P{row // 40},P{row // 2}-{row % 20},{-row},word{row % 7} and {row}\n" for row in range(240)]
 _HEADER = "client,patient,visit,sent,text\n"
@@ -43,7 +43,7 @@ def fingerprint(folder, settings, *, protected=True):
     for name, content in FILES.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content.encode())
-    return load_federation(DataSettings(min_records=0, **settings), protected=protected).fingerprint
+    return federation_of(load_scenario({"data": {"min_records": 0, **settings}}), protected=protected).fingerprint
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -142,3 +142,32 @@ def test_a_pickle_other_tokens_and_other_frozen_values_are_refused(first, tmp_pa
     ]:
         with pytest.raises(InputError, match=message):
             prepare(tiny(changes))
+
+
+def test_only_what_trains_is_saved_and_another_base_is_refused(tmp_path):
+    def build(vocabulary, scale=1):
+        model = torch.nn.Sequential(torch.nn.Embedding(vocabulary, 6), torch.nn.Linear(6, vocabulary))
+        model[0].requires_grad_(False).weight.mul_(scale)
+        return model
+
+    def other(vocabulary):
+        return build(vocabulary, scale=-1)
+
+    trained = run_tiny(tmp_path / "run", OWN | {"model.name": build})
+    assert safetensors.torch.load_file(trained.folder / "model.safetensors").keys() == {"1.weight", "1.bias"}
+    assert weights_of(fedmeta.load_model(trained.folder, factory=build)).equal(weights_of(trained.model))
+    with pytest.raises(fedmeta.InputError, match=r"frozen '0\.weight'"):
+        fedmeta.load_model(trained.folder, factory=other)
+    with pytest.raises(fedmeta.InputError, match=r"frozen '0\.weight'"):
+        run_tiny(tmp_path / "next", OWN | {"model.name": other, "model.weights": str(trained.folder)})
+
+
+def test_scoring_builds_its_model_once_however_often_it_scores(tmp_path):
+    def builds(name, scoring):
+        built = []
+        run_tiny(tmp_path / name, OWN | scoring | {"model.name": lambda v: built.append(1) or zoo.perceptron(v)})
+        return len(built)
+
+    assert (
+        builds("often", {"evaluation": {"clients": 4, "every": 1, "baselines": ["alone"]}}) == builds("never", {}) + 1
+    )

@@ -1,5 +1,6 @@
-"""Kills the scenario in argv[1] at seeded random lines, and resumes it. The folders go under argv[2].
+"""Kills the scenario in argv[1] at seeded random moments, and resumes it. The folders go under argv[2].
 
+A moment is seen from outside the package: an operation on a file of the run's folder, or a statement to its ledger.
 Each run is a fork of this process, which has paid for the imports and has no test runner's threads.
 """
 
@@ -7,66 +8,72 @@ import json
 import os
 import random
 import signal
+import sqlite3
 import sys
-from functools import cache
+from collections import Counter
 from pathlib import Path
 
 import fedmeta
-from fedmeta.server import checkpoint
 
 SCENARIO, ROOT = sys.argv[1], Path(sys.argv[2])
-TRACED = ("fedmeta/runs/", "fedmeta/server/", "fedmeta/files.py", "fedmeta/privacy/ledger.py")
-KILLS = {"start-up": 1, "creation": 2, "charge": 2, "round": 1, "checkpoint": 2, "final writes": 2}
+KILLS = {
+    "scenario.toml": 1,
+    ".unbegun": 1,
+    "INSERT": 2,
+    "COMMIT": 1,
+    "metrics": 2,
+    "checkpoint": 1,
+    "model": 1,
+    "summary": 1,
+}
+watchers = []
 
 
-@cache
-def is_traced(file):
-    return any(part in file for part in TRACED)
+def notice(what):
+    for watcher in watchers:
+        for name in (name for name in KILLS if what.startswith(name)):
+            watcher(name)
 
 
-def stage(frame, out):
-    names = set()
-    while frame:
-        names.add(frame.f_code.co_qualname)
-        frame = frame.f_back
-    if "OpenRun.finish" not in names:
-        return "start-up" if not out.exists() else "creation" if not (out / "summary.json").exists() else "end"
-    stages = {"Checkpoint.save": "checkpoint", "Ledger.charge": "charge", "OpenRun._train": "round"}
-    return next((each for name, each in stages.items() if name in names), "final writes")
+def on_audit_event(event, arguments):
+    if event in ("open", "os.rename", "os.remove") and str(arguments[0]).startswith(f"{ROOT}/run "):
+        notice(Path(arguments[0]).name)
 
 
-def traced_run(out, on_line):
-    def trace_lines(frame, event, _):
-        if event == "line":
-            on_line(stage(frame, out))
-        return trace_lines
-
-    sys.settrace(lambda frame, *_: trace_lines if is_traced(frame.f_code.co_filename) else None)
-    fedmeta.run(SCENARIO, out=out)
-    sys.settrace(None)
+def connect(*arguments, connect=sqlite3.connect, **options):
+    connection = connect(*arguments, **options)
+    connection.set_trace_callback(notice)
+    return connection
 
 
-def kill_and_resume(out, fatal_stage, lines_left):
+def kill_and_resume(name, turn):
+    out, seen = ROOT / f"run {name} {turn}", Counter()
+
     def die_when_due(current):
-        nonlocal lines_left
-        lines_left -= current == fatal_stage
-        if lines_left < 0:
+        if (current, seen[current]) == (name, turn):
             os.kill(os.getpid(), signal.SIGKILL)
+        seen[current] += 1
 
     if not (child := os.fork()):
         try:
-            traced_run(out, die_when_due)
+            watchers.append(die_when_due)
+            fedmeta.run(SCENARIO, out=out)
         finally:
             os._exit(0)
     status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     wrote_anything = out.exists() and any(each.name != ".lock" for each in out.iterdir())
     fedmeta.run(SCENARIO, out=out, resume=wrote_anything)
-    return {"stage": fatal_stage, "status": status, "folder": str(out)}
+    return {"status": status, "folder": str(out)}
 
 
-checkpoint._WORK_PER_SAVE = 0  # One a round, so that every run has the same lines.
+sys.addaudithook(on_audit_event)
+sqlite3.connect = connect
 fedmeta.run(SCENARIO, out=ROOT / "whole")
-lines, draw = [], random.Random(0)
-traced_run(ROOT / "traced", lines.append)
-moments = [(name, line) for name, kills in KILLS.items() for line in draw.sample(range(lines.count(name)), kills)]
-print(json.dumps([kill_and_resume(ROOT / f"{name} {line}", name, line) for name, line in moments]))
+watchers.append((moments := []).append)
+fedmeta.run(SCENARIO, out=ROOT / "run watched")
+watchers.clear()
+# How often a run saves depends on its speed, but the first and the last checkpoint are each opened and renamed.
+counts, draw = Counter(moments), random.Random(0)
+counts["checkpoint"] = 4
+turns = [(name, turn) for name, kills in KILLS.items() for turn in draw.sample(range(counts[name]), kills)]
+print(json.dumps([kill_and_resume(name, turn) for name, turn in turns]))

@@ -15,7 +15,6 @@ from fedmeta.privacy.selection import SparseGaussian
 from fedmeta.server.aggregation import sums
 from fedmeta.studies.auditing.bounds import Worlds, choose_attack, score_attack
 from fedmeta.studies.auditing.game import View
-from fedmeta.training.participation import Participation
 from fedmeta.training.plugins import clipping
 from tests.convex.problems import convex
 from tests.support import budget, tiny
@@ -109,7 +108,8 @@ def test_a_convex_scenario_is_audited():
 
 
 def test_an_adafest_that_leaves_untouched_rows_out_is_caught(monkeypatch):
-    monkeypatch.setattr(SparseGaussian, "_passing_by_chance", lambda *_: np.zeros(0, np.int64))
+    select = SparseGaussian.select
+    monkeypatch.setattr(SparseGaussian, "select", lambda self, read, *a: np.intersect1d(select(self, read, *a), read))
     assert not audit("task_global", {"client.adafest.threshold": 3.0}, epsilon=2.0, trials=80).passed
 
 
@@ -136,11 +136,16 @@ def test_local_noise_scaled_to_one_clip_is_caught(monkeypatch):
     assert not audit("local", trials=80).passed
 
 
+class Unwatchable(torch.optim.SGD):
+    def __setattr__(self, name, value):
+        if name != "step":
+            super().__setattr__(name, value)
+
+
 @pytest.mark.parametrize("name", ["task_global", "local"])
-def test_an_audit_that_cannot_see_the_steps_does_not_pass(monkeypatch, name):
-    monkeypatch.setattr(Participation, "_make_optimizer", lambda *_: None)
+def test_an_audit_that_cannot_see_the_steps_does_not_pass(name):
     with pytest.raises(FedmetaError, match="saw 0 of a client's 1 steps"):
-        audit(name, trials=50)
+        audit(name, {"client.optimizer": Unwatchable}, trials=50)
 
 
 def test_the_bound_is_above_the_truth_no_more_often_than_its_confidence_allows():

@@ -39,6 +39,8 @@ class ExampleStore:
                 self._encoded(rows.reverse(), new_encoder()).windows[::-1], self.records(client).windows
             ):
                 raise InputError("the task's encoding of a row depends on the rows before it, so no record is private")
+        if not any(len(each.windows) for each in self._by_client.values()):
+            raise InputError(f"the task leaves out every row of {self.name}")
         self.fingerprint = content.hexdigest()
 
     def roster(self, min_records: int) -> list[str]:
