@@ -9,23 +9,24 @@ from typing import TYPE_CHECKING, Any
 from fedmeta.errors import FedmetaError, InputError
 
 if TYPE_CHECKING:
-    from fedmeta.privacy.guarantees import Guarantees
-    from fedmeta.runs.api import run
-    from fedmeta.runs.execution import RunResult
-    from fedmeta.runs.model_file import load_model
-    from fedmeta.runs.observer import Observer
-    from fedmeta.runs.reporting import write_report
-    from fedmeta.runs.suggestion import Suggester, suggest
-    from fedmeta.scenario.loading import load_scenario
-    from fedmeta.scenario.schema import Scenario
-    from fedmeta.studies.auditing.audit import audit
-    from fedmeta.studies.comparison import compare
-    from fedmeta.studies.description import describe_data
-    from fedmeta.studies.planning import plan
-    from fedmeta.studies.spending import spent
-    from fedmeta.studies.sweeping.api import sweep
-    from fedmeta.tasks.table import TableTask
-    from fedmeta.training.plugins.conformance import check_optimizer
+    from fedmeta.privacy.guarantees import Guarantees as Guarantees
+    from fedmeta.runs.api import run as run
+    from fedmeta.runs.execution import RunResult as RunResult
+    from fedmeta.runs.model_file import load_model as load_model
+    from fedmeta.runs.observer import Observer as Observer
+    from fedmeta.runs.reporting import write_report as write_report
+    from fedmeta.runs.suggestion import Suggester as Suggester
+    from fedmeta.runs.suggestion import suggest as suggest
+    from fedmeta.scenario.loading import load_scenario as load_scenario
+    from fedmeta.scenario.schema import Scenario as Scenario
+    from fedmeta.studies.auditing.audit import audit as audit
+    from fedmeta.studies.comparison import compare as compare
+    from fedmeta.studies.description import describe_data as describe_data
+    from fedmeta.studies.planning import plan as plan
+    from fedmeta.studies.spending import spent as spent
+    from fedmeta.studies.sweeping.api import sweep as sweep
+    from fedmeta.tasks.table import TableTask as TableTask
+    from fedmeta.training.plugins.conformance import check_optimizer as check_optimizer
 
 _HOMES = {
     "Guarantees": "privacy.guarantees",
@@ -48,28 +49,7 @@ _HOMES = {
     "write_report": "runs.reporting",
 }
 
-__all__ = [
-    "FedmetaError",
-    "Guarantees",
-    "InputError",
-    "Observer",
-    "RunResult",
-    "Scenario",
-    "Suggester",
-    "TableTask",
-    "audit",
-    "check_optimizer",
-    "compare",
-    "describe_data",
-    "load_model",
-    "load_scenario",
-    "plan",
-    "run",
-    "spent",
-    "suggest",
-    "sweep",
-    "write_report",
-]
+__all__ = ["FedmetaError", "InputError", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:

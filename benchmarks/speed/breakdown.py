@@ -17,7 +17,7 @@ from benchmarks.speed.fedmeta_run import scenario
 from benchmarks.speed.parts import inputs_of, median_seconds, task_of
 from benchmarks.speed.workloads import PAPER, PHONE, WORKERS, Workload
 from fedmeta import Observer, load_scenario
-from fedmeta.kernels.portable import Portable
+from fedmeta.kernels.portable import Kernels
 from fedmeta.runs.execution import open_run
 from fedmeta.runs.folder import RunFolder
 from fedmeta.runs.preparation import prepare
@@ -78,7 +78,7 @@ def beside_training(workload: Workload, pool: Pool) -> str:
 def stacking(workload: Workload, device: str) -> str:
     settings, turns = TrainingSettings(batch_size=workload.batch_size), [inputs_of(workload, i) for i in range(_STACK)]
     compiled = Trainer(task_of(workload), settings)
-    portable = Trainer(task_of(workload), settings, kernels=Portable(torch.device(device)))
+    portable = Trainer(task_of(workload), settings, kernels=Kernels(torch.device(device)))
     start = compiled.model.weights.clone()
     seconds = median_seconds(
         {

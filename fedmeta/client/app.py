@@ -37,8 +37,7 @@ class Participant:
         """For clients that got the same content, which a GPU trains in one stack."""
         host, request, cohort = self._host, read_request(requests[0][0]), []
         for _, context in requests:
-            client, records = host.data.load(context, request.plan)
-            calibration = host.gate.admit(client, request.plan, request.round)
+            client, records, calibration = host.admit(context, request.plan, request.round)
             cohort.append(ClientInputs(records, calibration, partial(host.keys.stream, request.round, client)))
         trainer = self._trainer_for(request.plan)
         start = to_tensor(request.weights, "float32", tuple(trainer.model.weights.shape))

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from flwr.app import Context
 
@@ -16,18 +16,12 @@ from fedmeta.training.gradients.choice import GradientPath
 from fedmeta.training.plugins.finding import Plugins
 
 
-class ClientData(NamedTuple):
+class Admitted(NamedTuple):
+    """A client's own side of one participation: its records, and what its budget allows."""
+
     client: str
     records: Records
-
-
-class DataSource(Protocol):
-    def load(self, context: Context, plan: Plan) -> ClientData: ...
-
-
-class BudgetGate(Protocol):
-    def admit(self, client: str, plan: Plan, round_: int) -> Calibration:
-        """The calibration for one participation that is already charged. Raises to refuse it."""
+    calibration: Calibration
 
 
 def _log_failure(error: Exception) -> None:
@@ -36,14 +30,14 @@ def _log_failure(error: Exception) -> None:
 
 @dataclass(frozen=True)
 class Host:
-    data: DataSource
-    gate: BudgetGate
+    admit: Callable[[Context, Plan, int], Admitted]
+    """The gate, for a participation in this round that is already charged. It raises to refuse one."""
     keys: KeySource
     gradients: GradientPath = "fast"
     on_failure: Callable[[Exception], None] = _log_failure
     """Receives the detail that the server must not see."""
     plugins: Plugins = field(default_factory=Plugins)
     device: str = "cpu"
+    stages: Stages = field(default_factory=lambda: PLAIN)
     loops_own_models: bool = False
     """Train a model that is not built in one record at a time. No trial covers all weights a server may send."""
-    stages: Stages = field(default_factory=lambda: PLAIN)

@@ -4,8 +4,7 @@ import os
 from itertools import count
 from pathlib import Path
 
-from fedmeta.deploy.compose_files import coordinator_compose, site_compose
-from fedmeta.deploy.container_user import hand_to_containers
+from fedmeta.deploy.containers import coordinator_compose, hand_to_containers, site_compose
 from fedmeta.deploy.folders import CoordinatorFolder, SiteFolder, close_to_others
 from fedmeta.deploy.keys import ensure_runner_secret
 from fedmeta.errors import InputError

@@ -7,11 +7,10 @@ import torch
 from torch import Tensor
 
 from fedmeta.kernels import norms, products, recurrence, rows, softmax
-from fedmeta.kernels.interface import Array, Recurrence
+from fedmeta.kernels.portable import Array, Kernels, Recurrence
 
 
-class Compiled:
-    device = torch.device("cpu")
+class Compiled(Kernels):
     stacks = False
     rounds_rows_alike = True
 
@@ -23,6 +22,9 @@ class Compiled:
     add_rows = staticmethod(rows.add_rows)
     from_host = to_host = staticmethod(np.asarray)
     tensor = staticmethod(torch.from_numpy)
+
+    def __init__(self) -> None:
+        self.device = torch.device("cpu")
 
     def array(self, tensor: Tensor) -> Array:
         return tensor.detach().contiguous().numpy()

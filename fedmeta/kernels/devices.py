@@ -4,8 +4,7 @@ import torch
 
 from fedmeta.errors import InputError
 from fedmeta.kernels.compiled import Compiled
-from fedmeta.kernels.interface import Kernels
-from fedmeta.kernels.portable import Portable
+from fedmeta.kernels.portable import Kernels
 
 CPU: Kernels = Compiled()
 
@@ -16,4 +15,4 @@ def require_device(device: str) -> None:
 
 
 def kernels_for(device: torch.device | str) -> Kernels:
-    return CPU if torch.device(device).type == "cpu" else Portable(torch.device(device))
+    return CPU if torch.device(device).type == "cpu" else Kernels(torch.device(device))

@@ -3,8 +3,8 @@
 import numpy as np
 
 from fedmeta.kernels.compiling import Doubles, Floats, kernel, routine
-from fedmeta.kernels.interface import EPSILON, TINY, UNDERFLOW
 from fedmeta.kernels.lanes import WIDTH, filled, load, multiply_add, total
+from fedmeta.kernels.portable import EPSILON, TINY, UNDERFLOW
 from fedmeta.kernels.products import add_weight_gradient
 from fedmeta.kernels.rows import squared_norms
 

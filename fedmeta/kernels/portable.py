@@ -1,47 +1,73 @@
-"""The kernels in plain torch, for a GPU. Several clients may be stacked along a first axis."""
+"""What the fast path asks of a device, written in plain torch. A GPU runs these, and the CPU has compiled ones."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from fedmeta.errors import InputError
-from fedmeta.kernels.interface import EPSILON, UNDERFLOW, Recurrence
+
+Array = Any
+"""A NumPy array for the compiled kernels, whose small operations cost a fraction of a tensor's. Else a tensor."""
+
+EPSILON = torch.finfo(torch.float32).eps
+TINY = torch.finfo(torch.float32).tiny
+UNDERFLOW = TINY / EPSILON
+"""Added to a squared length, it makes a relative error bound cover squares that underflowed."""
 
 
-class Portable:
+class Recurrence(NamedTuple):
+    states: Array
+    previous: Array
+    """The state before each position."""
+    cells: Array
+    gates: Array
+
+
+class Kernels:
+    """Activations are [records, positions, width], and factors and bounds are [records].
+
+    Where `stacks` is true, every array, a weight too, may have an axis of clients in front.
+    """
+
     stacks = True
     rounds_rows_alike = False
+    """Whether a record's results have the same bits in a batch of any size."""
 
     def __init__(self, device: torch.device) -> None:
         if torch.get_float32_matmul_precision() != "highest":
             raise InputError('the clip bound needs whole float32 products; leave torch\'s matmul precision "highest"')
         self.device = device
 
-    def array(self, tensor: Tensor) -> Tensor:
+    def array(self, tensor: Tensor) -> Array:
+        """Shares the memory of a contiguous tensor on the device, and copies any other."""
         return tensor.detach().to(self.device)
 
-    def tensor(self, array: Tensor) -> Tensor:
-        return array
+    def tensor(self, array: Array, /) -> Tensor:
+        """Shares the memory."""
+        tensor: Tensor = array
+        return tensor
 
-    def from_host(self, values: NDArray[Any]) -> Tensor:
+    def from_host(self, values: NDArray[Any], /) -> Array:
         return torch.from_numpy(values).to(self.device)
 
-    def to_host(self, array: Tensor) -> NDArray[Any]:
-        return array.cpu().numpy()
+    def to_host(self, array: Array, /) -> NDArray[Any]:
+        return np.asarray(array.cpu())
 
-    def affine(self, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    def affine(self, inputs: Array, weight: Array, bias: Array | None) -> Array:
         outputs = inputs.flatten(-3, -2) @ weight.mT
         return (outputs if bias is None else outputs.add_(bias[..., None, :])).view(*inputs.shape[:-1], -1)
 
-    def input_gradient(self, gradient: Tensor, weight: Tensor) -> Tensor:
+    def input_gradient(self, gradient: Array, weight: Array, /) -> Array:
         return self.affine(gradient, weight.mT, None)
 
     def add_weight_gradient(
-        self, total: Tensor, bias_total: Tensor | None, gradient: Tensor, inputs: Tensor, factors: Tensor
+        self, total: Array, bias_total: Array | None, gradient: Array, inputs: Array, factors: Array
     ) -> None:
+        """Add each record's gradient times its factor. A factor of zero drops NaNs too."""
         transposed = gradient.masked_fill(factors[..., None, None] == 0, 0).flatten(-3, -2).mT
         scaled = _scaled(torch.cat([inputs, torch.ones_like(inputs[..., :1])], dim=-1), factors)
         # In float32, a record's positions that are far above the clip and cancel would round the other records.
@@ -50,20 +76,29 @@ class Portable:
         if bias_total is not None:
             bias_total += sums[..., -1]
 
-    def bounds_by_grams(self, gradient: Tensor, inputs: Sequence[Tensor], biases: int) -> Tensor:
+    def bounds_by_grams(self, gradient: Array, inputs: Sequence[Array], biases: int) -> Array:
+        """`sum(G G^T * A A^T)` in float64, where A joins the inputs and a 1 for each bias, plus all that float32
+        can have lost, which is everything when positions cancel.
+
+        A float32 dot product whose terms go through n additions errs by at most `n * eps / 2` times the two lengths.
+        So the whole sum errs by at most `(n_G + n_A) * eps / 2 * (sum_t |g_t| |a_t|)^2`. The bound adds twice that, and
+        `2 * positions * eps` times the same square for the rounding of the clipped sum itself.
+        """
         joined = torch.cat(list(inputs), dim=-1)
         of_gradient, of_inputs = (gradient @ gradient.mT).double(), (joined @ joined.mT).double() + biases
         lengths = ((of_gradient + UNDERFLOW) * (of_inputs + UNDERFLOW)).diagonal(0, -2, -1).sqrt().sum(-1)
         summands = gradient.shape[-1] + joined.shape[-1] + 2 * gradient.shape[-2]
         return (of_gradient * of_inputs).sum((-2, -1)) + summands * EPSILON * lengths.square()
 
-    def bounds_by_forming(self, gradient: Tensor, inputs: Sequence[Tensor], biases: int) -> Tensor:
+    def bounds_by_forming(self, gradient: Array, inputs: Sequence[Array], biases: int) -> Array:
+        """The same kind of bound from each record's gradient itself, which costs less when positions are many."""
         joined = torch.cat([*inputs, gradient.new_ones(*gradient.shape[:-1], biases)], dim=-1)
         formed = (gradient.mT.double() @ joined.double()).square().sum((-2, -1)).sqrt()
         of_gradient, of_inputs = (each.square().sum(-1).double() + UNDERFLOW for each in (gradient, joined))
         return (formed + 2 * gradient.shape[-2] * EPSILON * (of_gradient * of_inputs).sqrt().sum(-1)).square()
 
-    def recur(self, gates: Tensor, weight: Tensor) -> Recurrence:
+    def recur(self, gates: Array, weight: Array) -> Recurrence:
+        """Run an LSTM layer from the input's part of its gates [rows, positions, 4 * hidden], and use those up."""
         states = [gates.new_zeros(*gates.shape[:-2], weight.shape[-1])]
         cells = states.copy()
         for sums in gates.unbind(-2):
@@ -72,7 +107,8 @@ class Portable:
             states.append(emit.sigmoid_() * cells[-1].tanh())
         return Recurrence(torch.stack(states[1:], -2), torch.stack(states[:-1], -2), torch.stack(cells[1:], -2), gates)
 
-    def recur_back(self, run: Recurrence, weight: Tensor, of_states: Tensor) -> Tensor:
+    def recur_back(self, run: Recurrence, weight: Array, of_states: Array) -> Array:
+        """The gradient of the gates' sums. It uses the recurrence's gates up."""
         gates, cells = run.gates.unbind(-2), run.cells.unbind(-2)
         from_later_state = from_later_cell = before_start = torch.zeros_like(cells[0])
         for t in reversed(range(len(gates))):
@@ -87,10 +123,10 @@ class Portable:
                 of_state * squashed * (emit * (1 - emit)),
             )
             from_later_state = gates[t].copy_(torch.cat(of_sums, -1)) @ weight
-        of_gates: Tensor = run.gates
-        return of_gates
+        return run.gates
 
-    def cross_entropy(self, logits: Tensor, targets: Tensor, gradient: Tensor) -> Tensor:
+    def cross_entropy(self, logits: Array, targets: Array, gradient: Array) -> Array:
+        """Each record's mean over its targets, but for negative ones. It writes `gradient`, which may be `logits`."""
         known, places = targets[..., None] >= 0, targets[..., None].clamp(min=0)
         shares = known / known.sum(-2, keepdim=True).clamp(min=1)
         log_chances = logits.log_softmax(-1).masked_fill_(~known, 0)
@@ -98,23 +134,27 @@ class Portable:
         torch.mul(log_chances.exp_(), shares, out=gradient).scatter_add_(-1, places, -shares)
         return losses
 
-    def look_up(self, table: Tensor, tokens: Tensor) -> Tensor:
+    def look_up(self, table: Array, tokens: Array) -> Array:
         return table[_rows_of(table, tokens)]
 
-    def merge_repeats(self, tokens: Tensor, gradient: Tensor) -> Tensor:
+    def merge_repeats(self, tokens: Array, gradient: Array) -> Array:
+        """Move the gradients of all of a token's positions in a record to its first."""
         same = tokens[..., :, None] == tokens[..., None, :]
         is_first = ~same.tril(-1).any(-1, keepdim=True)
         return (same & is_first).float() @ gradient
 
-    def squared_norms(self, rows: Tensor) -> Tensor:
+    def squared_norms(self, rows: Array) -> Array:
+        """Of each record, in float64."""
         return rows.double().square().sum((-2, -1))
 
-    def take_rows(self, total: Tensor, rows: Tensor) -> Tensor:
+    def take_rows(self, total: Array, rows: Array, /) -> Array:
+        """Move distinct rows out of one table, and leave zeros."""
         taken = total.index_select(0, rows)
         total.index_fill_(0, rows, 0)
         return taken
 
-    def add_rows(self, total: Tensor, tokens: Tensor, rows: Tensor, factors: Tensor) -> None:
+    def add_rows(self, total: Array, tokens: Array, rows: Array, factors: Array, /) -> None:
+        """The tokens must have passed `look_up`. A factor of zero drops NaNs too."""
         total.index_put_(_rows_of(total, tokens), _scaled(rows, factors), accumulate=True)
 
 

@@ -6,25 +6,25 @@ from collections.abc import Iterable, Iterator
 from queue import Empty, SimpleQueue
 from threading import Thread
 
-from flwr.app import Message, RecordDict
+from flwr.app import Message
 from flwr.serverapp import Grid
 
 from fedmeta.protocol.bundles import unbundle
-from fedmeta.protocol.internals import Run
+from fedmeta.protocol.internals import BaseGrid
 
 _POLL_SECONDS = 1.0
 
 logger = logging.getLogger("fedmeta.server")
 
 
-class DeadlineGrid(Grid):
+class DeadlineGrid(BaseGrid):
     """`send_and_receive` ends within `timeout`, and yields only readable replies from the nodes that were asked.
 
     Flower's own waits minutes past its timeout for a reply that was cut off, and raises on one that it cannot parse.
     """
 
     def __init__(self, grid: Grid, timeout: float) -> None:
-        self._grid, self._timeout = grid, timeout
+        self._grid, self._run, self._timeout = grid, grid.run, timeout
 
     def online(self) -> dict[str, int]:
         """The node id of each connected site, by the name that it was registered under."""
@@ -68,18 +68,6 @@ class DeadlineGrid(Grid):
                 return reply
             time.sleep(_POLL_SECONDS)
         return None
-
-    def set_run(self, run: Run) -> None:
-        self._grid.set_run(run)
-
-    @property
-    def run(self) -> Run:
-        return self._grid.run
-
-    def create_message(
-        self, content: RecordDict, message_type: str, dst_node_id: int, group_id: str, ttl: float | None = None
-    ) -> Message:
-        return self._grid.create_message(content, message_type, dst_node_id, group_id, ttl)
 
     def get_node_ids(self) -> Iterable[int]:
         return self._grid.get_node_ids()

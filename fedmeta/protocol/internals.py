@@ -5,18 +5,35 @@ from typing import Any, NamedTuple, TypeVar
 
 from flwr.app import ArrayRecord, ConfigRecord, Context, Error, Message, Metadata, RecordDict
 from flwr.common.constant import SUPERLINK_NODE_ID, ErrorCode
+from flwr.serverapp import Grid
 from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
 from numpy.typing import NDArray
 
 from fedmeta.protocol.arrays import to_numpy, to_record
 
-__all__ = ["Run"]
-
 FIRST_NODE_ID = SUPERLINK_NODE_ID + 1
 _RUN_ID = 1
 
 Record = TypeVar("Record")
+
+
+class BaseGrid(Grid):
+    """The parts of a Grid that have nothing to do with delivering messages."""
+
+    _run: Run
+
+    def set_run(self, run: Run) -> None:
+        self._run = run
+
+    @property
+    def run(self) -> Run:
+        return self._run
+
+    def create_message(
+        self, content: RecordDict, message_type: str, dst_node_id: int, group_id: str, ttl: float | None = None
+    ) -> Message:
+        return Message(content, dst_node_id, message_type, ttl=ttl, group_id=group_id)
 
 
 def begin_simulated_run() -> Run:

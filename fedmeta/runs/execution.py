@@ -4,14 +4,14 @@ import json
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
-from fedmeta.client.host import ClientData
+from fedmeta.client.host import Admitted
 from fedmeta.evaluation.evaluator import Evaluator
 from fedmeta.evaluation.jobs import Scores
 from fedmeta.files import write_atomically
@@ -42,7 +42,7 @@ from fedmeta.simulation.attendance import Attendance
 from fedmeta.simulation.grid import SimulationGrid
 from fedmeta.simulation.pool import Pool
 from fedmeta.simulation.settings import SimulationSettings
-from fedmeta.simulation.worker import SimulatedClient, WorkerSetup
+from fedmeta.simulation.worker import WorkerSetup
 
 ReadTotal = Callable[[], DataTotal | None]
 
@@ -60,21 +60,17 @@ class RunResult:
     folder: Path
 
 
+@dataclass
 class OpenRun:
     """A run whose folder is locked and whose ledger is open. `finish` simulates it; a deployment has its own grid."""
 
-    def __init__(
-        self,
-        preparation: Preparation,
-        folder: RunFolder,
-        coordinator: Coordinator,
-        log: Log,
-        read_total: ReadTotal | None,
-    ) -> None:
-        self._read_total = read_total
-        self.preparation, self._folder, self.coordinator, self._log = preparation, folder, coordinator, log
-        self._latest_scores: Scores = {}
-        self.restart_clock()
+    preparation: Preparation
+    _folder: RunFolder
+    coordinator: Coordinator
+    _log: Log
+    _read_total: ReadTotal | None
+    _latest_scores: Scores = field(default_factory=dict)
+    _started: float = field(default_factory=time.perf_counter)
 
     def finish(self, pool: Pool, observer: Observer, *, with_report: bool = True) -> RunResult:
         evaluator = Evaluator(self.preparation.plan.task, self.preparation.holdout, pool.run_all)
@@ -136,9 +132,9 @@ class OpenRun:
         with deferred_interrupt() as interrupt:
             build_server_app(coordinator, grid.nodes, record)(grid, simulated_context())
 
-    def _simulated_client(self, client: str) -> SimulatedClient:
+    def _simulated_client(self, client: str) -> Admitted:
         records = self.preparation.holdout.training_records(client)
-        return SimulatedClient(ClientData(client, records), self.preparation.budgets.calibrations[client])
+        return Admitted(client, records, self.preparation.budgets.calibrations[client])
 
 
 def require_machine(simulation: SimulationSettings) -> None:
@@ -196,14 +192,15 @@ def open_run(
                 folder, saved.progress.origin.scenario, preparation.lineage, deployed=preparation.is_deployed
             )
             preparation = preparation.with_lineage(lineage, preparation.guarantees.all_runs)
-            write_atomically(folder.scenario, scenario_to_toml(scenario))
             _write_statements(preparation, folder)
         else:
             folder.require_unused()
             preparation = with_forecast(preparation, account) if account else preparation
             start = preparation.start()
             with beginning(folder.path):
-                _write_first_files(preparation, folder)
+                for left_by_an_earlier_try in (folder.ledger, Path(f"{folder.ledger}-journal"), folder.tokenizer):
+                    left_by_an_earlier_try.unlink(missing_ok=True)
+                _write_statements(preparation, folder)
                 coordinator = coordinator_on(Ledger.create(folder.ledger, preparation.budgets))
                 if start is not None:
                     coordinator.meta.model.weights.copy_(start)
@@ -219,14 +216,8 @@ def open_run(
         yield OpenRun(preparation, folder, coordinator, log, read_total)
 
 
-def _write_first_files(preparation: Preparation, folder: RunFolder) -> None:
-    write_atomically(folder.scenario, scenario_to_toml(preparation.scenario))
-    for left_by_an_earlier_try in (folder.ledger, Path(f"{folder.ledger}-journal"), folder.tokenizer):
-        left_by_an_earlier_try.unlink(missing_ok=True)
-    _write_statements(preparation, folder)
-
-
 def _write_statements(preparation: Preparation, folder: RunFolder) -> None:
+    write_atomically(folder.scenario, scenario_to_toml(preparation.scenario))
     write_lineage(folder, preparation.lineage)
     if (vocabulary := preparation.federation.vocabulary) is not None:
         write_atomically(folder.tokenizer, marked_tokenizer(vocabulary, preparation.lineage.tokenizer))

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fedmeta.data.text.own_text import OwnText, name_of, read_own_text
+from fedmeta.data.text.own_files import OwnText, name_of, read_own_text
 from fedmeta.data.text.vocabulary import Vocabulary
 from fedmeta.data.text.windows import PADDING, cut_windows
 from fedmeta.errors import InputError

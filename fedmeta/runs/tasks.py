@@ -1,7 +1,7 @@
 """Finds the task that a scenario names, and has it read the data."""
 
 from fedmeta.data.federation.loaded import Federation
-from fedmeta.data.federation.loading import layout_of
+from fedmeta.data.federation.row_loader import layout_of
 from fedmeta.errors import InputError
 from fedmeta.runs.lineage.spending import Reading
 from fedmeta.scenario.schema import Scenario

@@ -5,19 +5,27 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import deepcopy
 from itertools import count, groupby
 
-from flwr.app import Message, Metadata, RecordDict
-from flwr.serverapp import Grid
+from flwr.app import Message, Metadata
 
-from fedmeta.protocol.internals import FIRST_NODE_ID, Packed, Run, assign_id, begin_simulated_run, pack, unpack
+from fedmeta.client.host import Admitted
+from fedmeta.protocol.internals import (
+    FIRST_NODE_ID,
+    BaseGrid,
+    Packed,
+    assign_id,
+    begin_simulated_run,
+    pack,
+    unpack,
+)
 from fedmeta.simulation.attendance import Attendance
 from fedmeta.simulation.pool import RESULT_BYTES_PER_CALL, Arguments, Pool
 from fedmeta.simulation.slabs import size_of
-from fedmeta.simulation.worker import Delivery, SimulatedClient
+from fedmeta.simulation.worker import Delivery
 
 _RESULT_BYTES_PER_STACK = 96 << 20
 
 
-class SimulationGrid(Grid):
+class SimulationGrid(BaseGrid):
     """Replies come in the order of the requests, so a sum of them has the same bits with any pool.
 
     Only a few are held at a time, whatever the size of the cohort. Without an `attendance` to charge it, no client
@@ -28,7 +36,7 @@ class SimulationGrid(Grid):
         self,
         pool: Pool,
         clients: Sequence[str],
-        client_of: Callable[[str], SimulatedClient],
+        client_of: Callable[[str], Admitted],
         attendance: Attendance | None = None,
         *,
         stacking: bool = False,
@@ -41,23 +49,6 @@ class SimulationGrid(Grid):
         # A worker serves any client, so what one keeps for its round travels with its messages.
         self._states: dict[str, dict[int, Packed | None]] = {}
         self.nodes = dict(zip(clients, count(FIRST_NODE_ID)))
-
-    def set_run(self, run: Run) -> None:
-        self._run = run
-
-    @property
-    def run(self) -> Run:
-        return self._run
-
-    def create_message(
-        self,
-        content: RecordDict,
-        message_type: str,
-        dst_node_id: int,
-        group_id: str,
-        ttl: float | None = None,
-    ) -> Message:
-        return Message(content, dst_node_id, message_type, ttl=ttl, group_id=group_id)
 
     def get_node_ids(self) -> Iterable[int]:
         return self.nodes.values()

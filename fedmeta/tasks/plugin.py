@@ -10,7 +10,10 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from fedmeta.data.federation.loaded import Federation
-from fedmeta.data.federation.loading import load_examples
+from fedmeta.data.federation.row_loader import RowLoader, layout_of
+from fedmeta.data.readers.rows import SourceRows
+from fedmeta.data.readers.sources import find_source
+from fedmeta.data.settings import is_built_in
 from fedmeta.errors import InputError
 from fedmeta.models.factory import checked_model
 from fedmeta.models.settings import Architecture
@@ -43,9 +46,13 @@ class PluginTask(Task):
 
     @classmethod
     def load(cls, tables: TaskTables, *, protected: bool, hold_out_clients: bool) -> Federation:
-        task = cls(**dict(tables.task))
-        encoder = partial(_made, task._target, json.dumps(task.options))
-        return load_examples(tables.data, encoder, task.canary().numpy(), protected, hold_out_clients)
+        task, data = cls(**dict(tables.task)), tables.data
+        if is_built_in(data.source):
+            raise InputError(f"data.source is {data.source!r}, and a task of your own reads a file of yours")
+        source = find_source(data.source, "data.source")
+        rows = SourceRows(source, layout_of(data, task._own.columns))
+        loader = RowLoader(rows, source, data, hold_out_clients, protected)
+        return loader.as_examples(partial(_made, task._target, json.dumps(task.options)), task.canary().numpy())
 
     @classmethod
     def of(cls, tables: TaskTables, federation: Federation) -> Self:

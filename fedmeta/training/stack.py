@@ -7,7 +7,7 @@ from itertools import zip_longest
 import torch
 from torch import Tensor
 
-from fedmeta.kernels.interface import Kernels
+from fedmeta.kernels.portable import Kernels
 from fedmeta.tasks.task import Batch, Task, seeded_model
 from fedmeta.training.batches import fixed_piece
 from fedmeta.training.flat import FlatModel, FlatStack

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fedmeta.data.records import Records
 from fedmeta.kernels.devices import CPU
-from fedmeta.kernels.interface import Kernels
+from fedmeta.kernels.portable import Kernels
 from fedmeta.plugin_names import PluginError
 from fedmeta.privacy.mechanisms import RECORDS_PER_FLOAT32_SUM, Calibration, Sampling
 from fedmeta.tasks.task import Batch, Task, seeded_model, seeded_torch

@@ -7,14 +7,14 @@ from flwr.app import Message, MessageType
 from flwr.common.serde import message_to_proto
 
 from fedmeta.client.app import FAILURE_TEXT, build_client_app
-from fedmeta.client.host import ClientData, Host
+from fedmeta.client.host import Admitted, Host
 from fedmeta.data.records import Records
 from fedmeta.errors import FedmetaError
 from fedmeta.privacy.randomness import SeededKeys
 from fedmeta.protocol.internals import FIRST_NODE_ID, pack, simulated_context
 from fedmeta.protocol.messages import WHOLE, read_update, write_request
 from fedmeta.runs.preparation import prepare
-from fedmeta.simulation.worker import Delivery, SimulatedClient, Worker, WorkerSetup
+from fedmeta.simulation.worker import Delivery, Worker, WorkerSetup
 from fedmeta.tasks.task import seeded_model
 from fedmeta.training.flat import FlatModel
 from tests.support import WIDE, chatter, own_file, tiny
@@ -29,20 +29,17 @@ class Site:
         preparation = prepare(tiny(WIDE | (overrides or {})))
         self.plan, self.calibration = preparation.plan, next(iter(preparation.budgets.calibrations.values()))
         self.model, self.failures = FlatModel(seeded_model(self.plan.task, seed=1)), []
-        self.app = build_client_app(Host(self, self, SeededKeys(0), on_failure=self.failures.append))
+        self.app = build_client_app(Host(self.admit, SeededKeys(0), on_failure=self.failures.append))
 
-    def load(self, context, plan):
-        return self.data
-
-    def admit(self, client, plan, round_):
-        return self.calibration
+    def admit(self, context, plan, round_):
+        return Admitted(*self.data, self.calibration)
 
     def request(self, round_=1, plan=None):
         return Message(write_request(plan or self.plan, round_, self.model.weights), FIRST_NODE_ID, MessageType.TRAIN)
 
     def hold(self, records, client="a"):
         windows = np.tile(np.arange(2, 8, dtype=np.int32), (records, 1))
-        self.data = ClientData(client, Records.from_counts(windows, [1] * records))
+        self.data = client, Records.from_counts(windows, [1] * records)
 
     def reply(self, records, client="a", round_=1):
         self.hold(records, client)
@@ -121,6 +118,4 @@ def test_a_simulated_client_refuses_a_plan_that_its_noise_was_not_calibrated_for
     worker.host(WorkerSetup(site.plan, SeededKeys(0)))
     request = site.request(plan=site.plan.model_copy(update={"task_global": None}))
     with pytest.raises(FedmetaError, match="not the one that the noise was calibrated for"):
-        worker.deliver(
-            pack(request.content), [Delivery(request.metadata, SimulatedClient(site.data, site.calibration))]
-        )
+        worker.deliver(pack(request.content), [Delivery(request.metadata, Admitted(*site.data, site.calibration))])

@@ -26,8 +26,8 @@ from fedmeta.deploy.site.spending import spending
 from fedmeta.privacy.ledger import read_spending
 from fedmeta.protocol.arrays import to_record
 from fedmeta.protocol.bundles import bundle_reply
-from fedmeta.protocol.enrolment import write_acceptance
 from fedmeta.protocol.messages import write_update
+from fedmeta.protocol.study import write_acceptance
 from fedmeta.runs.folder import RunFolder
 from tests.deploy.compose import Project
 from tests.deploy.earlier import as_first_released

@@ -12,8 +12,8 @@ from fedmeta.deploy.site.app import Site
 from fedmeta.deploy.site.personalizing import Personalizer
 from fedmeta.privacy.guarantees import Ancestor, Total
 from fedmeta.privacy.provenance import UNKNOWN, Provenance
-from fedmeta.protocol.delivery import attach_provenance
 from fedmeta.protocol.internals import FIRST_NODE_ID, simulated_context
+from fedmeta.protocol.study import attach_provenance
 from fedmeta.runs.lineage.marks import model_mark, tokenizer_mark
 from tests.deploy.processes import wait_for
 

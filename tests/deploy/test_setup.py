@@ -11,7 +11,7 @@ import pytest
 
 import fedmeta
 from fedmeta.data.text.vocabulary import Vocabulary
-from fedmeta.deploy.container_user import container_user
+from fedmeta.deploy.containers import container_user
 from fedmeta.deploy.coordinator.study import DeployedStudy
 from fedmeta.deploy.invitation import read_invitation
 from fedmeta.deploy.site.policy import Policy, read_policy

@@ -21,9 +21,9 @@ from fedmeta.deploy.site.plan_review import calibrated
 from fedmeta.deploy.site.spending import spending
 from fedmeta.privacy.lifetime import Bound, RefusalError
 from fedmeta.privacy.site_ledger import SiteLedger
-from fedmeta.protocol.enrolment import read_acceptance
 from fedmeta.protocol.internals import FIRST_NODE_ID, simulated_context
 from fedmeta.protocol.plan import Plan
+from fedmeta.protocol.study import read_acceptance
 from fedmeta.tasks.next_word.task import NextWordTask
 from tests.deploy.hospital import LOCAL, POLICY
 from tests.deploy.plans import changed

@@ -11,7 +11,7 @@ from flwr.app import Message, MessageType
 import fedmeta
 from clients.example_plugins import fedmeta_example_plugins as examples
 from fedmeta.client.app import FAILURE_TEXT, build_client_app
-from fedmeta.client.host import ClientData, Host
+from fedmeta.client.host import Admitted, Host
 from fedmeta.privacy.mechanisms import Calibration
 from fedmeta.privacy.randomness import SeededKeys
 from fedmeta.protocol.internals import FIRST_NODE_ID, begin_simulated_run, simulated_context
@@ -132,12 +132,8 @@ def test_two_objects_with_one_name_are_never_mixed_up():
         fedmeta.plan(tiny(both))
 
 
-class OneClient:
-    def load(self, context, plan):
-        return ClientData("client", as_records(BATCH))
-
-    def admit(self, client, plan, round_):
-        return Calibration(1, full_batches(1.0))
+def one_client(context, plan, round_):
+    return Admitted("client", as_records(BATCH), Calibration(1, full_batches(1.0)))
 
 
 @pytest.mark.parametrize(
@@ -146,7 +142,7 @@ class OneClient:
 def test_a_name_in_a_message_is_imported_only_if_the_host_allows_it(tmp_path, monkeypatch, key, allowed):
     monkeypatch.syspath_prepend(scenario_beside(tmp_path / "site", HALVED).parent)
     failures, plugins = [], Plugins(("mine:Halved",) if allowed else ())
-    app = build_client_app(Host(OneClient(), OneClient(), SeededKeys(0), on_failure=failures.append, plugins=plugins))
+    app = build_client_app(Host(one_client, SeededKeys(0), on_failure=failures.append, plugins=plugins))
     begin_simulated_run()
     request = write_request(Plan.of(TASK, tiny({key: "mine:Halved"}).client, tiny().privacy), 1, START)
     reply = app(Message(request, FIRST_NODE_ID, MessageType.TRAIN), simulated_context(FIRST_NODE_ID))

@@ -8,7 +8,7 @@ import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 import fedmeta
-from fedmeta.data.text.own_text import MOST_CHARACTERS
+from fedmeta.data.text.own_files import MOST_CHARACTERS
 from fedmeta.data.text.vocabulary import Vocabulary
 from fedmeta.runs.model_file import save_model
 from fedmeta.tasks.next_word.task import NextWordTask

@@ -3,13 +3,13 @@ import gc
 import pytest
 from flwr.app import Array, MessageType
 
-from fedmeta.client.host import ClientData
+from fedmeta.client.host import Admitted
 from fedmeta.privacy.randomness import SeededKeys
 from fedmeta.protocol.messages import write_request
 from fedmeta.runs.preparation import prepare
 from fedmeta.simulation.grid import SimulationGrid
 from fedmeta.simulation.pool import InProcessPool
-from fedmeta.simulation.worker import SimulatedClient, WorkerSetup
+from fedmeta.simulation.worker import WorkerSetup
 from fedmeta.tasks.task import seeded_model
 from tests.support import run_tiny, tiny, weights_of
 
@@ -25,7 +25,7 @@ def round_of():
         def client_of(client):
             served.append(client)
             records = preparation.holdout.training_records(client)
-            return SimulatedClient(ClientData(client, records), preparation.budgets.calibrations[client])
+            return Admitted(client, records, preparation.budgets.calibrations[client])
 
         grid = SimulationGrid(pool, preparation.federation.training, client_of)
         content = write_request(preparation.plan, 1, weights_of(seeded_model(preparation.plan.task, seed=0)))

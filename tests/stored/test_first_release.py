@@ -198,10 +198,10 @@ def test_a_site_goes_on_with_its_study_and_keeps_its_charges(study, ward):
     ledger = ward / "ledger/ledger.sqlite"
     reserved, site = rows(ledger, "SELECT * FROM studies"), Site(ward)
     with pytest.raises(RefusalError, match="answered before"):
-        site.admit("site", study.plan, 1)
-    calibration = site.admit("site", study.plan, 2)
+        site.admit(study.plan, 1)
+    calibration = site.admit(study.plan, 2)
     with pytest.raises(RefusalError, match="all 2 participations"):
-        site.admit("site", study.plan, 3)
+        site.admit(study.plan, 3)
     assert rows(ledger, "SELECT * FROM studies") == reserved
     assert rows(ledger, "SELECT study, round FROM charges") == [("notes", 1), ("notes", 2)]
     (event,) = read_json("hub/runs/notes/privacy.json")["task_global"]["events"]
@@ -212,11 +212,11 @@ def test_a_sites_approval_and_reservation_hold_against_a_new_study(ward):
     invitation = add_study(Path("hub"), "more", fedmeta.load_scenario("study.toml", {"server.cohort": 1}), None)
     plan = read_invitation(invitation).plan
     with pytest.raises(RefusalError, match=r"not in allow\.plans"):
-        Site(ward).admit("site", plan, 1)
+        Site(ward).admit(plan, 1)
     policy = ward / "policy.toml"
     policy.write_text(policy.read_text().replace("plans = [", f'plans = ["{plan.digest()}", '))
     with pytest.raises(RefusalError, match="would come to epsilon 16"):
-        Site(ward).admit("site", plan, 1)
+        Site(ward).admit(plan, 1)
 
 
 @pytest.mark.parametrize(("command", "shown"), [("ledger", "1 of 2 participations"), ("statement", "patient")])
@@ -229,5 +229,5 @@ def test_an_invitation_still_sets_a_site_up(home):
     choices = ("--data=notes.csv", "--record-column=patient", "--epsilon=10", "--delta=1e-6")
     outcome = run_command(home, "deploy", "site", "hub/invitations/notes", "clinic", *choices)
     assert outcome.status == 0, outcome.err
-    Site(home / "clinic").admit("site", read_invitation(home / "hub/invitations/notes").plan, 1)
+    Site(home / "clinic").admit(read_invitation(home / "hub/invitations/notes").plan, 1)
     assert rows("clinic/ledger/ledger.sqlite", "SELECT study, round FROM charges") == [("notes", 1)]

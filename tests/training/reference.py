@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from fedmeta.data.records import Records
 from fedmeta.kernels.devices import CPU
-from fedmeta.kernels.portable import Portable
+from fedmeta.kernels.portable import Kernels
 from fedmeta.models.settings import ModelSettings
 from fedmeta.tasks.next_word.task import NextWordTask
 from fedmeta.tasks.task import Batch, seeded_model
@@ -21,7 +21,7 @@ from fedmeta.training.gradients.taped import TapedSum
 
 PATHS = ["fast", "opacus"]
 ALL_SUMS = [*PATHS, "taped", "portable", "loop"]
-PORTABLE = Portable(torch.device("cpu"))
+PORTABLE = Kernels(torch.device("cpu"))
 PADDING = -1
 
 

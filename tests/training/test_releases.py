@@ -17,7 +17,7 @@ from fedmeta.privacy.mechanisms import (
 )
 from fedmeta.privacy.randomness import SeededKeys
 from fedmeta.privacy.selection import SparseGaussian
-from fedmeta.studies.auditing.low_bits import beyond_pure_noise
+from fedmeta.studies.auditing.game import beyond_pure_noise
 from fedmeta.training.participation import ClientInputs
 from fedmeta.training.settings import TrainingSettings
 from fedmeta.training.trainer import Trainer

@@ -16,8 +16,6 @@ from fedmeta.plugin_names import blaming
 
 
 class RowEncoder(Protocol):
-    columns: Sequence[str]
-
     def encode(self, row: Mapping[str, str]) -> ArrayLike | None: ...
 
 

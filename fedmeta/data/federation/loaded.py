@@ -37,8 +37,8 @@ class Federation:
     """The records of the public clients or of the public corpus."""
     fingerprint: str
     """Changes with the groups, the tokens or the windows. Derived from private text: never publish it."""
-    warnings: tuple[str, ...]
     store: RecordStore = field(repr=False)
+    warnings: tuple[str, ...] = ()
     optimum: Callable[[str], NDArray[np.float64]] | None = field(default=None, repr=False)
     """Each client's best weights, where they are known. Only scoring may read them."""
     left_off: int = 0

@@ -12,10 +12,9 @@ from fedmeta.errors import FedmetaError, InputError
 from fedmeta.privacy.provenance import Provenance
 from fedmeta.protocol.arrays import MalformedMessageError
 from fedmeta.protocol.deadline_grid import DeadlineGrid
-from fedmeta.protocol.delivery import attach_provenance
-from fedmeta.protocol.enrolment import read_acceptance, write_offer
 from fedmeta.protocol.internals import FIRST_NODE_ID
 from fedmeta.protocol.plan import Plan
+from fedmeta.protocol.study import attach_provenance, read_acceptance, write_offer
 from fedmeta.server.settings import ServerSettings
 
 _POLL_SECONDS = 1.0

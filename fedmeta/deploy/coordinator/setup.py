@@ -6,8 +6,7 @@ from pathlib import Path
 
 from fedmeta.data.readers.sources import find_source
 from fedmeta.data.settings import is_built_in
-from fedmeta.deploy.compose_files import coordinator_compose
-from fedmeta.deploy.container_user import container_user, hand_to_containers
+from fedmeta.deploy.containers import container_user, coordinator_compose, hand_to_containers
 from fedmeta.deploy.coordinator.study import DeployedStudy
 from fedmeta.deploy.folders import CoordinatorFolder, close_to_others, require_new
 from fedmeta.deploy.invitation import INVITATION_FILE, Invitation, split_address

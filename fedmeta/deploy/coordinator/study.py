@@ -81,7 +81,6 @@ class DeployedStudy:
             test=() if self._evaluation is None else (_EVALUATION_CLIENT,),
             public_text=self._public_text,
             fingerprint=digest(self.name, tokenizer),
-            warnings=(),
             store=_CoordinatorStore(sizes, self._evaluation),
         )
         planned = scenario.client.nominal_records

@@ -22,11 +22,10 @@ from fedmeta.privacy.lifetime import RefusalError
 from fedmeta.privacy.mechanisms import Calibration
 from fedmeta.privacy.site_ledger import SiteLedger, require_room
 from fedmeta.protocol.bundles import bundle_reply
-from fedmeta.protocol.delivery import read_provenance
-from fedmeta.protocol.enrolment import read_offer, write_acceptance
 from fedmeta.protocol.internals import error_reply
 from fedmeta.protocol.messages import read_request
 from fedmeta.protocol.plan import Plan
+from fedmeta.protocol.study import read_offer, read_provenance, write_acceptance
 
 _LAST_ROUND = 10_000_000
 # For the ledger's write to disk, and for packing the reply.
@@ -70,7 +69,7 @@ class Site:
         app.evaluate()(hiding_failures(self._receive_model, log_failure))
         return app
 
-    def admit(self, client: str, plan: Plan, round_: int) -> Calibration:
+    def admit(self, plan: Plan, round_: int) -> Calibration:
         if not 1 <= round_ <= _LAST_ROUND:
             raise RefusalError(f"there is no round {round_}")
         study, calibration = self._review.accept(plan, self.ledger)
@@ -97,7 +96,7 @@ class Site:
     def _train(self, message: Message, context: Context) -> Message:
         request = read_request(message)
         # The charge comes first, or each refused round would be a free look at the time that loading takes.
-        calibration = self.admit("site", request.plan, request.round)
+        calibration = self.admit(request.plan, request.round)
         return self._trainer.answer(message, context, self.records.training, calibration)
 
     def _receive_model(self, message: Message, context: Context) -> Message:

@@ -6,8 +6,7 @@ import ssl
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedmeta.deploy.compose_files import site_compose
-from fedmeta.deploy.container_user import container_user, hand_to_containers
+from fedmeta.deploy.containers import container_user, hand_to_containers, site_compose
 from fedmeta.deploy.folders import SiteFolder, close_to_others, require_new
 from fedmeta.deploy.invitation import read_invitation
 from fedmeta.deploy.keys import ensure_runner_secret, write_site_keys

@@ -9,7 +9,7 @@ import torch
 from flwr.app import Context, Message, MessageType
 
 from fedmeta.client.app import Participant
-from fedmeta.client.host import ClientData, Host
+from fedmeta.client.host import Admitted, Host
 from fedmeta.data.records import Records
 from fedmeta.deploy.site.plan_review import text_task
 from fedmeta.privacy.mechanisms import Calibration
@@ -24,29 +24,15 @@ _MARGIN = 2.0
 _SECONDS_PER_DRAW = 1e-7
 
 
-class _Supplies:
-    """What the site has granted to the participation in hand."""
-
-    records: Records
-    calibration: Calibration
-
-    def load(self, context: Context, plan: Plan) -> ClientData:
-        return ClientData("site", self.records)
-
-    def admit(self, client: str, plan: Plan, round_: int) -> Calibration:
-        return self.calibration
-
-
 class SiteTrainer:
     def __init__(self, plugins: Plugins, on_failure: Callable[[Exception], None]) -> None:
-        self._plugins, self._supplies = plugins, _Supplies()
         host = Host(
-            self._supplies, self._supplies, SecretKeys(), on_failure=on_failure, plugins=plugins, loops_own_models=True
+            lambda *_: self._granted, SecretKeys(), on_failure=on_failure, plugins=plugins, loops_own_models=True
         )
-        self._participant = Participant(host)
+        self._plugins, self._participant = plugins, Participant(host)
 
     def answer(self, request: Message, context: Context, records: Records, calibration: Calibration) -> Message:
-        self._supplies.records, self._supplies.calibration = records, calibration
+        self._granted: Admitted = Admitted("site", records, calibration)
         return self._participant.answer(request, context)
 
     def rehearse(self, plan: Plan, calibration: Calibration, nominal_records: int, context: Context) -> float:

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 from torch.nn.utils import parameters_to_vector
 
-from fedmeta.client.host import ClientData
+from fedmeta.client.host import Admitted
 from fedmeta.data.records import Records
 from fedmeta.errors import FedmetaError
 from fedmeta.privacy.accounting import account
@@ -25,9 +25,16 @@ from fedmeta.runs.preparation import Preparation
 from fedmeta.server.aggregation.sums import RunningSum
 from fedmeta.simulation.grid import SimulationGrid
 from fedmeta.simulation.pool import InProcessPool
-from fedmeta.simulation.worker import SimulatedClient, WorkerSetup
-from fedmeta.studies.auditing.game import CANARY, MOST_RELEASES, OVERSHOOT, View, shrunk, two_directions
-from fedmeta.studies.auditing.low_bits import beyond_pure_noise
+from fedmeta.simulation.worker import WorkerSetup
+from fedmeta.studies.auditing.game import (
+    CANARY,
+    MOST_RELEASES,
+    OVERSHOOT,
+    View,
+    beyond_pure_noise,
+    shrunk,
+    two_directions,
+)
 from fedmeta.tasks.task import seeded_model, whole_batch
 from fedmeta.training.flat import FlatModel, unflatten
 from fedmeta.training.plugins.finding import Plugin, Plugins
@@ -90,9 +97,7 @@ class _Client:
         pool, found = InProcessPool(), preparation.plugins
         plugins = _SteeredPlugins(found.allowed, found.folders, steer=self._watch)
         pool.host(WorkerSetup(self.plan, key_source(scenario.seed), scenario.simulation.gradients, plugins))
-        self._grid = SimulationGrid(
-            pool, [CANARY], lambda name: SimulatedClient(ClientData(name, self._records), calibration)
-        )
+        self._grid = SimulationGrid(pool, [CANARY], lambda name: Admitted(name, self._records, calibration))
 
     def train(self, round_: int, weights: Tensor, *, with_canary: bool, steer: Steer) -> Tensor:
         """The reply to one request."""

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,6 +13,7 @@ CANARY = "canary"
 OVERSHOOT = 20
 """A canary is this many times its clip bound, so that a clip which is skipped shows."""
 MOST_RELEASES = 4
+_NEIGHBOURS = np.arange(-3, 4, dtype=np.int32)
 
 
 class View(NamedTuple):
@@ -39,3 +41,15 @@ def two_directions(parameters: int) -> Tensor:
     """Unit vectors that touch every layer. Releases take turns, so noise that two of them share cancels."""
     random = torch.Generator().manual_seed(0)
     return torch.nn.functional.normalize(torch.randn(2, parameters, generator=random))
+
+
+def beyond_pure_noise(release: Tensor, deviation: float, scale: float = 1.0) -> float:
+    """How many values are not `normal * deviation * scale` in float32, for any float32 normal.
+
+    Such products skip many floats, and a sum beneath the noise fills the gaps. On a grid, the count says nothing
+    that the cells do not.
+    """
+    values = release.abs().numpy()
+    nearest = (values.astype(np.float64) / (deviation * scale)).astype(np.float32)
+    normals = (nearest.view(np.int32)[:, None] + _NEIGHBOURS).clip(min=0).view(np.float32)
+    return float((normals * np.float32(deviation) * np.float32(scale) != values[:, None]).all(1).sum())

@@ -17,8 +17,15 @@ from fedmeta.server.app import Coordinator
 from fedmeta.server.settings import ServerSettings
 from fedmeta.simulation.grid import SimulationGrid
 from fedmeta.simulation.pool import InProcessPool
-from fedmeta.studies.auditing.game import CANARY, MOST_RELEASES, OVERSHOOT, View, shrunk, two_directions
-from fedmeta.studies.auditing.low_bits import beyond_pure_noise
+from fedmeta.studies.auditing.game import (
+    CANARY,
+    MOST_RELEASES,
+    OVERSHOOT,
+    View,
+    beyond_pure_noise,
+    shrunk,
+    two_directions,
+)
 from fedmeta.tasks.task import seeded_model
 from fedmeta.training.flat import FlatModel
 

@@ -42,7 +42,6 @@ class ConvexTask(Task):
             **groups._asdict(),
             public_text=None,
             fingerprint=digest(problems.fingerprint(), groups),
-            warnings=(),
             store=problems,
             optimum=problems.optimum,
             left_off=problems.clients.clients - sum(map(len, groups)),

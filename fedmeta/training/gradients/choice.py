@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, Protocol
 from torch import nn
 
 from fedmeta.kernels.devices import CPU
-from fedmeta.kernels.interface import Kernels
+from fedmeta.kernels.portable import Kernels
 from fedmeta.models.transformer import TransformerLanguageModel
 from fedmeta.tasks.task import Batch, Task, seeded_model
 from fedmeta.training.flat import FlatModel, KeptRows

@@ -3,7 +3,7 @@
 import numpy as np
 from torch import nn
 
-from fedmeta.kernels.interface import Kernels
+from fedmeta.kernels.portable import Kernels
 from fedmeta.models.lstm import is_as_built
 from fedmeta.tasks.next_word.task import NextWordTask
 from fedmeta.tasks.task import Batch, Task

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from fedmeta.kernels.interface import Array, Kernels
+from fedmeta.kernels.portable import Array, Kernels
 from fedmeta.privacy.selection import is_among
 from fedmeta.training.flat import KeptRows, Layout, layer_of, unflatten
 from fedmeta.training.plugins.clipping import ClippingRule, layer_factors

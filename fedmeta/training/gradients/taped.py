@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fedmeta.kernels.interface import Kernels
+from fedmeta.kernels.portable import Kernels
 from fedmeta.models.parts import has_tied_weights
 from fedmeta.tasks.task import Batch, Task
 from fedmeta.training.flat import FlatModel, KeptRows

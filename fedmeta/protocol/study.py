@@ -1,10 +1,13 @@
-"""The offer of a study to a site, and the site's acceptance."""
+"""What a study sends besides its rounds: the offer, a site's acceptance, and the final model's guarantee."""
 
 from flwr.app import ConfigRecord, Message, RecordDict
 
+from fedmeta.privacy.provenance import UNKNOWN, Provenance
 from fedmeta.protocol.arrays import MalformedMessageError
 from fedmeta.protocol.plan import Plan
 from fedmeta.training.settings import MOST_NOMINAL_RECORDS
+
+_PROVENANCE = "provenance"
 
 
 def write_offer(plan: Plan) -> RecordDict:
@@ -27,3 +30,13 @@ def read_acceptance(message: Message) -> int:
     if type(size) is not int or not 1 <= size <= MOST_NOMINAL_RECORDS:
         raise MalformedMessageError("it gave no usable nominal size")
     return size
+
+
+def attach_provenance(final_model: RecordDict, provenance: Provenance) -> None:
+    final_model.config_records["config"][_PROVENANCE] = provenance.model_dump_json()
+
+
+def read_provenance(message: Message) -> Provenance:
+    """It is the coordinator's word, as the one in the coordinator's own model file is."""
+    text = message.content.config_records["config"].get(_PROVENANCE)
+    return UNKNOWN if text is None else Provenance.model_validate_json(str(text))
