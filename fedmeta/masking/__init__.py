@@ -1,0 +1,1 @@
+"""Secure aggregation: keys, the graph, secret shares and masks. It needs neither Flower nor torch."""
