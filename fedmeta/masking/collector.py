@@ -1,0 +1,132 @@
+"""The server's side of one round: it passes sealed messages on, adds up masked vectors, and unmasks the sum."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
+from numpy.typing import NDArray
+
+from fedmeta.errors import FedmetaError
+from fedmeta.masking import shamir
+from fedmeta.masking.graph import Graph
+from fedmeta.masking.identity import SIGNATURE_BYTES, agree
+from fedmeta.masking.masks import Mask, apply_masks, pair_mask, seed_commitment, self_mask
+from fedmeta.masking.member import KEY_BOX_BYTES, SEED_BOX_BYTES
+from fedmeta.masking.wire import KEY_BYTES, Clients, ProtocolError, Reader, Stage, header, pack_clients
+from fedmeta.privacy.tolerance import Tolerance
+
+
+class RoundLostError(FedmetaError):
+    """The masks cannot be removed, so the round has no sum."""
+
+
+class Collector:
+    """For each of the four stages, call `requests` and then `receive` for each reply. Then call `total`."""
+
+    def __init__(
+        self, tolerance: Tolerance, label: bytes, cohort: Sequence[str], draw: bytes | None, size: int
+    ) -> None:
+        self._graph = Graph(tolerance, cohort, draw)
+        self._context = self._graph.context(label)
+        self._sum = np.zeros(size, np.uint32)
+        self._stage: Stage | None = None
+        self._awaited: set[str] = set()
+        self._probe = X25519PrivateKey.generate()
+        # By stage and sender: what is for the server (a mask key, a commitment, a signature), and what concerns a peer.
+        self._values: dict[Stage, dict[int, bytes]] = {stage: {} for stage in Stage}
+        self._pieces: dict[Stage, dict[int, dict[int, bytes]]] = {stage: {} for stage in Stage}
+        self._answered: dict[Stage, Clients] = {stage: self._graph.flags([]) for stage in Stage}
+
+    @property
+    def survivors(self) -> int:
+        """How many clients' vectors are in the sum."""
+        return len(self._values[Stage.TRAINING])
+
+    def requests(self) -> dict[str, bytes]:
+        """Close the stage under way, and give the next one's request for each client that is still in."""
+        graph, closed = self._graph, self._stage
+        if closed is not None and closed >= Stage.REVEAL:
+            raise RuntimeError("secure aggregation has only four stages")
+        self._awaited = set()
+        clients = sorted(self._values[closed]) if closed else list(range(graph.size))
+        if len(clients) < graph.tolerance.survivors:
+            deed = f"answered the {closed.name.lower()} stage" if closed else "are in the cohort"
+            raise RoundLostError(f"{len(clients)} clients {deed}; there must be at least {graph.tolerance.survivors}")
+        if closed == Stage.TRAINING and not graph.is_connected(self._answered[closed]):
+            raise RoundLostError("too many neighbours dropped out of one stretch of the ring")
+        self._stage = Stage(closed + 1) if closed else Stage.KEYS
+        common = header(self._stage, self._context) + self._announcement(closed, clients)
+        requests = {graph.names[client]: common + self._inbox(client) for client in clients}
+        self._awaited = set(requests)
+        return requests
+
+    def _announcement(self, closed: Stage | None, clients: list[int]) -> bytes:
+        if closed is None:
+            return self._graph.roster
+        if closed != Stage.CONFIRM:
+            return pack_clients(self._answered[closed])
+        signers = clients[: self._graph.tolerance.survivors]
+        return pack_clients(self._graph.flags(signers)) + b"".join(self._values[closed][signer] for signer in signers)
+
+    def _inbox(self, client: int) -> bytes:
+        if self._stage not in (Stage.TRAINING, Stage.REVEAL):
+            return b""
+        sent_in = Stage.KEYS if self._stage == Stage.TRAINING else Stage.TRAINING
+        boxes = self._pieces[sent_in]
+        return b"".join(
+            [boxes[sender].pop(client) for sender in self._graph.neighbours(client, self._answered[sent_in])]
+        )
+
+    def receive(self, client: str, reply: bytes, cells: NDArray[np.uint32] | None = None) -> None:
+        """Only a client's first reply to a stage counts. If it is malformed, the client has dropped out."""
+        graph, stage = self._graph, self._stage
+        if stage is None or client not in self._awaited:
+            raise ProtocolError(f"no reply is awaited from {client!r}")
+        self._awaited.remove(client)
+        if (cells is not None) != (stage == Stage.TRAINING):
+            raise ProtocolError("a masked vector must come with the training stage's reply, and with no other")
+        if cells is not None and (cells.dtype != np.uint32 or cells.shape != self._sum.shape):
+            raise ProtocolError(f"the masked vector must have {len(self._sum)} values of uint32")
+        sender, keyed = graph.index[client], self._answered[Stage.KEYS]
+        reader = Reader(reply, header(stage, self._context))
+        if stage == Stage.KEYS:
+            value, pieces = reader.take(KEY_BYTES), reader.pieces(graph.neighbours(sender), KEY_BOX_BYTES)
+            agree(self._probe, value)  # An unfit key would otherwise show only when the sum is unmasked.
+        elif stage == Stage.TRAINING:
+            value, pieces = reader.take(KEY_BYTES), reader.pieces(graph.neighbours(sender, keyed), SEED_BOX_BYTES)
+        elif stage == Stage.CONFIRM:
+            value, pieces = reader.take(SIGNATURE_BYTES), {}
+        else:
+            value, pieces = b"", reader.pieces(graph.holders(sender, keyed), shamir.SHARE_BYTES)
+        reader.finish()
+        self._values[stage][sender], self._pieces[stage][sender] = value, pieces
+        self._answered[stage][sender] = True
+        if cells is not None:
+            self._sum += cells
+
+    def total(self) -> NDArray[np.uint32]:
+        """The survivors' sum, modulo 2^32."""
+        if self._stage != Stage.REVEAL:
+            raise RoundLostError("the round did not reach the reveal stage")
+        self._awaited = set()
+        if not self._graph.has_enough_shares(self._answered[Stage.KEYS], self._answered[Stage.REVEAL]):
+            raise RoundLostError(f"fewer than {self._graph.threshold} holders of a secret answered the reveal stage")
+        total = self._sum.copy()
+        apply_masks(total, [mask for owner in self._values[Stage.KEYS] for mask in self._cancelling_masks(owner)])
+        return total
+
+    def _cancelling_masks(self, owner: int) -> list[Mask]:
+        """The opposite of a survivor's self mask, or the pair masks that a drop-out would have added."""
+        graph, revealed, publics = self._graph, self._pieces[Stage.REVEAL], self._values[Stage.KEYS]
+        shares = [(at, revealed[holder][owner]) for at, holder in enumerate(graph.holders(owner)) if holder in revealed]
+        secret = shamir.combine(dict(shares[: graph.threshold]))
+        survivors = self._answered[Stage.TRAINING]
+        if survivors[owner]:
+            if seed_commitment(self._context, secret) == self._values[Stage.TRAINING][owner]:
+                return [self_mask(self._context, secret, is_added=False)]
+        else:
+            private = X25519PrivateKey.from_private_bytes(secret)
+            if private.public_key().public_bytes_raw() == publics[owner]:
+                neighbours = graph.neighbours(owner, survivors)
+                return [pair_mask(self._context, owner, private, other, publics[other]) for other in neighbours]
+        raise RoundLostError(f"a client sent a wrong share of the secret of {graph.names[owner]!r}")
