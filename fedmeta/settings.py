@@ -1,6 +1,14 @@
 """The base of every table in a scenario."""
 
+from collections.abc import Mapping
+from typing import Any, Self
+
 from pydantic import BaseModel, ConfigDict
+
+
+def is_none(value: object) -> bool:
+    """For a field's `exclude_if`, so that files which have no use for it stay as they were."""
+    return value is None
 
 
 class Settings(BaseModel):
@@ -14,3 +22,7 @@ class Settings(BaseModel):
         serialize_by_alias=True,
         use_attribute_docstrings=True,
     )
+
+    def with_defaults(self, defaults: Mapping[str, Any]) -> Self:
+        """For the keys that were left out."""
+        return self.model_copy(update={key: each for key, each in defaults.items() if key not in self.model_fields_set})

@@ -12,7 +12,8 @@ from benchmarks.speed.workloads import CLIP, NOISE_MULTIPLIER, Workload
 from clients.example_plugins.fedmeta_example_plugins import ShrinkSGD
 from fedmeta.data.records import Records
 from fedmeta.models.settings import Architecture
-from fedmeta.privacy.mechanisms import Calibration, SampledGaussian
+from fedmeta.privacy.client_noise import Calibration
+from fedmeta.privacy.mechanisms import SampledGaussian
 from fedmeta.privacy.noise import add_gaussian
 from fedmeta.privacy.randomness import SecretKeys, SeededKeys
 from fedmeta.tasks.next_word.task import NextWordTask

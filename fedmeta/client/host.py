@@ -8,7 +8,7 @@ from typing import NamedTuple
 from flwr.app import Context
 
 from fedmeta.data.records import Records
-from fedmeta.privacy.mechanisms import Calibration
+from fedmeta.privacy.client_noise import Calibration
 from fedmeta.privacy.randomness import KeySource
 from fedmeta.protocol.plan import Plan
 from fedmeta.protocol.stages import PLAIN, Stages

@@ -8,10 +8,12 @@ from functools import cached_property
 from typing import NamedTuple
 
 from fedmeta.privacy.accounting import account
+from fedmeta.privacy.client_noise import Calibration
 from fedmeta.privacy.event import Event
 from fedmeta.privacy.guarantees import Guarantee, Guarantees, Neighbours
-from fedmeta.privacy.mechanisms import Calibration, CohortGaussian
-from fedmeta.privacy.settings import MechanismSettings, PrivacySettings
+from fedmeta.privacy.mechanisms import CohortGaussian
+from fedmeta.privacy.settings import MechanismSettings, PrivacySettings, Sharing
+from fedmeta.privacy.shares import SharedGaussian
 
 
 class Spend(NamedTuple):
@@ -37,6 +39,7 @@ class Budgets:
     """That of a client of the size that the run was planned for."""
     clients_per_record: int = 1
     """A record that is spread over several clients takes part in the releases of all of them."""
+    sharing: Sharing | None = None
 
     @property
     def participations_of_a_record(self) -> int:
@@ -69,6 +72,10 @@ class Budgets:
             self.settings.local, (each.local_event(of_a_record) for each in distinct), "record_added_or_removed"
         )
         global_ = _from_events(self.settings.global_, [self._global_event()], "client_contributes_nothing")
+        if shared_update := self.typical.shared_update:
+            global_ = _with_assumption(global_, shared_update, self.participations)
+        elif shared := self.typical.shared:
+            task_global = _with_assumption(task_global, shared, of_a_record)
         return Guarantees(
             noise="seeded" if self.seeded else "secret",
             task_global=_or_implied(task_global, local_of_a_record, "record_added_or_removed"),
@@ -85,11 +92,14 @@ class Budgets:
         task_global = _spent(self.settings.task_global, calibration.task_global_event(of_a_record), used, of_a_record)
         if task_global is None:
             task_global = _spent(self.settings.local, calibration.local_event(of_a_record), used, of_a_record)
-        # The global mechanism charges every client on the roster for every round, chosen or not.
-        global_ = _spent(self.settings.global_, self._global_event(), rounds, self.rounds)
+        # The server's own mechanism charges every client on the roster for every round, chosen or not.
+        releases = (rounds, self.rounds) if self.cohorts else (participations, allowed)
+        global_ = _spent(self.settings.global_, self._global_event(), *releases)
         return Spend(task_global, local, local if global_ is None else global_)
 
     def _global_event(self) -> Event | None:
+        if shared := self.typical.shared_update:
+            return shared.event(self.participations)
         return self.cohorts.event(self.rounds) if self.cohorts else None
 
 
@@ -109,6 +119,13 @@ def _from_events(settings: MechanismSettings, events: Iterable[Event | None], ne
         accountant=worst.name,
         events=distinct,
     )
+
+
+def _with_assumption(guarantee: Guarantee, shared: SharedGaussian, releases: int) -> Guarantee:
+    if guarantee.delta is None:
+        return guarantee
+    alone = account(shared.event_alone(releases), guarantee.delta).epsilon
+    return guarantee.model_copy(update={"assumes": shared.assumption(), "epsilon_alone": alone})
 
 
 def _or_implied(own: Guarantee, local: Guarantee, neighbours: Neighbours) -> Guarantee:

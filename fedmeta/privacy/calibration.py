@@ -5,17 +5,12 @@ from dataclasses import dataclass
 
 from fedmeta.errors import InputError
 from fedmeta.privacy.accounting import calibrate
+from fedmeta.privacy.client_noise import Calibration
 from fedmeta.privacy.event import remaining_multiplier
-from fedmeta.privacy.mechanisms import (
-    AdaptiveClip,
-    Calibration,
-    CohortGaussian,
-    LocalGaussian,
-    SampledGaussian,
-    Sampling,
-)
+from fedmeta.privacy.mechanisms import AdaptiveClip, CohortGaussian, LocalGaussian, SampledGaussian, Sampling
 from fedmeta.privacy.selection import SparseGaussian
-from fedmeta.privacy.settings import AdaFestSettings, GlobalSettings, MechanismSettings, PrivacySettings
+from fedmeta.privacy.settings import AdaFestSettings, GlobalSettings, MechanismSettings, PrivacySettings, Sharing
+from fedmeta.privacy.shares import SharedGaussian
 
 # Votes with this much more noise than the merged event leave the updates at most 2.4 times its noise.
 _LEAST_VOTE_MARGIN = 1.1
@@ -36,9 +31,16 @@ class Workload:
     clients_per_record: int = 1
     highest_rate: float | None = None
     """Among the clients that share records. All get its noise, so its event bounds any mixture of theirs."""
+    sharing: Sharing | None = None
+
+    @property
+    def shares_gradients(self) -> bool:
+        return self.sharing is not None and self.sharing.global_ is None
 
     def sampling(self, nominal_records: int) -> Sampling:
-        rate = min(1.0, self.batch_size / nominal_records)
+        # Each client relies on the others' shares, so all need the same noise, and so the same rate.
+        size = self.sharing.nominal_records if self.sharing and self.shares_gradients else nominal_records
+        rate = min(1.0, self.batch_size / size)
         if self.round_rates:
             rate = 2.0 ** (round(2 * math.log2(rate)) / 2)
         return Sampling(rate, rate * nominal_records)
@@ -46,21 +48,46 @@ class Workload:
 
 def calibrate_client(settings: PrivacySettings, workload: Workload, nominal_records: int) -> Calibration:
     """The calibration whose noise keeps the task-global and local budgets over all participations."""
-    batches = workload.sampling(nominal_records)
+    batches, sharing = workload.sampling(nominal_records), workload.sharing
+    if sharing is not None:
+        _require_a_shareable_reply(settings, workload)
     if "task_global" in settings.protect:
         releases = workload.steps * workload.participations * workload.clients_per_record
         multiplier = _multiplier(settings.task_global, max(batches.rate, workload.highest_rate or 0), releases)
-        batches = _record_mechanism(batches, settings.task_global.clip, multiplier, workload.adafest)
-    local = None
+        batches = _record_mechanism(batches, settings.task_global.clip, multiplier, workload)
+    local = shared_update = None
     if "local" in settings.protect:
         local = LocalGaussian(settings.local.clip, _multiplier(settings.local, 1.0, workload.participations))
-    return Calibration(workload.steps, batches, local)
+    if sharing and sharing.global_:
+        # The server sees who takes part, so sampling earns nothing, and the rounds without a client cost it nothing.
+        multiplier = _multiplier(sharing.global_, 1.0, workload.participations)
+        shared_update = SharedGaussian(1.0, 1.0, sharing.global_.clip, multiplier, sharing.tolerance)
+    return Calibration(workload.steps, batches, local, shared_update=shared_update)
 
 
-def _record_mechanism(
-    batches: Sampling, clip: float, merged: float, adafest: AdaFestSettings | None
-) -> SampledGaussian:
-    if adafest is None:
+def _require_a_shareable_reply(settings: PrivacySettings, workload: Workload) -> None:
+    """Here, since a site calibrates any plan that it is sent."""
+    if "local" in settings.protect or (workload.shares_gradients and "task_global" not in settings.protect):
+        raise InputError("secure aggregation shares task-global or global noise, and never local noise")
+    if not workload.shares_gradients:
+        return
+    if workload.steps > 1:
+        raise InputError(
+            f"client.steps is {workload.steps}, and task-global noise can be shared for one step only: a second would "
+            "react to a model that holds little noise. Take one step, or share the noise of the whole update with "
+            'privacy.protect = ["global"]'
+        )
+    if workload.clients_per_record > 1:
+        raise InputError(
+            "data.max_clients_per_record lets one person be at several clients, who could then be in one sum, and "
+            "privacy.secure_aggregation sizes its noise for one of them; leave it out, or set that bound to 1"
+        )
+
+
+def _record_mechanism(batches: Sampling, clip: float, merged: float, workload: Workload) -> SampledGaussian:
+    if workload.sharing and workload.shares_gradients:
+        return SharedGaussian(batches.rate, batches.divisor, clip, merged, workload.sharing.tolerance)
+    if (adafest := workload.adafest) is None:
         return SampledGaussian(batches.rate, batches.divisor, clip, merged)
     multiplier = merged * math.hypot(1, 1 / adafest.noise_ratio) * _SPLIT_MARGIN
     counts = (adafest.count_clip, multiplier * adafest.noise_ratio, adafest.threshold)

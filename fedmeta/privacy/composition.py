@@ -8,6 +8,7 @@ from fedmeta.privacy.settings import GUARANTEE_NAMES
 
 _NO_RECORD = Total(epsilon=0, delta=0, neighbours="record_added_or_removed")
 _NO_CLIENT = Total(epsilon=0, delta=0, neighbours="client_data_replaced")
+_SEVERAL_ASSUMPTIONS = "Each run that shared its noise had as many honest clients as its own privacy.json assumes."
 FREE = Cost(task_global=_NO_RECORD, local=_NO_CLIENT, global_=_NO_CLIENT)
 
 
@@ -38,15 +39,21 @@ def _total(guarantees: Sequence[Guarantee | Total]) -> Total:
     kinds = {each.neighbours for each in guarantees}
     # Among mixed neighbours, the sum is stated for the kind that every trial covers.
     common = next((kind for kind in ("record_replaced_by_blank", "client_data_replaced") if kind in kinds), None)
-    epsilon = delta = 0.0
+    epsilon = delta = alone = 0.0
     for each in guarantees:
         if each.epsilon is None or each.delta is None:
             return Total()
-        if common == "client_data_replaced" and each.neighbours == "client_contributes_nothing":
-            # Replacing a client's data is two steps: take one contribution away, and add another.
-            epsilon += 2 * each.epsilon
-            delta += each.delta * (1 + math.exp(min(each.epsilon, 700)))
-        else:
-            epsilon += each.epsilon
-            delta += each.delta
-    return Total(epsilon=epsilon, delta=delta, neighbours=common or kinds.pop()) if delta < 1 else Total()
+        weakest = (math.inf if each.epsilon_alone is None else each.epsilon_alone) if each.assumes else each.epsilon
+        # Replacing a client's data is two steps: take one contribution away, and add another.
+        is_two_steps = common == "client_data_replaced" and each.neighbours == "client_contributes_nothing"
+        epsilon += each.epsilon * (1 + is_two_steps)
+        # The second step multiplies delta by e^epsilon, so one delta cannot serve both epsilons.
+        alone += math.inf if is_two_steps and each.assumes else weakest * (1 + is_two_steps)
+        delta += each.delta * (1 + is_two_steps * math.exp(min(each.epsilon, 700)))
+    if delta >= 1:
+        return Total()
+    total = Total(epsilon=epsilon, delta=delta, neighbours=common or kinds.pop())
+    if not (assumptions := {each.assumes for each in guarantees if each.assumes}):
+        return total
+    assumes = assumptions.pop() if len(assumptions) == 1 else _SEVERAL_ASSUMPTIONS
+    return total.model_copy(update={"assumes": assumes, "epsilon_alone": alone if alone < math.inf else None})

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, computed_field
 
 from fedmeta.privacy.event import Event
 from fedmeta.privacy.settings import GUARANTEE_NAMES, GuaranteeName
+from fedmeta.settings import is_none
 
 Neighbours = Literal[
     "record_added_or_removed",
@@ -41,6 +42,10 @@ class Total(Published):
     epsilon: float | None = Field(None, ge=0)
     delta: float | None = Field(None, ge=0)
     neighbours: Neighbours = "none"
+    assumes: str | None = Field(None, exclude_if=is_none)
+    """Where noise is shared, what `epsilon` rests on."""
+    epsilon_alone: float | None = Field(None, ge=0, exclude_if=is_none)
+    """What is left, at the same delta, if that assumption fails. None if nothing is."""
 
 
 class OwnPart(Total):
@@ -62,6 +67,8 @@ class Guarantee(Published):
     """One for each distinct plan among the clients. The run's own epsilon is the largest of theirs."""
     own: OwnPart | None = None
     """Set when the run has ancestors."""
+    assumes: str | None = Field(None, exclude_if=is_none)
+    epsilon_alone: float | None = Field(None, exclude_if=is_none)
 
 
 class Cost(Published):

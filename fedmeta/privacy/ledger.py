@@ -42,8 +42,8 @@ CREATE VIEW spending AS
     SELECT client, count(*) AS participations,
            max(task_global_epsilon) AS task_global_epsilon,
            max(local_epsilon) AS local_epsilon,
-           CASE (SELECT json_extract(guarantees, '$.global.basis') FROM plan)
-               WHEN 'mechanism' THEN (SELECT max(global_epsilon) FROM rounds)  -- chosen or not
+           CASE (SELECT json_extract(guarantees, '$.charges_everyone') FROM plan)
+               WHEN 1 THEN (SELECT max(global_epsilon) FROM rounds)  -- chosen or not
                ELSE max(global_epsilon)
            END AS global_epsilon
     FROM charges GROUP BY client;
@@ -161,7 +161,8 @@ def _plan_row(budgets: Budgets) -> tuple[str, int]:
         name: {term: getattr(each, term) for term in _TERMS} | {"events": list(map(_without_defaults, each.events))}
         for name, each in guarantees.items()
     }
-    return json.dumps({"noise": guarantees.noise, **plan}), budgets.participations
+    facts = {"noise": guarantees.noise, "charges_everyone": budgets.cohorts is not None}
+    return json.dumps(facts | plan), budgets.participations
 
 
 def _without_defaults(event: Event) -> dict[str, Any]:

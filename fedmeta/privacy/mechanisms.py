@@ -25,10 +25,6 @@ RECORDS_PER_FLOAT32_SUM = 120
 # worlds. The rest of this covers the float64 sum of the groups, for a batch of up to five million records.
 _SUM_ROUNDING = 2.0**-10
 
-# A client of the nominal size fills an eighth of its capacity, which costs it a sixteenth of its signal.
-_CAPACITY_OVER_BATCH = 8
-_LEAST_CAPACITY = 32
-
 
 def clip_factors(norms: Doubles, clip: float) -> Floats:
     """The float32 factors that bring each norm within `clip`. A norm that is not finite gets zero."""
@@ -227,33 +223,3 @@ class LocalGaussian:
 
     def sentences(self) -> list[str]:
         return [f"The whole update is clipped to {self.clip}. Noise multiplier: {self.noise_multiplier}."]
-
-
-@dataclass(frozen=True)
-class Calibration:
-    """All that one participation may do with a client's records."""
-
-    steps: int
-    batches: Sampling
-    """A `SampledGaussian` under task-global privacy."""
-    local: LocalGaussian | None = None
-    capacity: int | None = None
-    """If set, every step computes exactly so many records: blank ones fill a sample up, and a larger one is thinned."""
-
-    def with_fixed_work(self) -> Self:
-        """For a client whose time others can see. The events stay the same."""
-        return replace(self, capacity=max(_LEAST_CAPACITY, math.ceil(_CAPACITY_OVER_BATCH * self.batches.divisor)))
-
-    def taper(self, sampled: int) -> float:
-        """The factor on the sum of a sample of this size, which keeps a capacity from raising the sensitivity.
-
-        In a full step a new record displaces another, so each may count half. Below that, the factor falls in a line
-        from 1, and what a new record takes from the others is less than it loses itself.
-        """
-        return 1.0 if self.capacity is None else 1 - min(sampled, self.capacity) / (2 * self.capacity)
-
-    def task_global_event(self, participations: int) -> Event | None:
-        return self.batches.event(self.steps * participations)
-
-    def local_event(self, participations: int) -> Event | None:
-        return self.local.event(participations) if self.local else None

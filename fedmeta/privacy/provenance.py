@@ -127,5 +127,5 @@ def _as_stated(ancestor: Ancestor) -> Ancestor:
 
 
 def _composed(own: Guarantee, total: Total) -> Guarantee:
-    part = OwnPart(epsilon=own.epsilon, delta=own.delta, neighbours=own.neighbours, basis=own.basis)
+    part = OwnPart(**{field: getattr(own, field) for field in OwnPart.model_fields})
     return own.model_copy(update={**dict(total), "basis": "none" if total.epsilon is None else own.basis, "own": part})

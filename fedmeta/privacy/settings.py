@@ -1,9 +1,11 @@
 """The `[privacy]` tables."""
 
+import math
 from typing import Any, Literal, Self, get_args
 
 from pydantic import Field, field_validator, model_validator
 
+from fedmeta.privacy.tolerance import Tolerance
 from fedmeta.settings import Settings
 
 GuaranteeName = Literal["task_global", "local", "global"]
@@ -64,12 +66,57 @@ class GlobalSettings(MechanismSettings):
     """If this table is present, `clip` is only the first round's bound, and later bounds follow the updates' norms."""
 
 
+class SecureAggregationSettings(Settings):
+    dropouts: float = Field(0.1, ge=0, lt=0.5)
+    """The share of a cohort, rounded down, that may drop out. A round that loses more is spent and changes nothing."""
+    colluders: float = Field(0.1, ge=0, lt=1)
+    """The share of a cohort, rounded up, that may give its noise away to the server or use it to attack the model."""
+    masks: Literal["skipped", "real"] = "skipped"
+    """Whether a simulation computes the masks (`real`) or leaves them out (`skipped`), which gives the same model
+    sooner. A deployment always computes them."""
+
+    def tolerance(self, cohort: int) -> Tolerance:
+        # 30 * 0.1 is above 3 in floating point.
+        dropouts, colluders = (round(cohort * share, 9) for share in (self.dropouts, self.colluders))
+        return Tolerance(cohort=cohort, dropouts=math.floor(dropouts), colluders=math.ceil(colluders))
+
+
 class PrivacySettings(Settings):
     protect: tuple[GuaranteeName, ...] = Field(("task_global",), strict=False)
     """The kinds of privacy to switch on: any of `task_global`, `local` and `global`. `[]` trains without privacy."""
     task_global: MechanismSettings = MechanismSettings()
     local: MechanismSettings = MechanismSettings()
     global_: GlobalSettings = Field(GlobalSettings(), alias="global")
+    secure_aggregation: SecureAggregationSettings | None = None
+    """If `true` or a table, the server sees only each round's sum, and the clients [share its
+    noise](shared-noise.md). The guarantee then assumes that enough of them are honest."""
+
+    @property
+    def shared(self) -> GuaranteeName | None:
+        """The guarantee whose noise is shared. Only the last noise that a client adds can be."""
+        return self.protect[-1] if self.secure_aggregation else None
+
+    @field_validator("secure_aggregation", mode="before")
+    @classmethod
+    def _read_a_switch(cls, value: Any) -> Any:
+        if not isinstance(value, bool | dict | SecureAggregationSettings | None):
+            raise ValueError(f"privacy.secure_aggregation is {value!r}; it must be true, false or a table")
+        return {} if value is True else None if value is False else value
+
+    @model_validator(mode="after")
+    def _refuse_what_cannot_be_shared(self) -> Self:
+        if self.secure_aggregation and (not self.protect or "local" in self.protect):
+            raise ValueError(
+                "privacy.secure_aggregation shares the noise of task_global or global privacy, and privacy.protect is "
+                f"{list(self.protect)}. Local privacy trusts no other client, and so cannot share. Change "
+                "privacy.protect, or set privacy.secure_aggregation = false"
+            )
+        if self.shared == "global" and self.global_.adaptive:
+            raise ValueError(
+                "privacy.global.adaptive reads the length of each update, which privacy.secure_aggregation hides; "
+                "clip at a fixed bound"
+            )
+        return self
 
     @field_validator("protect")
     @classmethod
@@ -89,3 +136,13 @@ class PrivacySettings(Settings):
 
     def table(self, name: GuaranteeName) -> MechanismSettings:
         return {"task_global": self.task_global, "local": self.local, "global": self.global_}[name]
+
+
+class Sharing(Settings):
+    """What all the clients of a run with shared noise must agree on, so that their shares fit together."""
+
+    tolerance: Tolerance
+    nominal_records: int = Field(ge=1, le=10**9)
+    """Under task-global sharing, every client samples at the rate of this size."""
+    global_: MechanismSettings | None = None
+    """If set, whole updates share this mechanism's noise. If not, gradients share the task-global noise."""

@@ -13,7 +13,7 @@ GRAPH_FAILURE = 1e-12
 class Tolerance(Settings):
     """In numbers of clients. It is public, and travels in the plan."""
 
-    cohort: int = Field(ge=2, le=1_000_000)
+    cohort: int = Field(ge=1, le=10_000_000)
     """The most clients in a round. Each place that stays empty counts as a drop-out."""
     dropouts: int = Field(ge=0)
     colluders: int = Field(ge=0)

@@ -29,8 +29,8 @@ def to_record(arrays: Mapping[str, NDArray[Any]]) -> ArrayRecord:
 
 
 def to_numpy(array: Array) -> NDArray[Any]:
-    if array.stype != _RAW or array.dtype not in ("float32", "int64") or min(array.shape, default=0) < 0:
-        raise MalformedMessageError("an array is not raw float32 or int64")
+    if array.stype != _RAW or array.dtype not in ("float32", "int32", "int64") or min(array.shape, default=0) < 0:
+        raise MalformedMessageError("an array is not raw float32, int32 or int64")
     if len(array.data) != math.prod(array.shape) * np.dtype(array.dtype).itemsize:
         raise MalformedMessageError("an array's bytes do not match its shape")
     return np.frombuffer(array.data, array.dtype).reshape(array.shape)

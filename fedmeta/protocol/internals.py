@@ -42,8 +42,8 @@ def begin_simulated_run() -> Run:
     return Run.create_empty(_RUN_ID)
 
 
-def simulated_context(node_id: int = SUPERLINK_NODE_ID, state: "Packed | None" = None) -> Context:
-    return Context(_RUN_ID, node_id, node_config={}, state=_content(state) if state else RecordDict(), run_config={})
+def simulated_context(node_id: int = SUPERLINK_NODE_ID, state: "Packed | None" = None, client: str = "") -> Context:
+    return Context(_RUN_ID, node_id, {"client": client}, _content(state) if state else RecordDict(), run_config={})
 
 
 def assign_id(message: Message, message_id: str) -> None:
@@ -83,8 +83,17 @@ def pack(content: RecordDict) -> Packed:
             key: {name: to_numpy(array) for name, array in record.items()}
             for key, record in _of_kind(content, ArrayRecord).items()
         },
-        {key: dict(record) for key, record in _of_kind(content, ConfigRecord).items()},
+        configs_of(content),
     )
+
+
+def configs_of(content: RecordDict) -> dict[str, dict[str, Any]]:
+    return {key: dict(record) for key, record in _of_kind(content, ConfigRecord).items()}
+
+
+def arrays_in(content: RecordDict) -> list[int]:
+    """Equal for contents that hold the very same arrays."""
+    return [id(record) for record in _of_kind(content, ArrayRecord).values()]
 
 
 def unpack(metadata: Metadata, body: Packed | Error) -> Message:

@@ -43,12 +43,22 @@ def write_request(plan: Plan, round_: int, weights: Tensor) -> RecordDict:
     )
 
 
+def without_weights(request: RecordDict) -> RecordDict:
+    """For a stage that does not train."""
+    return RecordDict({"config": request["config"]})
+
+
 def read_request(message: Message) -> Request:
+    return Request(*read_occasion(message), message.content.array_records["model"]["weights"])
+
+
+def read_occasion(message: Message) -> tuple[Plan, int]:
+    """The plan and the round, which the request of every stage has."""
     config = message.content.config_records["config"]
     plan, round_ = config["plan"], config["round"]
     if not isinstance(plan, str) or not isinstance(round_, int):
         raise MalformedMessageError("a request needs a plan and a round")
-    return Request(_parse_plan(plan), round_, message.content.array_records["model"]["weights"])
+    return _parse_plan(plan), round_
 
 
 @lru_cache(maxsize=1)

@@ -4,11 +4,11 @@ import hashlib
 import json
 from typing import Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from fedmeta.privacy.settings import MechanismSettings, PrivacySettings
+from fedmeta.privacy.settings import MechanismSettings, PrivacySettings, Sharing
 from fedmeta.protocol.names import NAME_PATTERN
-from fedmeta.settings import Settings
+from fedmeta.settings import Settings, is_none
 from fedmeta.tasks.spec import TaskSpec
 from fedmeta.training.settings import ClientSettings, TrainingSettings
 
@@ -38,6 +38,13 @@ class Plan(Settings):
     """In a deployment, the name under which a site reserves its budget."""
     tokenizer: str | None = None
     """In a deployment, the hash of the tokenizer that every site must hold."""
+    sharing: Sharing | None = Field(None, exclude_if=is_none)
+
+    @model_validator(mode="after")
+    def _require_a_linear_reply(self) -> Self:
+        if self.sharing and self.sharing.global_ is None:
+            self.training.require_a_plain_gradient()
+        return self
 
     def digest(self) -> str:
         """What a site approves. Any change to the plan changes it.
@@ -48,12 +55,15 @@ class Plan(Settings):
         return hash_of_json(json.dumps(_hashed_part(whole, changed)))
 
     @classmethod
-    def of(cls, task: TaskSpec, client: ClientSettings, privacy: PrivacySettings) -> Self:
+    def of(
+        cls, task: TaskSpec, client: ClientSettings, privacy: PrivacySettings, sharing: Sharing | None = None
+    ) -> Self:
         return cls(
             task=task,
             training=client.shared(),
             task_global=privacy.task_global if "task_global" in privacy.protect else None,
             local=privacy.local if "local" in privacy.protect else None,
+            sharing=sharing,
         )
 
 

@@ -95,7 +95,7 @@ def spending_table(run: StoredRun) -> tuple[list[str], list[Bar]]:
         bars.append(bar(label, len(clients), (max(spend[name] or 0 for spend in spends) for name in given)))
     if unchosen := run.summary["groups"]["training"] - len(run.spending):
         # The epsilon of sampled cohorts holds for every client, chosen or not.
-        sampled = own.global_.epsilon if own.global_.basis == "mechanism" else 0
+        sampled = own.global_.epsilon if own.global_.basis == "mechanism" and not own.global_.assumes else 0
         bars.append(bar("0", unchosen, (sampled if name == "global" else 0 for name in given)))
     return ["participations", "clients", *(f"{wording.TITLES[name]} epsilon" for name in given)], bars
 

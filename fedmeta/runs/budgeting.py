@@ -9,12 +9,17 @@ from fedmeta.errors import InputError
 from fedmeta.evaluation.holdout import Holdout
 from fedmeta.privacy.budgets import Budgets
 from fedmeta.privacy.calibration import Workload, calibrate_client, calibrate_server
+from fedmeta.runs.sharing import sharing_of
 from fedmeta.scenario.schema import Scenario
 
 
 def affordable_rounds(scenario: Scenario, clients: int) -> int:
     """The rounds that it takes to use every participation of so many clients."""
     cohort = min(scenario.server.cohort, clients * scenario.availability.online)
+    if secure := scenario.privacy.secure_aggregation:
+        # What is left over at the end may be too few for a sum.
+        tolerance = secure.tolerance(min(scenario.server.cohort, clients))
+        return (clients * scenario.client.max_participations + tolerance.dropouts) // tolerance.cohort
     return math.ceil(clients * scenario.client.max_participations / cohort)
 
 
@@ -30,10 +35,16 @@ def calibrate_budgets(scenario: Scenario, holdout: Holdout, deployed: bool, expe
             "too. Raise that bound or remove those rows, or protect task_global alone"
         )
     sizes_are_actual = client.nominal_records == "actual"
+    sizes, spread = nominal_sizes(scenario, holdout), holdout.federation.clients_per_record
+    sharing = sharing_of(scenario, sizes, expected_records)
     workload = Workload(
-        client.steps, client.batch_size, client.max_participations, round_rates=sizes_are_actual, adafest=client.adafest
+        client.steps,
+        client.batch_size,
+        client.max_participations,
+        round_rates=sizes_are_actual and not sharing,
+        adafest=client.adafest,
+        sharing=sharing,
     )
-    sizes, spread = _nominal_sizes(scenario, holdout), holdout.federation.clients_per_record
     if spread > 1:
         workload = replace(
             workload, clients_per_record=spread, highest_rate=workload.sampling(min(sizes.values())).rate
@@ -41,7 +52,7 @@ def calibrate_budgets(scenario: Scenario, holdout: Holdout, deployed: bool, expe
     calibration_for = cache(partial(calibrate_client, privacy, workload))
 
     affordable = affordable_rounds(scenario, len(roster))
-    if "global" in privacy.protect:
+    if "global" in privacy.protect and not sharing:
         # Stopping when the clients are spent would reveal who was sampled, so every planned round runs.
         rounds = server.rounds or affordable
         # A round that misses its quorum shows in the model, and a deployment's traffic shows who was chosen.
@@ -52,17 +63,18 @@ def calibrate_budgets(scenario: Scenario, holdout: Holdout, deployed: bool, expe
     return Budgets(
         settings=privacy,
         calibrations={name: calibration_for(size) for name, size in sizes.items()},
-        typical=calibration_for(expected_records or median_low(sizes.values())),
+        typical=calibration_for(sharing.nominal_records if sharing else expected_records or median_low(sizes.values())),
         participations=client.max_participations,
         rounds=rounds,
         cohorts=cohorts,
         positions_are_public=sizes_are_actual or scenario.data.max_records is not None,
         seeded=scenario.seed is not None,
         clients_per_record=spread,
+        sharing=sharing,
     )
 
 
-def _nominal_sizes(scenario: Scenario, holdout: Holdout) -> dict[str, int]:
+def nominal_sizes(scenario: Scenario, holdout: Holdout) -> dict[str, int]:
     nominal, roster = scenario.client.nominal_records, holdout.federation.training
     if isinstance(nominal, int):
         return dict.fromkeys(roster, nominal)

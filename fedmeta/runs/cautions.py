@@ -6,10 +6,12 @@ from fedmeta.evaluation.holdout import Holdout
 from fedmeta.privacy.budgets import Budgets
 from fedmeta.privacy.guarantees import Guarantees
 from fedmeta.runs.server_rate import largest_weight
+from fedmeta.runs.sharing import chance_of_a_sum, lost_rounds
 from fedmeta.scenario.schema import Scenario
 
 _LARGEST_DELTA_TIMES_UNITS = 0.1
 _LARGEST_SAFE_EPSILON = 30
+_LEAST_CHANCE_OF_A_SUM = 0.95
 
 
 def cautions(scenario: Scenario, holdout: Holdout, budgets: Budgets, guarantees: Guarantees) -> Iterator[str]:
@@ -30,7 +32,10 @@ def cautions(scenario: Scenario, holdout: Holdout, budgets: Budgets, guarantees:
             )
         if guarantee.epsilon > _LARGEST_SAFE_EPSILON:
             yield f"The {name} epsilon is above {_LARGEST_SAFE_EPSILON}. It promises next to nothing."
-    if (weight := largest_weight(scenario, budgets)) < 1:
+    if sharing := budgets.sharing:
+        if (chance := chance_of_a_sum(scenario, sharing.tolerance, len(budgets.calibrations))) < _LEAST_CHANCE_OF_A_SUM:
+            yield lost_rounds(sharing.tolerance, chance)
+    elif (weight := largest_weight(scenario, budgets)) < 1:
         yield (
             f"Every site has declared a smaller size than the scenario's client.nominal_records, so none has a weight "
             f"above {weight:.2g}. A learning rate that was set by hand moves the model that much less."

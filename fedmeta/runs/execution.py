@@ -20,6 +20,7 @@ from fedmeta.privacy.guarantees import DataTotal, Guarantees
 from fedmeta.privacy.ledger import Ledger
 from fedmeta.privacy.randomness import key_source
 from fedmeta.protocol.internals import simulated_context
+from fedmeta.runs.aggregators import aggregator_for
 from fedmeta.runs.folder import RunFolder, beginning, is_unbegun
 from fedmeta.runs.interruption import deferred_interrupt
 from fedmeta.runs.lineage.identity import read_lineage, write_lineage
@@ -177,7 +178,7 @@ def open_run(
                 plugins=preparation.plugins,
                 online=scenario.availability.online,
                 warns_of_absence=preparation.is_deployed,  # A simulation expects absences, and counts them.
-                aggregator=aggregator,
+                aggregator=aggregator or aggregator_for(preparation),
             )
 
         if saved is not None:

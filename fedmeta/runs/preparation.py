@@ -14,12 +14,13 @@ from fedmeta.privacy.guarantees import DataTotal, Guarantees
 from fedmeta.privacy.provenance import Lineage, Provenance
 from fedmeta.protocol.plan import Plan
 from fedmeta.report.stored import require_free_names
-from fedmeta.runs.budgeting import calibrate_budgets
+from fedmeta.runs.budgeting import calibrate_budgets, nominal_sizes
 from fedmeta.runs.cautions import cautions
 from fedmeta.runs.lineage.spending import Account
 from fedmeta.runs.lineage.tracing import trace
 from fedmeta.runs.model_check import ModelCheck, check_model
 from fedmeta.runs.server_rate import with_server_rate
+from fedmeta.runs.sharing import with_sharing_defaults
 from fedmeta.runs.tasks import federation_of, task_of
 from fedmeta.scenario.schema import Scenario
 from fedmeta.training.plugins.finding import Plugins
@@ -101,6 +102,9 @@ def prepare(
             f"evaluation.records is {scenario.evaluation.records}, and each client holds back that many for validation "
             "and as many for testing, which leaves no record to train on"
         )
+    if scenario.privacy.secure_aggregation:
+        sizes, has_public_text = nominal_sizes(scenario, holdout), federation.public_text is not None
+        scenario = with_sharing_defaults(scenario, sizes, expected_records, has_public_text=has_public_text)
     task = plugins.with_code(task_of(scenario, federation))
     require_free_names(task.measures)
     model = check_model(task, scenario.model, scenario.client, scenario.simulation.gradients, federation, plugins)
@@ -115,5 +119,5 @@ def prepare(
         deployed=deployed,
         sets_validation_aside=sets_validation_aside,
     )
-    plan, guarantees = Plan.of(task, scenario.client, scenario.privacy), lineage.state(own)
+    plan, guarantees = Plan.of(task, scenario.client, scenario.privacy, budgets.sharing), lineage.state(own)
     return Preparation(scenario, holdout, plan, model, budgets, guarantees, warnings, plugins, lineage, is_automatic)

@@ -6,7 +6,7 @@ It reads public numbers alone. The constants were chosen on validation clients; 
 import math
 
 from fedmeta.privacy.budgets import Budgets
-from fedmeta.privacy.mechanisms import Calibration
+from fedmeta.privacy.client_noise import Calibration
 from fedmeta.scenario.schema import Scenario
 from fedmeta.training.update_noise import noise_weight, update_deviation
 
@@ -37,7 +37,7 @@ def largest_weight(scenario: Scenario, budgets: Budgets) -> float:
 
 
 def _weight(scenario: Scenario, budgets: Budgets, calibration: Calibration) -> float:
-    is_weighted = scenario.server.weighting == "auto" and budgets.cohorts is None
+    is_weighted = scenario.server.weighting == "auto" and not (budgets.cohorts or budgets.sharing)
     return noise_weight(calibration, budgets.typical) if is_weighted else 1.0
 
 
@@ -55,12 +55,15 @@ def _sgd_rate(scenario: Scenario, budgets: Budgets) -> float:
 def _variance_of_a_round(scenario: Scenario, budgets: Budgets) -> float | None:
     """Of each weight of the mean update."""
     total, clients = 0.0, len(budgets.calibrations)
+    if (shared := budgets.typical.shared) and not budgets.typical.shared_update:
+        return (scenario.client.learning_rate * shared.share_deviation / shared.divisor) ** 2 / shared.tolerance.cohort
     if (typical := update_deviation(scenario.client, budgets.typical)) is None:
         return None
     for calibration, count in budgets.clients_by_calibration.items():
         # The server cuts a noisier update down, so one site's declared size must not stall the others.
         own = _weight(scenario, budgets, calibration) * (update_deviation(scenario.client, calibration) or 0)
         total += count * (min(own, typical) ** 2 + (calibration.local.deviation**2 if calibration.local else 0))
+    total += clients * shared.share_deviation**2 if shared else 0
     of_server = budgets.cohorts.mean_deviation if budgets.cohorts else 0
     return total / clients / min(scenario.server.cohort, clients) + of_server**2
 

@@ -47,10 +47,8 @@ class Scenario(Settings):
 
     def resolved(self) -> Self:
         """With the defaults that depend on other settings."""
-        client, server = (
-            table.model_copy(update={key: value for key, value in own.items() if key not in table.model_fields_set})
-            for table, own in ((self.client, self._client_defaults()), (self.server, self._server_defaults()))
-        )
+        client = self.client.with_defaults(self._client_defaults())
+        server = self.server.with_defaults(self._server_defaults())
         return self.model_copy(update={"data": self.data.resolved(), "client": client, "server": server})
 
     @property
@@ -63,7 +61,8 @@ class Scenario(Settings):
 
     def _client_defaults(self) -> dict[str, Any]:
         defaults: dict[str, Any] = {"windows": _LSTM_WINDOWS} if self.trains_the_lstm else {}
-        if isinstance(self.client.nominal_records, int):
+        # Shared noise takes its batches from the roster.
+        if isinstance(self.client.nominal_records, int) and self.privacy.shared != "task_global":
             defaults["batch_size"] = self.client.nominal_records
         if self.client.optimizer != "sgd":
             defaults["learning_rate"] = _SCALE_FREE_RATE
@@ -77,7 +76,7 @@ class Scenario(Settings):
         if is_tuned or not self.trains_the_lstm:
             return {}
         # Without a clip, a client far above the nominal size would throw plain SGD off.
-        needs_adam = not self.privacy.protect and not self.server.momentum
+        needs_adam = (not self.privacy.protect or self.privacy.secure_aggregation) and not self.server.momentum
         return {"learning_rate": "auto", **({"optimizer": "adam"} if needs_adam else {})}
 
     @model_validator(mode="after")
@@ -103,6 +102,12 @@ class Scenario(Settings):
     def _refuse_a_rate_that_was_fitted_to_another_model(self) -> Self:
         if self.server.learning_rate == "auto" and not self.trains_the_lstm:
             raise ValueError('server.learning_rate = "auto" is for the built-in LSTM; give a number')
+        return self
+
+    @model_validator(mode="after")
+    def _refuse_a_step_on_shared_noise(self) -> Self:
+        if self.privacy.shared == "task_global":
+            self.client.require_a_plain_gradient()
         return self
 
     @model_validator(mode="after")

@@ -58,7 +58,8 @@ class Coordinator:
         aggregator: Aggregator | None = None,
     ) -> None:
         self._plan, self.ledger, self._keys, self._checkpoint = plan, ledger, keys, checkpoint
-        self._budgets, self._quorum, self._warns_of_absence = ledger.budgets, settings.quorum or 0, warns_of_absence
+        self._budgets, self._warns_of_absence = ledger.budgets, warns_of_absence
+        self._quorum = max(settings.quorum or 0, plan.sharing.tolerance.survivors if plan.sharing else 0)
         self._mechanism = self._budgets.cohorts
         self.sampler = sampler_for(ledger, settings.cohort, online)
         module = seeded_model(plan.task, keys.stream("initial weights").integer())

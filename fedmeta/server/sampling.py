@@ -66,7 +66,9 @@ class LeastUsedSampler(Sampler):
     """The least used go first, in random order, so every round is full until the last. It amplifies nothing."""
 
     def __init__(self, ledger: Ledger, cohort: int, online: float) -> None:
-        self._cohort, clients = cohort, len(ledger.budgets.calibrations)
+        self._cohort, clients, sharing = cohort, len(ledger.budgets.calibrations), ledger.budgets.sharing
+        # Fewer could not give a sum, and would be charged in vain.
+        self._fewest = sharing.tolerance.survivors if sharing else 0
         # The roster from least to most used, each client's place in that, and the end of each number of uses.
         self._order, self._place, self._ends = np.arange(clients), np.arange(clients), [clients]
         super().__init__(ledger, online)
@@ -79,7 +81,7 @@ class LeastUsedSampler(Sampler):
             size = min(self._cohort - len(chosen), _binomial(len(equals), self._online, stream))
             chosen += equals[_subset(len(equals), size, stream)].tolist()
             start += len(equals)
-        return sorted(chosen)
+        return sorted(chosen) if len(chosen) >= self._fewest else []
 
     def _count(self, index: int) -> None:
         """The client trades places with the last of its equals, which makes it the first of those above."""

@@ -16,12 +16,15 @@ class Attendance:
         self._stages = list(map(message_type, coordinator.aggregator.stages))
         self._counts: Counter[str] = Counter()
         self._gone: set[str] = set()
+        self._luck: dict[str, float] = {}
 
     def is_gone(self, round_: int, client: str, stage: str) -> bool:
         """A client that drops out is as likely to do so at any stage, and answers no later one."""
         if self._dropout and client not in self._gone:
             share = (self._stages.index(stage) + 1) / len(self._stages)
-            if self._keys.stream(round_, client, "drop-out").uniform(1)[0] <= self._dropout * share:
+            if client not in self._luck:  # Once a round, since secret keys would give a new number at each stage.
+                self._luck[client] = self._keys.stream(round_, client, "drop-out").uniform(1)[0]
+            if self._luck[client] <= self._dropout * share:
                 self._gone.add(client)
                 self._counts["dropped_out"] += 1
         return client in self._gone
@@ -43,4 +46,5 @@ class Attendance:
 
     def close_round(self) -> dict[str, int]:
         self._gone.clear()
+        self._luck.clear()
         return {name: self._counts.pop(name, 0) for name in COUNTS}

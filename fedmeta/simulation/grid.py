@@ -12,11 +12,14 @@ from fedmeta.protocol.internals import (
     FIRST_NODE_ID,
     BaseGrid,
     Packed,
+    arrays_in,
     assign_id,
     begin_simulated_run,
+    configs_of,
     pack,
     unpack,
 )
+from fedmeta.protocol.stages import TRAINING, message_type
 from fedmeta.simulation.attendance import Attendance
 from fedmeta.simulation.pool import RESULT_BYTES_PER_CALL, Arguments, Pool
 from fedmeta.simulation.slabs import size_of
@@ -77,9 +80,9 @@ class SimulationGrid(BaseGrid):
         return self.pull_messages(self.push_messages(messages))
 
     def _calls(self, messages: Sequence[Message]) -> Iterator[tuple[object, list[Delivery]]]:
-        for _, alike in groupby(messages, key=lambda message: id(message.content)):
+        for _, alike in groupby(messages, key=lambda message: arrays_in(message.content)):
             left = list(alike)
-            request = pack(left[0].content)
+            request = pack(left[0].content)._replace(configs={})
             content, size = self._pool.share(request), size_of(request)
             room = _RESULT_BYTES_PER_STACK if self._stacking else RESULT_BYTES_PER_CALL
             most = max(1, room // max(1, size))  # A reply is about as large as the request.
@@ -91,8 +94,11 @@ class SimulationGrid(BaseGrid):
                 del left[:taken]
 
     def _delivery(self, message: Message) -> Delivery:
-        to = message.metadata
-        return Delivery(to, self._client_of(self._client(to)), self._states[to.group_id].get(to.dst_node_id))
+        to, client = message.metadata, self._client(message.metadata)
+        admitted = self._client_of(client) if to.message_type == message_type(TRAINING) else None
+        return Delivery(
+            to, configs_of(message.content), client, admitted, self._states[to.group_id].get(to.dst_node_id)
+        )
 
     def _redo(self, arguments: Arguments) -> Arguments | None:
         if (attendance := self._attendance) is None:

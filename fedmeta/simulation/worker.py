@@ -1,8 +1,8 @@
 """Hosts simulated clients, several to a call, behind the real ClientApp."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from flwr.app import Context, Error, Metadata
 
@@ -36,7 +36,11 @@ class WorkerSetup:
 
 class Delivery(NamedTuple):
     metadata: Metadata
-    admitted: Admitted
+    configs: Mapping[str, dict[str, Any]]
+    """The message without its arrays, which a call's deliveries have in common."""
+    client: str
+    admitted: Admitted | None
+    """None in a stage that does not train."""
     state: Packed | None = None
     """What the client has kept from the earlier messages of this round."""
 
@@ -60,8 +64,11 @@ class Worker:
         self._stacking = Participant(host) if setup.device != "cpu" and setup.stages == PLAIN else None
 
     def deliver(self, content: Packed, deliveries: Sequence[Delivery]) -> list[Reply]:
-        self._served = {each.metadata.dst_node_id: each.admitted for each in deliveries}
-        asked = [(unpack(to, content), simulated_context(to.dst_node_id, state)) for to, _, state in deliveries]
+        self._served = {each.metadata.dst_node_id: each.admitted for each in deliveries if each.admitted}
+        asked = [
+            (unpack(to, Packed(content.arrays, configs)), simulated_context(to.dst_node_id, state, client))
+            for to, configs, client, _, state in deliveries
+        ]
         replies = self._stacking.answer_together(asked) if self._stacking else [self._app(*each) for each in asked]
         states = (pack(context.state) if context.state else None for _, context in asked)
         return [

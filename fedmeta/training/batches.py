@@ -8,7 +8,8 @@ import torch
 from numpy.typing import NDArray
 
 from fedmeta.data.records import Records
-from fedmeta.privacy.mechanisms import RECORDS_PER_FLOAT32_SUM, Calibration
+from fedmeta.privacy.client_noise import Calibration
+from fedmeta.privacy.mechanisms import RECORDS_PER_FLOAT32_SUM
 from fedmeta.privacy.randomness import Stream
 from fedmeta.tasks.task import Batch, Task
 from fedmeta.training.gradients.padding import records_per_block

@@ -8,8 +8,10 @@ import torch
 from torch import Tensor
 
 from fedmeta.data.records import Records
-from fedmeta.privacy.mechanisms import RECORDS_PER_FLOAT32_SUM, Calibration
+from fedmeta.privacy.client_noise import Calibration
+from fedmeta.privacy.mechanisms import RECORDS_PER_FLOAT32_SUM, clip_update
 from fedmeta.privacy.randomness import Stream
+from fedmeta.privacy.shares import SharedGaussian
 from fedmeta.tasks.task import Batch, Task, whole_batch
 from fedmeta.training.batches import draw_batches
 from fedmeta.training.flat import FlatModel, KeptRows, empty_like
@@ -33,6 +35,7 @@ class ClientInputs(NamedTuple):
 
 class Change(NamedTuple):
     flat: Tensor
+    """With shared noise, the numbers of its cells in int32."""
     rows: KeptRows
     """For each table that is sent sparsely, the rows that any step kept. They alone count."""
 
@@ -56,6 +59,7 @@ class Participation:
         self._grouping = cache(partial(inputs.stream_for, "grouping"))
         self._taper = 1.0
         self._wide: WideSum | None = None
+        self._share: Tensor | None = None
         model.reset(start)
         self._tables = self._sparse_tables()
         self._optimizer = self._make_optimizer(optimizer)
@@ -91,6 +95,11 @@ class Participation:
 
     def step(self) -> None:
         model, batches, rate = self._model, self._batches, self._settings.learning_rate
+        if isinstance(batches, SharedGaussian):
+            # No weight moves, since nothing here may react to a sum that holds only a share of its noise.
+            total = model.gradient.cpu().numpy() if self._wide is None else self._wide.total * self._taper
+            self._share = batches.share(total, self._noise)
+            return
         if self._wide is not None:
             # Rounded to float32 before its noise, a large sum would move by more than the clip.
             self._wide.total *= self._taper
@@ -112,7 +121,9 @@ class Participation:
             self._average.add_(model.weights - self._start, alpha=1 / self._calibration.steps)
 
     def change(self) -> Change:
-        """Before any local noise."""
+        """Before any noise on the whole update."""
+        if self._share is not None:
+            return Change(self._share, {})
         kept = self._kept_by_step
         rows = {name: torch.cat([each[name] for each in kept]).unique() for name in kept[0]}
         if self._average is not None:
@@ -138,7 +149,10 @@ class Participation:
         return SparseTables(self._model, self._task.lookups(no_records), sparse_gradients=sparse_gradients)
 
 
-def protected_locally(change: Change, inputs: ClientInputs) -> Change:
+def protected_as_a_whole(change: Change, inputs: ClientInputs) -> Change:
+    if shared := inputs.calibration.shared_update:
+        clip_update(change.flat, shared.clip)
+        return Change(shared.share(change.flat.numpy(), inputs.stream_for("global noise")), {})
     if inputs.calibration.local is None:
         return change
     # Local noise covers every coordinate, so which rows were kept stays hidden too.

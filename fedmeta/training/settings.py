@@ -54,6 +54,19 @@ class TrainingSettings(Settings):
         """Whether only some of the embedding's rows are trained."""
         return self.adafest is not None or self.embedding_rows is not None
 
+    def require_a_plain_gradient(self) -> None:
+        """For shared task-global noise, where a client sends its noised gradient and takes no step."""
+        if not self.is_plain_sgd:
+            raise ValueError(
+                "with privacy.secure_aggregation a client sends its gradient, so client.optimizer must be plain sgd; "
+                'use server.optimizer = "adam" or server.momentum, or privacy.protect = ["global"]'
+            )
+        if self.chooses_rows:
+            raise ValueError(
+                f"client.{'adafest' if self.adafest else 'embedding_rows'} sends some rows of the embedding, and "
+                "privacy.secure_aggregation adds up whole gradients; leave one of them out"
+            )
+
     @model_validator(mode="after")
     def _refuse_two_choices_of_rows(self) -> Self:
         if self.adafest is not None and self.embedding_rows is not None:

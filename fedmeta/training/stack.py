@@ -13,7 +13,7 @@ from fedmeta.training.batches import fixed_piece
 from fedmeta.training.flat import FlatModel, FlatStack
 from fedmeta.training.gradients.direct import DirectSum
 from fedmeta.training.gradients.padding import with_blanks
-from fedmeta.training.participation import Change, ClientInputs, Participation, protected_locally
+from fedmeta.training.participation import Change, ClientInputs, Participation, protected_as_a_whole
 from fedmeta.training.plugins.finding import Plugin
 from fedmeta.training.settings import TrainingSettings
 
@@ -59,7 +59,7 @@ class Stack:
                         clipped_sum.accumulate(piece, clip)
             for client in clients:
                 client.step()
-        return [protected_locally(client.change(), inputs) for client, inputs in zip(clients, cohort, strict=True)]
+        return [protected_as_a_whole(client.change(), inputs) for client, inputs in zip(clients, cohort, strict=True)]
 
     def _pieces(self, batches: Sequence[Batch]) -> list[Batch]:
         """With an axis of clients in front. Blank records fill each client's batch up."""

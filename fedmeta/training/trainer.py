@@ -11,7 +11,8 @@ from fedmeta.data.records import Records
 from fedmeta.kernels.devices import CPU
 from fedmeta.kernels.portable import Kernels
 from fedmeta.plugin_names import PluginError
-from fedmeta.privacy.mechanisms import RECORDS_PER_FLOAT32_SUM, Calibration, Sampling
+from fedmeta.privacy.client_noise import Calibration
+from fedmeta.privacy.mechanisms import RECORDS_PER_FLOAT32_SUM, Sampling
 from fedmeta.tasks.task import Batch, Task, seeded_model, seeded_torch
 from fedmeta.training.batches import fixed_piece, records_per_piece, without_spare_slots
 from fedmeta.training.flat import FlatModel, KeptRows
@@ -20,7 +21,7 @@ from fedmeta.training.gradients.direct import DirectSum
 from fedmeta.training.gradients.padding import padded_to
 from fedmeta.training.gradients.per_sample import LoopSum
 from fedmeta.training.optimizers import OPTIMIZERS
-from fedmeta.training.participation import Change, ClientInputs, Participation, StreamSource, protected_locally
+from fedmeta.training.participation import Change, ClientInputs, Participation, StreamSource, protected_as_a_whole
 from fedmeta.training.plugins.clipping import ClippingRule, reraise
 from fedmeta.training.plugins.finding import Plugins
 from fedmeta.training.settings import TrainingSettings
@@ -72,11 +73,11 @@ class Trainer:
             with one_thread(), seeding, without_subnormals() if calibration.capacity else nullcontext():
                 change = self._train(start.to(self._kernels.device), inputs)
         except PluginError as error:
-            if calibration.local is None:
+            if calibration.local is None and calibration.shared_update is None:
                 raise
             self._on_failure(error)
             change = Change(torch.zeros_like(start), {})
-        return protected_locally(change, inputs)
+        return protected_as_a_whole(change, inputs)
 
     def update_all(self, start: Tensor, cohort: Sequence[ClientInputs]) -> list[Change]:
         """What `update` gives for each of several clients of one plan, in batched calls where the device gains."""

@@ -2,7 +2,7 @@
 
 import math
 
-from fedmeta.privacy.mechanisms import Calibration
+from fedmeta.privacy.client_noise import Calibration
 from fedmeta.training.settings import TrainingSettings
 
 

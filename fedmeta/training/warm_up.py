@@ -5,7 +5,8 @@ import numpy as np
 from fedmeta.data.records import Records
 from fedmeta.kernels.devices import CPU
 from fedmeta.models.settings import Architecture
-from fedmeta.privacy.mechanisms import Calibration, LocalGaussian, SampledGaussian
+from fedmeta.privacy.client_noise import Calibration
+from fedmeta.privacy.mechanisms import LocalGaussian, SampledGaussian
 from fedmeta.privacy.randomness import SecretKeys
 from fedmeta.tasks.next_word.task import NextWordTask
 from fedmeta.training.settings import TrainingSettings

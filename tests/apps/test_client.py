@@ -99,13 +99,12 @@ def test_an_update_does_not_depend_on_the_client_served_before():
     assert torch.equal(site.update(3), first)
 
 
-@pytest.mark.parametrize("stage", ["load", "admit"])
-def test_an_exceptions_text_stays_with_the_client(stage):
+def test_an_exceptions_text_stays_with_the_client():
     def fail(*arguments):
         raise ValueError("cannot parse 'my diagnosis'")
 
     site = Site()
-    setattr(site, stage, fail)
+    site.app = build_client_app(Host(fail, SeededKeys(0), on_failure=site.failures.append))
     reply = site.reply(3)
     assert reply.error.reason == FAILURE_TEXT
     assert b"diagnosis" not in message_to_proto(reply).SerializeToString()
@@ -117,5 +116,7 @@ def test_a_simulated_client_refuses_a_plan_that_its_noise_was_not_calibrated_for
     site.hold(3)
     worker.host(WorkerSetup(site.plan, SeededKeys(0)))
     request = site.request(plan=site.plan.model_copy(update={"task_global": None}))
+    content = pack(request.content)
+    delivery = Delivery(request.metadata, content.configs, "a", Admitted(*site.data, site.calibration))
     with pytest.raises(FedmetaError, match="not the one that the noise was calibrated for"):
-        worker.deliver(pack(request.content), [Delivery(request.metadata, Admitted(*site.data, site.calibration))])
+        worker.deliver(content, [delivery])

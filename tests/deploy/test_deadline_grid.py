@@ -19,7 +19,7 @@ SOUND, CUT_OFF, UNREADABLE, IMPOSTOR, NO_BUNDLE, OFFLINE = range(2, 8)
 
 class FaultyLink:
     def __init__(self):
-        begin_simulated_run()
+        self.run = begin_simulated_run()
         self.pushed, self.released = {}, threading.Event()
 
     def get_node_ids(self):

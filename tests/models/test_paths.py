@@ -6,7 +6,8 @@ from torch import nn
 
 from fedmeta.errors import InputError
 from fedmeta.models.parts import untrained_tensors
-from fedmeta.privacy.mechanisms import Calibration, SampledGaussian
+from fedmeta.privacy.client_noise import Calibration
+from fedmeta.privacy.mechanisms import SampledGaussian
 from fedmeta.tasks.next_word.task import NextWordTask
 from fedmeta.tasks.task import seeded_model
 from fedmeta.training.gradients.choice import choose_path

@@ -2,7 +2,8 @@
 
 import torch
 
-from fedmeta.privacy.mechanisms import Calibration, SampledGaussian
+from fedmeta.privacy.client_noise import Calibration
+from fedmeta.privacy.mechanisms import SampledGaussian
 from fedmeta.training.plugins.finding import Plugins
 from fedmeta.training.settings import TrainingSettings
 from fedmeta.training.trainer import Trainer

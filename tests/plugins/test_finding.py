@@ -12,7 +12,7 @@ import fedmeta
 from clients.example_plugins import fedmeta_example_plugins as examples
 from fedmeta.client.app import FAILURE_TEXT, build_client_app
 from fedmeta.client.host import Admitted, Host
-from fedmeta.privacy.mechanisms import Calibration
+from fedmeta.privacy.client_noise import Calibration
 from fedmeta.privacy.randomness import SeededKeys
 from fedmeta.protocol.internals import FIRST_NODE_ID, begin_simulated_run, simulated_context
 from fedmeta.protocol.messages import write_request

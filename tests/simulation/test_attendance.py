@@ -26,7 +26,7 @@ class ForgetfulPool(InProcessPool):
 
     def train(self, arguments):
         for delivery in arguments[1]:
-            client = delivery.simulated.data.client
+            client = delivery.client
             self.trained[client] += 1
             assert self.trained[client] <= charged(self.folder)[client]
         return self._worker.deliver(*arguments)

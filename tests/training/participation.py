@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from fedmeta.privacy.mechanisms import Calibration
+from fedmeta.privacy.client_noise import Calibration
 from fedmeta.privacy.randomness import SeededKeys
 from fedmeta.training.settings import TrainingSettings
 from fedmeta.training.trainer import Trainer

@@ -8,7 +8,8 @@ import torch
 from fedmeta.data.records import Records
 from fedmeta.errors import InputError
 from fedmeta.kernels.devices import kernels_for
-from fedmeta.privacy.mechanisms import Calibration, LocalGaussian, SampledGaussian, Sampling
+from fedmeta.privacy.client_noise import Calibration
+from fedmeta.privacy.mechanisms import LocalGaussian, SampledGaussian, Sampling
 from fedmeta.privacy.selection import SparseGaussian
 from fedmeta.tasks.next_word.task import NextWordTask
 from fedmeta.training.participation import ClientInputs

@@ -6,7 +6,8 @@ import torch
 from torch import nn
 
 from fedmeta.data.records import Records
-from fedmeta.privacy.mechanisms import Calibration, LocalGaussian, SampledGaussian, Sampling
+from fedmeta.privacy.client_noise import Calibration
+from fedmeta.privacy.mechanisms import LocalGaussian, SampledGaussian, Sampling
 from fedmeta.privacy.selection import SparseGaussian
 from fedmeta.training.gradients.direct import DirectSum
 from fedmeta.training.settings import TrainingSettings

@@ -5,7 +5,8 @@ import torch
 from torch import nn
 
 from fedmeta.errors import InputError
-from fedmeta.privacy.mechanisms import Calibration, LocalGaussian, SampledGaussian
+from fedmeta.privacy.client_noise import Calibration
+from fedmeta.privacy.mechanisms import LocalGaussian, SampledGaussian
 from fedmeta.tasks.next_word.task import NextWordTask
 from fedmeta.tasks.task import seeded_model
 from fedmeta.training.flat import FlatModel

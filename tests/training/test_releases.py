@@ -7,14 +7,8 @@ import pytest
 import torch
 
 from fedmeta.kernels.devices import kernels_for
-from fedmeta.privacy.mechanisms import (
-    AdaptiveClip,
-    Calibration,
-    CohortGaussian,
-    LocalGaussian,
-    SampledGaussian,
-    Sampling,
-)
+from fedmeta.privacy.client_noise import Calibration
+from fedmeta.privacy.mechanisms import AdaptiveClip, CohortGaussian, LocalGaussian, SampledGaussian, Sampling
 from fedmeta.privacy.randomness import SeededKeys
 from fedmeta.privacy.selection import SparseGaussian
 from fedmeta.studies.auditing.game import beyond_pure_noise

@@ -7,7 +7,8 @@ from scipy import stats
 from torch import nn
 
 from fedmeta.data.records import Records
-from fedmeta.privacy.mechanisms import Calibration, SampledGaussian, Sampling
+from fedmeta.privacy.client_noise import Calibration
+from fedmeta.privacy.mechanisms import SampledGaussian, Sampling
 from fedmeta.privacy.randomness import SeededKeys
 from fedmeta.training.batches import draw_windows
 from tests.training.participation import streams, trainer

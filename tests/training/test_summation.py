@@ -6,7 +6,8 @@ import torch
 from torch import nn
 
 from fedmeta.data.records import Records
-from fedmeta.privacy.mechanisms import RECORDS_PER_FLOAT32_SUM, Calibration, SampledGaussian
+from fedmeta.privacy.client_noise import Calibration
+from fedmeta.privacy.mechanisms import RECORDS_PER_FLOAT32_SUM, SampledGaussian
 from fedmeta.privacy.randomness import SeededKeys
 from fedmeta.training.batches import draw_batches
 from fedmeta.training.summation import stable_groups

@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from fedmeta.privacy.calibration import Workload, calibrate_client
-from fedmeta.privacy.mechanisms import Calibration, LocalGaussian, SampledGaussian, Sampling
+from fedmeta.privacy.client_noise import Calibration
+from fedmeta.privacy.mechanisms import LocalGaussian, SampledGaussian, Sampling
 from fedmeta.training.settings import TrainingSettings
 from fedmeta.training.trainer import Trainer
 from fedmeta.training.update_noise import update_deviation

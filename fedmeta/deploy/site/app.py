@@ -18,8 +18,8 @@ from fedmeta.deploy.site.records import RecordLoader, SiteRecords, load_site_rec
 from fedmeta.deploy.site.slots import SHORTEST_SECONDS, Slot, doubled_up_to, loading_seconds
 from fedmeta.deploy.site.trainer import SiteTrainer
 from fedmeta.errors import InputError
+from fedmeta.privacy.client_noise import Calibration
 from fedmeta.privacy.lifetime import RefusalError
-from fedmeta.privacy.mechanisms import Calibration
 from fedmeta.privacy.site_ledger import SiteLedger, require_room
 from fedmeta.protocol.bundles import bundle_reply
 from fedmeta.protocol.internals import error_reply

@@ -9,9 +9,9 @@ from fedmeta.data.text.vocabulary import Vocabulary
 from fedmeta.deploy.site.policy import Policy
 from fedmeta.privacy.accounting import account
 from fedmeta.privacy.calibration import Workload, calibrate_client
+from fedmeta.privacy.client_noise import Calibration
 from fedmeta.privacy.event import Event
 from fedmeta.privacy.lifetime import NO_BOUND, SITE_GUARANTEES, Bound, Bounds, RefusalError, require_within
-from fedmeta.privacy.mechanisms import Calibration
 from fedmeta.privacy.settings import MechanismSettings, PrivacySettings
 from fedmeta.privacy.site_ledger import SiteLedger, Study
 from fedmeta.protocol.plan import Plan, hash_of_json

@@ -12,7 +12,7 @@ from fedmeta.client.app import Participant
 from fedmeta.client.host import Admitted, Host
 from fedmeta.data.records import Records
 from fedmeta.deploy.site.plan_review import text_task
-from fedmeta.privacy.mechanisms import Calibration
+from fedmeta.privacy.client_noise import Calibration
 from fedmeta.privacy.randomness import SecretKeys
 from fedmeta.protocol.messages import write_request
 from fedmeta.protocol.plan import Plan

@@ -6,7 +6,8 @@ import math
 import torch
 
 from fedmeta.privacy.budgets import Budgets
-from fedmeta.privacy.mechanisms import Calibration
+from fedmeta.privacy.client_noise import Calibration
+from fedmeta.privacy.shares import SharedGaussian
 from fedmeta.protocol.plan import Plan
 from fedmeta.tasks.task import seeded_model, seeded_torch
 from fedmeta.training.flat import FlatModel
@@ -21,6 +22,7 @@ _SIZES = 4
 # The length of noise on d weights is above `sqrt(d)` plus so many deviations less than once in ten million times.
 _TAIL = 6
 _SLACK_OF_A_REHEARSAL = 2
+_SLACK_FOR_ROUNDING = 1.001
 _LEAST_REHEARSED_VALUES = 64
 
 
@@ -52,6 +54,12 @@ def _longest_update(plan: Plan, typical: Calibration, plugins: Plugins, paramete
     if (deviation := update_deviation(training, typical)) is None:
         return _SLACK_OF_A_REHEARSAL * _rehearsed_length(plan, typical.steps, clip, batches.mean_deviation, plugins)
     return _SIZES * training.learning_rate * typical.steps * clip + deviation * noise_length
+
+
+def longest_shared_sum(shared: SharedGaussian, clients: int, parameters: int) -> float:
+    """Secure aggregation hides each update, so all that can be bounded is their sum."""
+    noise_length = shared.share_deviation * math.sqrt(clients) * (math.sqrt(parameters) + _TAIL)
+    return _SIZES * clients * shared.divisor * shared.clip + _SLACK_FOR_ROUNDING * noise_length
 
 
 def _length_of_a_new_model(plan: Plan) -> float:

@@ -17,8 +17,9 @@ from fedmeta.client.host import Admitted
 from fedmeta.data.records import Records
 from fedmeta.errors import FedmetaError
 from fedmeta.privacy.accounting import account
+from fedmeta.privacy.client_noise import Calibration
 from fedmeta.privacy.event import Event
-from fedmeta.privacy.mechanisms import Calibration, Sampling
+from fedmeta.privacy.mechanisms import Sampling
 from fedmeta.privacy.randomness import key_source
 from fedmeta.protocol.messages import write_request
 from fedmeta.runs.preparation import Preparation

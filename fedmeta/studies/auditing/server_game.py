@@ -8,8 +8,9 @@ from typing import NoReturn
 
 from flwr.app import Message
 
+from fedmeta.privacy.client_noise import Calibration
 from fedmeta.privacy.ledger import Ledger
-from fedmeta.privacy.mechanisms import Calibration, Sampling
+from fedmeta.privacy.mechanisms import Sampling
 from fedmeta.privacy.randomness import key_source
 from fedmeta.protocol.messages import WHOLE, Update, read_request, write_update
 from fedmeta.runs.preparation import Preparation

@@ -1,0 +1,41 @@
+"""How the four stages of secure aggregation travel in Flower's messages."""
+
+import hashlib
+
+import numpy as np
+from flwr.app import ArrayRecord, ConfigRecord, Message, RecordDict
+from numpy.typing import NDArray
+
+from fedmeta.protocol.arrays import MalformedMessageError, to_numpy
+from fedmeta.protocol.messages import WHOLE
+from fedmeta.protocol.stages import TRAINING
+
+KEYS, CONFIRM, REVEAL = "keys", "confirm", "reveal"
+SECURE_STAGES = (KEYS, TRAINING, CONFIRM, REVEAL)
+_RECORD = "masking"
+
+
+def with_masking(content: RecordDict, data: bytes) -> RecordDict:
+    return RecordDict({**content, _RECORD: ConfigRecord({"data": data})})
+
+
+def read_masking(message: Message) -> bytes:
+    if message.has_error():
+        raise MalformedMessageError(f"the client answered with error {message.error.code}")
+    if not isinstance(data := message.content.config_records.get(_RECORD, ConfigRecord()).get("data"), bytes):
+        raise MalformedMessageError("it is no part of secure aggregation")
+    return data
+
+
+def read_cells(message: Message, size: int | None = None) -> NDArray[np.uint32]:
+    """A reply with shared noise, masked or not, as a view of its memory."""
+    array = None if message.has_error() else message.content.array_records.get("update", ArrayRecord()).get(WHOLE)
+    if array is None or array.dtype != "int32" or (size is not None and tuple(array.shape) != (size,)):
+        raise MalformedMessageError("it is not one whole number for each of the model's parameters")
+    return to_numpy(array).view(np.uint32)
+
+
+def label_of(request: RecordDict) -> bytes:
+    """The round and the plan. Every key and signature is bound to it, so all the shares in a sum fit together."""
+    config = request.config_records["config"]
+    return hashlib.sha256(f"{config['round']!r}/{config['plan']!r}".encode()).digest()
