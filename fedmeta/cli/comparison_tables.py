@@ -15,16 +15,16 @@ from fedmeta.tasks.scoreboard import scoreboard, title_of
 def show_comparison(comparison: Comparison) -> None:
     arms, stored = comparison.arms, json.loads((comparison.folder / COMPARISON_RESULTS).read_bytes())
     summaries = findings.against_the_best_baselines(stored, {arm: each.metrics for arm, each in arms.items()})
+    guarantees = {arm: each.guarantees for arm, each in arms.items()}
     last = list(arms)[-1]  # A private one, if any is.
     board, rows = scoreboard(summaries[last]), []
     for arm, summary in summaries.items():
-        epsilon = None if arm == "none" else arms[arm].guarantees[arm].epsilon
+        epsilon = guarantees[arm][findings.guarantee_of(arm, guarantees[arm])].epsilon
         before = board.columns[0].cell(summary, "meta")
         rows.append((TITLES[arm], format_epsilon(epsilon), before, *board.cells(summary, "personalized")))
     rows += [(title_of(name), "", "", *board.cells(summary, name)) for name in board.baselines(summary)]
     title = f"{board.title} on {summary['data']} ({summary['scored']})"
     show_table(title, ("", "epsilon", "meta", "personalized", *board.headings[1:]), rows)
-    guarantees = {arm: each.guarantees for arm, each in arms.items()}
     best, *others = findings.verdicts(summaries, guarantees)
     show_verdict(str(best), [*map(str, others), *advice_on(best, arms[last])])
     console.print("", *wording.comparison_limits(guarantees), sep="\n")

@@ -129,7 +129,7 @@ def compare(
     arms: Annotated[
         list[str] | None,
         typer.Option(
-            "--arm", metavar="ARM", help="Train only this arm: none, global, task_global or local. Repeatable."
+            "--arm", metavar="ARM", help="Train only this arm: none, global, task_global, local or shared. Repeatable."
         ),
     ] = None,
 ) -> None:

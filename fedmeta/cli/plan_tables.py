@@ -12,6 +12,7 @@ def show_forecast(forecast: Forecast) -> None:
     )
     rows = [
         ("participations a client", f"{forecast.participations:,}"),
+        ("clients a round", f"{forecast.cohort:,}"),
         ("rounds that the clients' budgets can fill", f"{forecast.affordable_rounds:,}"),
         ("rounds that will run", f"{forecast.rounds:,}"),
         ("client updates", f"{forecast.client_updates:,.0f}"),

@@ -34,6 +34,7 @@ def _cells(number: int, trials: list[Entry]) -> Iterator[str]:
     yield f"{trials[0].entered:%Y-%m-%d %H:%M}"
     if counted:
         yield f"{sum(each.trials for each in counted):,} of {sum(each.run.trials for each in trials):,}"
-        yield from (format_epsilon(total.epsilon) for _, total in compose(counted).items())
+        for _, total in compose(counted).items():
+            yield format_epsilon(total.epsilon) + (" (shared noise)" if total.assumes else "")
     else:
         yield "no: seeded" if trials[0].run.noise == "seeded" else "no: no guarantee"

@@ -57,8 +57,8 @@ class SharedGaussian(SampledGaussian):
             f"In each round's sum, at least {cohort.honest:,} clients add their share of the noise and keep it secret: "
             f"of a cohort of {cohort.cohort:,}, up to {cohort.dropouts:,} may drop out and up to {cohort.colluders:,} "
             "may collude with the server or attack on their own. Each client has a true list of its peers' keys. A "
-            "site takes it from its policy. A simulation assumes it, and a random graph that the server cannot choose, "
-            f"which fails with a chance of at most {GRAPH_FAILURE:g} a round."
+            "site takes it from its policy. A simulation assumes it, and also a random graph that is drawn after the "
+            f"cohort and not by the server, which fails with a chance of at most {GRAPH_FAILURE:g} a round."
         )
 
     def sentences(self) -> list[str]:

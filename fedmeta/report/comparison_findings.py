@@ -4,11 +4,19 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from fedmeta.privacy.guarantees import Guarantees
+from fedmeta.privacy.settings import GuaranteeName
 from fedmeta.report.stored import Entry
 from fedmeta.report.verdict import OPENINGS, Verdict, judge
 from fedmeta.report.wording import TITLES
 from fedmeta.scenario.schema import Arm
 from fedmeta.tasks.scoreboard import scoreboard
+
+
+def guarantee_of(arm: Arm, guarantees: Guarantees) -> GuaranteeName:
+    """The one that an arm is about. The arm without privacy has none of them."""
+    if arm == "shared":
+        return "global" if guarantees.own().global_.assumes else "task_global"
+    return "task_global" if arm == "none" else arm
 
 
 def against_the_best_baselines(comparison: Entry, summaries: Mapping[Arm, Entry]) -> dict[Arm, Entry]:

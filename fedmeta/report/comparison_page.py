@@ -20,6 +20,9 @@ def render_comparison(comparison: Entry, arms: Mapping[Arm, StoredRun]) -> str:
     last = list(runs.values())[-1]  # A private one, if any is.
     summary, board = last.summary, scoreboard(last.summary)
     rival = board.rival
+    about = {
+        arm: wording.TITLES[findings.guarantee_of(arm, run.guarantees)] for arm, run in arms.items() if arm != "none"
+    }
     best, *others = findings.verdicts(summaries, {arm: run.guarantees for arm, run in arms.items()})
     baselines = [parts.score_bar(summary, name, "", "") for name in board.baselines(summary)]
     # With no privacy last, an arm has one colour in both charts.
@@ -45,13 +48,17 @@ def render_comparison(comparison: Entry, arms: Mapping[Arm, StoredRun]) -> str:
         learning=parts.learning_chart(summary, curves),
         rankings=parts.rankings(summary, {title: client_gains(run.summary, "meta") for title, run in runs.items()}),
         guarantees=[
-            row
-            for arm, run in arms.items()
-            for row in wording.guarantee_rows(run.guarantees, summary["record"])
-            if row.name == wording.TITLES[arm]
+            row._replace(name=wording.TITLES[arm])
+            for arm, title in about.items()
+            for row in wording.guarantee_rows(arms[arm].guarantees, summary["record"])
+            if row.name == title
         ],
         limits=wording.comparison_limits({arm: run.guarantees for arm, run in arms.items()}),
-        budgets={title: chart for title, run in runs.items() if (chart := parts.budget_charts(run).get(title))},
+        budgets={
+            wording.TITLES[arm]: chart
+            for arm, title in about.items()
+            if (chart := parts.budget_charts(arms[arm])[title])
+        },
         spending={wording.TITLES[arm]: parts.spending_table(run) for arm, run in arms.items() if arm != "none"},
     )
 
@@ -59,7 +66,8 @@ def render_comparison(comparison: Entry, arms: Mapping[Arm, StoredRun]) -> str:
 def _arm_bar(arm: Arm, run: StoredRun, rival: str) -> Bar:
     summary, board = run.summary, scoreboard(run.summary)
     more = board.columns[0].cell(summary, "meta"), parts.gain_cell(summary, rival)
-    note = "for reference" if arm == "none" else f"epsilon {wording.format_epsilon(run.guarantees[arm].epsilon)}"
+    epsilon = run.guarantees[findings.guarantee_of(arm, run.guarantees)].epsilon
+    note = "for reference" if arm == "none" else f"epsilon {wording.format_epsilon(epsilon)}"
     return parts.score_bar(summary, "personalized", *more)._replace(name=wording.TITLES[arm], note=note)
 
 
@@ -68,10 +76,11 @@ def _score_by_epsilon(arms: Mapping[Arm, StoredRun], summary: Entry) -> Chart | 
     for arm, run in arms.items():
         if (score := run.summary[board.measure]["personalized"]) is None:
             continue
+        guarantee = run.guarantees[findings.guarantee_of(arm, run.guarantees)]
         if arm == "none":
             levels[wording.TITLES[arm]] = board.axis_factor * score
-        elif epsilon := run.guarantees[arm].epsilon:
+        elif epsilon := guarantee.epsilon:
             # Calibration leaves equal budgets a hair apart, which the axis would stretch to its whole width.
-            budget = None if run.guarantees.ancestors else run.guarantees[arm].budget
+            budget = None if run.guarantees.ancestors else guarantee.budget
             series[wording.TITLES[arm]] = [Point(budget or epsilon, board.axis_factor * score)]
     return Chart("epsilon", board.axis, series, levels, log_x=True, log_y=board.is_logarithmic) if series else None

@@ -71,12 +71,20 @@ def advice(verdict: Verdict, summary: Summary, scenario: str) -> list[str]:
     if verdict.outcome not in ("unproven", "not_worth") or scoreboard(summary).rival != "public_only":
         return []
     try:
-        model = tomllib.loads(scenario).get("model", {})
+        tables = tomllib.loads(scenario)
     except tomllib.TOMLDecodeError:  # It has been edited, and a page only quotes it.
         return []
-    if model.get("warm_start") or model.get("weights"):
-        return []
-    return ["This model began from scratch. With model.warm_start = true it begins as public_only, for no budget."]
+    model, privacy, lines = tables.get("model", {}), tables.get("privacy", {}), []
+    if not (model.get("warm_start") or model.get("weights")):
+        lines.append(
+            "This model began from scratch. With model.warm_start = true it begins as public_only, for no budget."
+        )
+    if privacy.get("protect") == ["task_global"] and "secure_aggregation" not in privacy:
+        lines.append(
+            "Each client added the whole noise. With privacy.secure_aggregation = true they share it, which assumes "
+            "that most of them are honest."
+        )
+    return lines
 
 
 def qualifications(summary: Summary) -> Iterator[str]:
@@ -102,7 +110,7 @@ def qualifications(summary: Summary) -> Iterator[str]:
 
 def _protection(guarantees: Guarantees) -> str:
     return " and ".join(
-        f"{TITLES[name]} epsilon {format_epsilon(each.epsilon)}"
+        f"{TITLES[name]} epsilon {format_epsilon(each.epsilon)}{' with shared noise' if each.assumes else ''}"
         for name, each in guarantees.items()
         if each.basis == "mechanism"
     )

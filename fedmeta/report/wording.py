@@ -9,7 +9,13 @@ from fedmeta.privacy.guarantees import Cost, DataTotal, Guarantee, Guarantees, R
 from fedmeta.privacy.settings import GuaranteeName
 from fedmeta.scenario.schema import Arm
 
-TITLES = {"none": "no privacy", "task_global": "task-global", "local": "local", "global": "global"}
+TITLES = {
+    "none": "no privacy",
+    "task_global": "task-global",
+    "local": "local",
+    "global": "global",
+    "shared": "shared noise",
+}
 GENERATED = "The data is generated, so these scores say little about real clients."
 
 _PUBLISHABLE = "The noise is secret. Only model.safetensors, privacy.json and any tokenizer.json are publishable."
@@ -84,9 +90,20 @@ def _meaning(name: GuaranteeName, guarantee: Guarantee | Total, record: str) -> 
     hidden = _NEIGHBOURS[guarantee.neighbours].format(record=record)
     if isinstance(guarantee, Guarantee) and guarantee.basis == "implied":
         return f"Implied by local privacy: hides from everyone, the server too, {hidden}."
+    if guarantee.assumes:
+        # A total may hold a run whose server added the global noise itself.
+        whom = "everyone, the server too"
+        if name == "global" and not (isinstance(guarantee, Guarantee) and guarantee.own is None):
+            whom = "whoever sees the models"
+        return f"Hides from {whom}, {hidden}, if enough clients are honest. If not, {_without_assumption(guarantee)}."
     if name == "global":
         return f"Hides {hidden} from whoever sees the models. The server is trusted, and cohorts stay secret."
     return f"Hides from everyone, the server too, {hidden}."
+
+
+def _without_assumption(guarantee: Guarantee | Total) -> str:
+    alone = guarantee.epsilon_alone
+    return "no guarantee is left" if alone is None else f"epsilon is {format_epsilon(alone)}"
 
 
 def limits(guarantees: Guarantees) -> list[str]:
@@ -116,6 +133,7 @@ def comparison_limits(arms: Mapping[Arm, Guarantees]) -> list[str]:
 
 def _scope(guarantees: Guarantees) -> list[str]:
     lines = [] if guarantees.record is None else [f"A record is {guarantees.record}."]
+    lines += [f"Shared noise assumes this. {each.assumes}" for _, each in guarantees.items() if each.assumes]
     lines += _inheritance(guarantees)
     public = f" ({_counted(guarantees.public_clients, 'public client')})" if guarantees.public_clients else ""
     lines.append(
@@ -152,6 +170,7 @@ def _counted(number: int, noun: str) -> str:
 def _figures(cost: Cost) -> str:
     totals = [
         f"{TITLES[name]}: epsilon {format_epsilon(total.epsilon)}, delta {total.delta:g}"
+        + (f" (if too few clients that share noise are honest, {_without_assumption(total)})" if total.assumes else "")
         for name, total in cost.items()
         if total.epsilon is not None
     ]

@@ -103,8 +103,7 @@ def prepare(
             "and as many for testing, which leaves no record to train on"
         )
     if scenario.privacy.secure_aggregation:
-        sizes, has_public_text = nominal_sizes(scenario, holdout), federation.public_text is not None
-        scenario = with_sharing_defaults(scenario, sizes, expected_records, has_public_text=has_public_text)
+        scenario = with_sharing_defaults(scenario, federation, nominal_sizes(scenario, holdout), expected_records)
     task = plugins.with_code(task_of(scenario, federation))
     require_free_names(task.measures)
     model = check_model(task, scenario.model, scenario.client, scenario.simulation.gradients, federation, plugins)

@@ -7,7 +7,9 @@ from typing import Any
 from pydantic import ValidationError
 from scipy.stats import binom
 
+from fedmeta.data.federation.loaded import Federation
 from fedmeta.errors import InputError
+from fedmeta.models.settings import ModelSettings
 from fedmeta.privacy.settings import MechanismSettings, Sharing
 from fedmeta.privacy.tolerance import Tolerance
 from fedmeta.scenario.complaints import explain
@@ -17,17 +19,20 @@ _ROUNDS = 100
 _PARTICIPATIONS = 8
 
 
+def with_warm_start(model: ModelSettings, federation: Federation) -> ModelSettings:
+    return model.with_defaults({"warm_start": federation.public_text is not None and model.weights is None})
+
+
 def with_sharing_defaults(
-    scenario: Scenario, sizes: Mapping[str, int], expected_records: int | None, *, has_public_text: bool
+    scenario: Scenario, federation: Federation, sizes: Mapping[str, int], expected_records: int | None
 ) -> Scenario:
     """`sizes` are the nominal ones, by client."""
     tables: dict[str, dict[str, Any]] = {
-        "model": {"warm_start": has_public_text and scenario.model.weights is None},
         "server": {"cohort": math.ceil(len(sizes) * _PARTICIPATIONS / _ROUNDS)},
         "client": {"max_participations": _PARTICIPATIONS, "batch_size": _common_size(sizes, expected_records)},
     }
     changed = {name: getattr(scenario, name).with_defaults(defaults) for name, defaults in tables.items()}
-    return scenario.model_copy(update=changed)
+    return scenario.model_copy(update=changed | {"model": with_warm_start(scenario.model, federation)})
 
 
 def sharing_of(scenario: Scenario, sizes: Mapping[str, int], expected_records: int | None) -> Sharing | None:

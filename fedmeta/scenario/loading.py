@@ -52,18 +52,25 @@ def scenario_for_arm(scenario: Scenario, arm: Arm) -> Scenario:
     """The scenario with only this arm's mechanism on, and with the arm's own settings."""
     table, changes = scenario.model_dump(exclude={"compare"}, exclude_unset=True), scenario.compare.get(arm, {})
     # TOML cannot remove a key, so an arm's epsilon or multiplier replaces whichever of them the scenario has.
-    privacy = changes.get("privacy")
-    own = privacy.get(arm) if isinstance(privacy, Mapping) else None
+    privacy, name = changes.get("privacy"), _mechanism_of(scenario, arm)
+    own = privacy.get(name) if isinstance(privacy, Mapping) else None
     if isinstance(own, Mapping) and own.keys() & _NOISE_LEVELS:
-        table = _merged(table, {"privacy": {arm: dict.fromkeys(_NOISE_LEVELS)}})
+        table = _merged(table, {"privacy": {name: dict.fromkeys(_NOISE_LEVELS)}})
     if arm != "task_global":
         table = _merged(table, {"client": {"adafest": None}})
-    return _validated_arm(_merged(table, changes), arm)
+    if arm != "shared":
+        table = _merged(table, {"privacy": {"secure_aggregation": None}})
+    return _validated_arm(_merged(table, changes), arm, name)
 
 
-def _validated_arm(table: Table, arm: Arm) -> Scenario:
+def _mechanism_of(scenario: Scenario, arm: Arm) -> str:
+    return (scenario.privacy.shared or "task_global") if arm == "shared" else arm
+
+
+def _validated_arm(table: Table, arm: Arm, mechanism: str) -> Scenario:
+    privacy = {"protect": [] if arm == "none" else [mechanism], "secure_aggregation": {} if arm == "shared" else None}
     try:
-        return _validated(_merged(table, {"privacy": {"protect": [] if arm == "none" else [arm]}}))
+        return _validated(_merged(table, {"privacy": privacy}))
     except InputError as error:
         raise InputError(f"in [compare.{arm}]: {error}") from None
 
@@ -113,8 +120,12 @@ def _check_arm(scenario: Scenario, arm: Arm) -> None:
             shared += [f"{table}.{key}" for key in keys if key in changes[table]]
     if shared:
         raise InputError(f"[compare.{arm}] cannot change {shared[0]}: the arms share one federation, model and seed")
+    if isinstance(privacy := changes.get("privacy"), dict) and "secure_aggregation" in privacy and arm != "shared":
+        raise InputError(
+            f"[compare.{arm}] cannot set privacy.secure_aggregation, which is what [compare.shared] is for"
+        )
     # On its own, so that a run is not refused over what only an arm of `compare` could not combine with.
-    _validated_arm(changes, arm)
+    _validated_arm(changes, arm, _mechanism_of(scenario, arm))
 
 
 def nested(dotted_key: str, value: Any) -> Table:

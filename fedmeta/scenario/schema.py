@@ -15,7 +15,7 @@ from fedmeta.simulation.settings import AvailabilitySettings, SimulationSettings
 from fedmeta.tasks.settings import NEXT_WORD, TaskSettings
 from fedmeta.training.settings import ClientSettings
 
-Arm = Literal["none", "global", "task_global", "local"]
+Arm = Literal["none", "global", "task_global", "local", "shared"]
 ARMS: tuple[Arm, ...] = get_args(Arm)
 # How far a participation would move if every record's clipped gradient pointed the same way.
 _CLIPPED_DISTANCE = 10.0

@@ -18,6 +18,7 @@ from fedmeta.runs.folder import COMPARISON_RESULTS, RunFolder, fresh_path, requi
 from fedmeta.runs.observer import Observer, WarningObserver
 from fedmeta.runs.preparation import Preparation, prepare
 from fedmeta.runs.reporting import write_report
+from fedmeta.runs.sharing import with_warm_start
 from fedmeta.runs.summary import client_entries, figures
 from fedmeta.runs.tasks import federation_of
 from fedmeta.scenario.loading import ScenarioSource, load_scenario, scenario_for_arm
@@ -49,7 +50,10 @@ def compare(
     arms: Sequence[str] | None = None,
     observer: Observer | None = None,
 ) -> Comparison:
-    """Run each arm with only its own mechanism on and its `[compare.ARM]` settings, in a subfolder of `out`."""
+    """Run each arm with only its own mechanism on and its `[compare.ARM]` settings, in a subfolder of `out`.
+
+    The arm `shared` runs if `arms` names it, or if the scenario has `privacy.secure_aggregation` or a table for it.
+    """
     observer = observer or WarningObserver()
     settings = load_scenario(scenario, overrides)
     if settings.evaluation.holdout == "records":
@@ -60,7 +64,7 @@ def compare(
     require_machine(settings.simulation)
     observer.working("Loading the data and calibrating the noise")
     with launching(settings.simulation.workers, settings.simulation.address) as await_pool:
-        prepared = _prepare_arms(settings, [arms] if isinstance(arms, str) else arms or ARMS)
+        prepared = _prepare_arms(settings, [arms] if isinstance(arms, str) else arms or _default_arms(settings))
         observer.working("Starting the workers")
         return _run_arms(settings, prepared, folder, await_pool(), observer)
 
@@ -89,6 +93,12 @@ def _run_arms(
     return comparison
 
 
+def _default_arms(scenario: Scenario) -> list[Arm]:
+    """Shared noise makes an assumption of its own, so it is never added unasked."""
+    is_asked_for = scenario.privacy.secure_aggregation or "shared" in scenario.compare
+    return [arm for arm in ARMS if arm != "shared" or is_asked_for]
+
+
 def _prepare_arms(scenario: Scenario, names: Sequence[str]) -> dict[Arm, Preparation]:
     """Every arm is checked before any trains."""
     if unknown := sorted(set(names) - set(ARMS)):
@@ -96,6 +106,10 @@ def _prepare_arms(scenario: Scenario, names: Sequence[str]) -> dict[Arm, Prepara
     scenarios = {arm: scenario_for_arm(scenario, arm) for arm in ARMS if arm in names}
     # The last arm is a protected one if any is, and then the vocabulary is public for all.
     federation = federation_of(list(scenarios.values())[-1])
+    if "shared" in scenarios or scenario.privacy.secure_aggregation:
+        # Shared noise starts warm by default, and no arm may have a better start than another.
+        start = {"model": with_warm_start(scenario.model, federation)}
+        scenarios = {arm: each.model_copy(update=start) for arm, each in scenarios.items()}
     return {arm: prepare(each, federation) for arm, each in scenarios.items()}
 
 

@@ -30,7 +30,7 @@ class NoiseForecast:
     mechanism: GuaranteeName
     event: Event
     deviation: float
-    """On each parameter, in one release."""
+    """On each parameter, in one release. With shared noise, a release is the sum of a whole cohort."""
     noise_norm: float
     largest_signal: float
     releases: float
@@ -55,6 +55,8 @@ class Forecast:
     affordable_rounds: int
     """The full cohorts that the clients' budgets can fill."""
     participations: int
+    cohort: int
+    """The clients of a round, or under global privacy with a trusted server their expected number."""
     client_updates: float
     """Exact, or an estimate under global privacy and where clients can be absent."""
     noise: tuple[NoiseForecast, ...]
@@ -79,6 +81,7 @@ def plan(scenario: ScenarioSource = None, *, overrides: Mapping[str, Any] | None
         rounds=budgets.rounds,
         affordable_rounds=affordable_rounds(preparation.scenario, len(federation.training)),
         participations=budgets.participations,
+        cohort=min(preparation.scenario.server.cohort, len(federation.training)),
         client_updates=updates,
         noise=noise,
         detection={name: _detection(guarantees, name) for name, _ in guarantees.items()},
@@ -106,11 +109,16 @@ def _noise(budgets: Budgets, parameters: int, updates: float) -> Iterator[NoiseF
     # Where clients have different plans, the commonest stands for them all.
     ((calibration, _),) = budgets.clients_by_calibration.most_common(1)
     batches, local, cohorts = calibration.batches, calibration.local, budgets.cohorts
-    if event := calibration.task_global_event(budgets.participations_of_a_record):
+    shared = calibration.shared
+    if batches is not shared and (event := calibration.task_global_event(budgets.participations_of_a_record)):
         signal = budgets.settings.task_global.clip * batches.divisor
         yield forecast("task_global", event, batches.deviation, signal, updates * calibration.steps)
     if local is not None:
         yield forecast("local", local.event(budgets.participations), local.deviation, local.clip, updates)
+    if shared and (name := budgets.settings.shared):
+        clients = updates / budgets.rounds
+        deviation, signal = shared.share_deviation * math.sqrt(clients), shared.clip * shared.divisor * clients
+        yield forecast(name, shared.event(budgets.participations), deviation, signal, budgets.rounds)
     if cohorts is not None:
         signal = cohorts.clip * updates / budgets.rounds
         yield forecast("global", cohorts.event(budgets.rounds), cohorts.deviation, signal, budgets.rounds)
@@ -138,7 +146,8 @@ def _doubts(preparation: Preparation, noise: tuple[NoiseForecast, ...]) -> Itera
                 "or a larger epsilon would help."
             )
     budgets = preparation.budgets
-    if budgets.rounds < budgets.participations and {"task_global", "local"} & set(budgets.settings.protect):
+    clients_add_noise = budgets.sharing or {"task_global", "local"} & set(budgets.settings.protect)
+    if budgets.rounds < budgets.participations and clients_add_noise:
         yield (
             f"The noise is calibrated for {budgets.participations:,} participations, and there are only "
             f"{budgets.rounds:,} rounds. Lower client.max_participations for less noise."

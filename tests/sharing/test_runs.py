@@ -1,4 +1,5 @@
 import math
+from itertools import pairwise
 
 import pytest
 import torch
@@ -67,9 +68,7 @@ def test_a_round_with_too_few_left_changes_nothing_and_stays_charged(tmp_path, c
     changes = SHARED | DROPPING | REAL | {"server.optimizer": "adam", "evaluation": {"clients": 2, "every": 1}}
     history = run_tiny(tmp_path, changes).history
     losses = [entry["loss"]["meta"] for entry in history]
-    assert [now == before for before, now in zip(losses, losses[1:], strict=False)] == [
-        not entry["updates"] for entry in history[1:]
-    ]
+    assert [now == before for before, now in pairwise(losses)] == [not entry["updates"] for entry in history[1:]]
     assert "has no sum" in caplog.text
     assert sum(each.participations for each in read_spending(tmp_path / "ledger.sqlite")) == 10 * len(history)
 
