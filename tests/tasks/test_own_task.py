@@ -79,7 +79,7 @@ def test_a_round_is_the_mean_of_each_records_clipped_gradient(scenario, tmp_path
         parts = torch.autograd.grad(task.losses(before, examples).mean(), list(before.parameters()))
         gradient = nn.utils.parameters_to_vector(parts)
         total += gradient * min(1, 0.5 / gradient.norm())
-    torch.testing.assert_close(weights_of(after), weights_of(before) - 2.0 * total / 64, rtol=1e-3, atol=1e-5)
+    torch.testing.assert_close(weights_of(after), weights_of(before) - 2.0 * total / 30, rtol=1e-3, atol=1e-5)
 
 
 def test_its_scores_and_baselines_are_means_over_each_clients_later_rows(scenario, tmp_path):
