@@ -59,6 +59,9 @@ def choose_path(module: nn.Module, task: Task, preferred: GradientPath = "fast")
         check = PathCheck(FlatModel(seeded_model(task, seed=0)), task)
         refuse_unprivate_behaviour(check.model.module, task)
 
+    # No trial shows that a loss keeps real records apart: it may mix them only on values that the trial lacks.
+    if task.plugin and task.plugin_kind == "task":
+        return Choice("loop", "the loss of a task of your own sees one record at a time")
     if preferred == "loop":
         return Choice("loop", _ASKED_FOR)
 
