@@ -25,10 +25,8 @@ def task_of(scenario: Scenario, federation: Federation) -> TaskSpec:
 
 
 def reading_of(scenario: Scenario) -> Reading:
-    """Where a task reads the text, that alone tells the data, so that it is recognised under other tasks too."""
-    (kind, tables), data = _found(scenario), scenario.data
-    columns = kind.columns(tables)
-    return Reading(data.source, layout_of(data, () if data.text_column in columns else columns))
+    kind, tables = _found(scenario)
+    return Reading(scenario.data.source, layout_of(scenario.data, kind.columns(tables), whole=True))
 
 
 def _found(scenario: Scenario) -> tuple[type[TaskSpec], TaskTables]:

@@ -71,8 +71,8 @@ class Task(Settings):
 
     @classmethod
     def columns(cls, tables: TaskTables) -> tuple[str, ...]:
-        """Those of a user's file that its records are made from."""
-        return (tables.data.text_column,)
+        """Those of a user's file that it reads in place of a text."""
+        return ()
 
     @classmethod
     @abstractmethod

@@ -36,7 +36,7 @@ from fedmeta.data.text.vocabulary import START, UNKNOWN, Vocabulary
 from fedmeta.errors import InputError
 
 
-def layout_of(settings: DataSettings, columns: Sequence[str] = ()) -> Layout:
+def layout_of(settings: DataSettings, columns: Sequence[str] = (), *, whole: bool = False) -> Layout:
     """`columns` are a task's own, in place of the text."""
     layout = Layout(
         text=settings.text_column,
@@ -46,7 +46,7 @@ def layout_of(settings: DataSettings, columns: Sequence[str] = ()) -> Layout:
         quotes=settings.quotes,
         sliding_windows=settings.sliding_windows,
     )
-    return ColumnsLayout.of(layout, columns) if columns else layout
+    return ColumnsLayout.of(layout, columns, whole=whole) if columns else layout
 
 
 class RowLoader:

@@ -8,6 +8,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from fedmeta.data.readers.layout import PERSON, ColumnsLayout, Layout, fold
+from fedmeta.data.readers.rows import SourceRows
+
 MARKS = 4096
 """The smallest hashes are a fair sample of the rows, and the same one in any file that has them."""
 MARK = np.dtype("<u8")
@@ -35,6 +38,29 @@ class Sketch(NamedTuple):
         return 2 * len(np.intersect1d(own, others)) >= max(1, min(len(own), len(others)))
 
 
+def count_views(layout: Layout) -> int:
+    return 3 if isinstance(layout, ColumnsLayout) else 1
+
+
+def views_of(table: pl.DataFrame, layout: Layout) -> list[pl.DataFrame]:
+    """Its rows as texts, in each way that they are recognised by. None depends on the columns that a task reads.
+
+    A table's are the whole rows, the rows without their client and time, and the single values with their `column`.
+    """
+    if not isinstance(layout, ColumnsLayout):
+        return [table]
+    names = sorted((fold(role.removeprefix(PERSON)), role) for role in table.columns if role.startswith(PERSON))
+    placing = [fold(each) for each in (layout.client, layout.time) if each]
+    values = [(name, role) for name, role in names if name not in placing] or names
+    rows = (
+        pl.concat_str([pl.lit(name) + pl.col(role).replace("", None) for name, role in each], ignore_nulls=True)
+        for each in (names, values)
+    )
+    cells = table.select("client", *(role for _, role in values))
+    cells = cells.unpivot(index="client", variable_name="column", value_name="text")
+    return [*(table.select("client", text=each) for each in rows), cells]
+
+
 def sketch_of(tables: Iterable[pl.DataFrame]) -> Sketch:
     """The tables have the columns `client` and `text`."""
     telling = texts = np.empty(0, MARK)
@@ -42,29 +68,42 @@ def sketch_of(tables: Iterable[pl.DataFrame]) -> Sketch:
         rows = _plain(table)
         hashes, is_long = _hashes(rows["text"]), rows["text"].str.len_bytes() >= _TELLING_ALONE
         telling = _smallest(telling, _owned(rows), hashes[is_long.to_numpy()])
-        texts = _smallest(texts, hashes)
+        texts = _smallest(texts, _placed(rows) if "column" in rows.columns else hashes)
     return Sketch(telling, texts)
 
 
-def earliest_rows(tables: Iterable[pl.DataFrame], count: int) -> Marks:
-    """Of each client's earliest so many rows with words, in ascending order."""
+def earliest_rows(source: SourceRows, count: int) -> Marks:
+    """Of each client's earliest so many rows with words, in ascending order. A task's rows all count."""
     kept: list[pl.DataFrame] = []
-    for table in tables:
-        rows = pl.concat([*kept, _plain(table)])
+    for table in source.tables():
+        rows = pl.concat([*kept, table.filter(_letters("text") != "")], how="diagonal")
         rows = rows.sort("time", maintain_order=True) if "time" in rows.columns else rows
-        kept = [rows.filter(pl.int_range(pl.len()).over("client") < count)]
-    return np.unique(_owned(kept[0]))
+        kept = [rows.filter(pl.int_range(pl.len()).over(_letters("client")) < count)]
+    return np.unique(_marks(kept[0], source.layout))
 
 
-def holds_any(tables: Iterable[pl.DataFrame], rows: Marks) -> bool:
+def holds_any(source: SourceRows, rows: Marks) -> bool:
     """`rows` are marks from `earliest_rows`."""
-    return len(rows) > 0 and any(np.isin(rows, _owned(_plain(table))).any() for table in tables)
+    return len(rows) > 0 and any(np.isin(rows, _marks(table, source.layout)).any() for table in source.tables())
+
+
+def _marks(table: pl.DataFrame, layout: Layout) -> Marks:
+    views = [_plain(view) for view in views_of(table, layout)]
+    return np.concatenate([*map(_owned, views), *(_placed(view) for view in views if "column" in view.columns)])
+
+
+def _letters(columns: str) -> pl.Expr:
+    # Case, spacing and punctuation are what saving again changes.
+    return pl.col(columns).str.normalize("NFKC").str.to_lowercase().str.replace_all(r"[\W_]+", "")
 
 
 def _plain(table: pl.DataFrame) -> pl.DataFrame:
-    # Case, spacing and punctuation are what saving again changes.
-    plain = pl.col("client", "text").str.normalize("NFKC").str.to_lowercase().str.replace_all(r"[\W_]+", "")
-    return table.select(plain, pl.col("^time$")).filter(pl.col("text") != "")
+    return table.select(_letters("^(client|column|text)$")).filter(pl.col("text") != "")
+
+
+def _placed(cells: pl.DataFrame) -> Marks:
+    """Unrelated tables share most short values, but not at the same client and in the same column."""
+    return _hashes(cells["client"] + " " + cells["column"] + " " + cells["text"])
 
 
 def _owned(rows: pl.DataFrame) -> Marks:

@@ -69,14 +69,19 @@ class ColumnsLayout(Layout):
     """For a task that reads its own columns. The first has the role `text`."""
 
     own: tuple[str, ...] = ()
+    whole: bool = False
+    """Whether every column of the file gets a `PERSON` role too, under which a value of any type is read."""
 
     @classmethod
-    def of(cls, layout: Layout, columns: Sequence[str]) -> Self:
-        return cls(**{**asdict(layout), "text": columns[0], "sliding_windows": False}, own=tuple(columns))
+    def of(cls, layout: Layout, columns: Sequence[str], *, whole: bool) -> Self:
+        return cls(**{**asdict(layout), "text": columns[0], "sliding_windows": False}, own=tuple(columns), whole=whole)
 
     @property
     def columns(self) -> dict[str, str]:
         return {OWN + name: name for name in self.own} | super().columns
+
+    def find(self, present: Sequence[str], where: str) -> dict[str, str]:
+        return super().find(present, where) | {PERSON + column: column for column in present if self.whole}
 
     def refuse_columns(self, kind: str) -> None:
         raise InputError(f"the task reads the columns {', '.join(self.own)}, but {kind} has no columns")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fedmeta.data.digest import digest
-from fedmeta.data.federation.sketch import MARK, earliest_rows, holds_any, sketch_of
+from fedmeta.data.federation.sketch import MARK, count_views, earliest_rows, holds_any, sketch_of, views_of
 from fedmeta.data.readers.layout import Layout
 from fedmeta.data.readers.rows import SourceRows
 from fedmeta.data.readers.sources import find_source
@@ -39,8 +39,10 @@ class Account:
                 rows = SourceRows(find_source(source, "data.source"), layout)
                 fingerprint, path = digest(rows.fingerprint(), astuple(layout)), str(Path(source).resolve())
                 if (fingerprint, path) not in found:
-                    sketch = known_sketch(fingerprint) or sketch_of(rows.tables())
-                    found[fingerprint, path] = DataSet(fingerprint, path, sketch)
+                    for view in range(count_views(layout)):
+                        key = digest(fingerprint, view) if view else fingerprint
+                        sketch = known_sketch(key) or sketch_of(views_of(each, layout)[view] for each in rows.tables())
+                        found[key, path] = DataSet(key, path, sketch)
                     self._rows.append(rows)
         self._data = list(found.values())
         self.entries = read_entries(self._data) if self._data else []
@@ -52,8 +54,7 @@ class Account:
         # A new export may put other rows first, and so push the earliest ones into training.
         marks = np.array([mark for each in self.entries for mark in each.selecting_rows], MARK)
         return len(marks) > 0 and any(
-            holds_any(rows.tables(), np.setdiff1d(marks, earliest_rows(rows.tables(), held_out.records)))
-            for rows in self._rows
+            holds_any(rows, np.setdiff1d(marks, earliest_rows(rows, held_out.records))) for rows in self._rows
         )
 
     def forecast(self, runs: Sequence[Ancestor], lineage: Lineage) -> DataTotal | None:
@@ -86,7 +87,7 @@ class Account:
         now, data = datetime.now(UTC).replace(microsecond=0), self._data[0].path
         own = [Entry(run=_known(each), entered=now, data=data, folder=folder, selected_on=selected_on) for each in runs]
         if selected_on and selected_on.records:
-            marks = np.concatenate([earliest_rows(rows.tables(), selected_on.records) for rows in self._rows])
+            marks = np.concatenate([earliest_rows(rows, selected_on.records) for rows in self._rows])
             own[0] = own[0].model_copy(update={"selecting_rows": tuple(np.unique(marks)[:_SELECTING_ROWS].tolist())})
         entries = [*(Entry(run=_known(each), entered=now, data=data, folder=None) for each in ancestors), *own]
         return [each for each in entries if each.run.id and each.run.units and not each.run.is_free]
