@@ -22,6 +22,8 @@ class Records:
 
     windows: NDArray[Any]
     offsets: NDArray[np.int64]
+    filled: NDArray[np.bool_] | None = None
+    """Which were not blank before a user's task encoded them. Parts and concatenations do not keep it."""
 
     @classmethod
     def from_counts(cls, windows: NDArray[Any], counts: Sequence[int] | NDArray[np.integer]) -> Self:

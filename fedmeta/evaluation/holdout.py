@@ -39,6 +39,7 @@ class Holdout:
     push another out of them, which is twice the accounted sensitivity. The earliest validate because they stay
     the earliest when the data grows, so a record that has selected a winner never comes to train.
     Only records with words count among them, so that a blank before them pushes none into training.
+    A record that a user's task leaves out counts too, since another encoding may keep it.
     """
 
     federation: Federation
@@ -64,7 +65,8 @@ class Holdout:
         if self.settings.holdout == "clients":
             return HeldOut(round(data.test_fraction + data.validation_fraction, 12), 0, json.dumps(ids))
         records = [fold(data.record_column or ""), data.max_clients_per_record, bool(data.sliding_windows)]
-        return HeldOut(0.0, self._earliest, json.dumps(ids + records))
+        counted = ["wordless too"] if self.federation.vocabulary is None else []
+        return HeldOut(0.0, self._earliest, json.dumps(ids + records + counted))
 
     def scored_part(self, data: DataSettings) -> HeldOut:
         """It holds all that a score reads, apart from the model."""
@@ -90,8 +92,8 @@ class Holdout:
             cut = int(len(records) * _SHARE_FOR_PERSONALIZING)
         elif self._validates_on_earliest:
             # Test records come first for a client that is too small to have both.
-            records = records[: min(_after_worded(records, held_back), max(0, len(records) - held_back))]
             cut = _after_worded(records, held_back // 2)
+            records = records[: min(_after_worded(records, held_back), max(0, len(records) - held_back))]
         else:
             cut = max(0, len(records) - self._latest)
             records = records[: max(0, len(records) - self._latest + held_back)]
@@ -118,5 +120,5 @@ def _after_worded(records: Records, count: int) -> int:
     """The position after the first so many records that are not blank, or else the end."""
     if not count:
         return 0
-    worded = np.flatnonzero(np.diff(records.offsets))
+    worded = np.flatnonzero(np.diff(records.offsets) if records.filled is None else records.filled)
     return int(worded[count - 1]) + 1 if len(worded) >= count else len(records)

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike, NDArray
 
+from fedmeta.data.checks.memory import without_memory
 from fedmeta.data.readers.table import Table, count_rows
 from fedmeta.data.records import Records, offsets_of
 from fedmeta.errors import InputError
@@ -26,17 +27,19 @@ class ExampleStore:
 
     def __init__(self, table: Table, new_encoder: Callable[[], RowEncoder], like: NDArray[Any]) -> None:
         self.name, self.record_unit, self.findings = table.name, table.record_unit, table.findings
-        self._like, self._by_client = like, dict[str, Records]()
-        encoder, content = new_encoder(), hashlib.sha256()
-        for part in table.parts():
-            for (client,), rows in part.partition_by("client", as_dict=True).items():
-                self._by_client[client] = self._encoded(rows, encoder)
-                content.update(self._by_client[client].windows.tobytes())
-            # A count or a table of ids that grows with the rows would let one record change all the others.
-            if not np.array_equal(
-                self._encoded(rows.reverse(), new_encoder()).windows[::-1], self.records(client).windows
-            ):
-                raise InputError("the task's encoding of a row depends on the rows before it, so no record is private")
+        self._like, self._by_client, content = like, dict[str, Records](), hashlib.sha256()
+        clients = [rows for part in table.parts() for rows in part.partition_by("client")]
+        with without_memory(encoder := new_encoder(), "encoding of a row"):
+            for rows in clients:
+                self._by_client[rows["client"][0]] = records = self._encoded(rows, encoder)
+                content.update(records.windows.tobytes() + records.offsets.tobytes())
+        # For state that is kept out of sight, as in an array or another package's object.
+        with without_memory(encoder := new_encoder(), "encoding of a row"):
+            for rows in reversed(clients):
+                first, again = self.records(rows["client"][0]), self._encoded(rows.reverse(), encoder)
+                is_same = np.array_equal(np.diff(first.offsets), np.diff(again.offsets)[::-1])
+                if not (is_same and np.array_equal(first.windows, again.windows[::-1])):
+                    raise InputError("the task's encoding of a row depends on the rows before it, so none is private")
         if not any(len(each.windows) for each in self._by_client.values()):
             raise InputError(f"the task leaves out every row of {self.name}")
         self.fingerprint = content.hexdigest()
@@ -58,13 +61,19 @@ class ExampleStore:
         examples = [self._example(json.loads(text), encoder) if text else None for text in rows["text"]]
         kept = np.array([each for each in examples if each is not None], self._like.dtype)
         ends = offsets_of([each is not None for each in examples])
-        return Records(kept.reshape(-1, *self._like.shape), ends[offsets_of(count_rows(rows))])
+        bounds = offsets_of(count_rows(rows))
+        return Records(kept.reshape(-1, *self._like.shape), ends[bounds], (rows["text"] != "").to_numpy()[bounds[:-1]])
 
     def _example(self, row: dict[str, str], encoder: RowEncoder) -> NDArray[Any] | None:
         with blaming(f"task's encoding of the row {str(row)[:200]} of {self.name}", InputError):
             if (numbers := encoder.encode(row)) is None:
                 return None
-            example = np.asarray(numbers).astype(self._like.dtype, casting="same_kind")
-            if example.shape != self._like.shape or not np.isfinite(example).all():
-                raise ValueError(f"it must be finite numbers of shape {self._like.shape}, as a made-up example is")
+            given, like = np.asarray(numbers), self._like
+            with np.errstate(all="ignore"):
+                example = given.astype(like.dtype)
+            fits = np.isfinite(given) & (np.isfinite(example) if like.dtype.kind == "f" else example == given)
+            if example.shape != like.shape or not fits.all():
+                raise ValueError(
+                    f"it must be finite numbers of shape {like.shape} that fit {like.dtype}, as a made-up example is"
+                )
         return example
