@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 .PHONY: run test test-quick lint docs install
 
 run: $(INSTALLED)
-	$(BIN)/fedmeta run scenarios/shakespeare.toml
+	$(BIN)/fedmeta run scenarios/shakespeare_shared.toml
 
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder

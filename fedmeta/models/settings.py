@@ -60,7 +60,8 @@ class ModelSettings(Architecture):
     """A safetensors file or a run folder to start from. If fedmeta wrote that model, its privacy cost is added to this
     run's."""
     warm_start: bool = False
-    """If true, training starts from a model that was trained on the public text alone. That costs no budget."""
+    """If true, training starts from a model that was trained on the public text alone. That costs no budget. With
+    `privacy.secure_aggregation` it is the default, if there is public text."""
 
     @model_validator(mode="after")
     def _refuse_two_starts(self) -> Self:

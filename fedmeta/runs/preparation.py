@@ -20,7 +20,7 @@ from fedmeta.runs.lineage.spending import Account
 from fedmeta.runs.lineage.tracing import trace
 from fedmeta.runs.model_check import ModelCheck, check_model
 from fedmeta.runs.server_rate import with_server_rate
-from fedmeta.runs.sharing import with_sharing_defaults
+from fedmeta.runs.sharing_defaults import with_sharing_defaults
 from fedmeta.runs.tasks import federation_of, task_of
 from fedmeta.scenario.schema import Scenario
 from fedmeta.training.plugins.finding import Plugins

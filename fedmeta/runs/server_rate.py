@@ -7,6 +7,7 @@ import math
 
 from fedmeta.privacy.budgets import Budgets
 from fedmeta.privacy.client_noise import Calibration
+from fedmeta.privacy.shares import SharedGaussian
 from fedmeta.scenario.schema import Scenario
 from fedmeta.training.update_noise import noise_weight, update_deviation
 
@@ -15,6 +16,8 @@ _NOISE_ON_A_WEIGHT = 0.2
 _LONGEST_RECORD_STEP = 15.0
 _LONGEST_UPDATE_STEP = 4.0
 _ADAM_RATE = 0.03
+_ADAM_RATE_AT_UNIT_NOISE = 4e-4
+_NEGLIGIBLE_NOISE = 2.5e-5
 # A warm start has less to learn, and more to lose.
 _WARM_SHARE = 0.3
 # Where the noise allows fewer stable steps than this in all, there is too little signal to move a warm start far.
@@ -26,8 +29,12 @@ def with_server_rate(scenario: Scenario, budgets: Budgets) -> Scenario:
     server = scenario.server
     if server.learning_rate != "auto":
         return scenario
-    rate = _ADAM_RATE if server.optimizer == "adam" else _sgd_rate(scenario, budgets) * (1 - server.momentum)
-    rounded = float(f"{rate * (_WARM_SHARE if scenario.model.warm_start else 1):.3g}")
+    if server.optimizer == "adam" and (shared := budgets.typical.shared):
+        rate = _adam_rate_under(shared)
+    else:
+        rate = _ADAM_RATE if server.optimizer == "adam" else _sgd_rate(scenario, budgets) * (1 - server.momentum)
+        rate *= _WARM_SHARE if scenario.model.warm_start else 1
+    rounded = float(f"{rate:.3g}")
     return scenario.model_copy(update={"server": server.model_copy(update={"learning_rate": rounded})})
 
 
@@ -39,6 +46,12 @@ def largest_weight(scenario: Scenario, budgets: Budgets) -> float:
 def _weight(scenario: Scenario, budgets: Budgets, calibration: Calibration) -> float:
     is_weighted = scenario.server.weighting == "auto" and not (budgets.cohorts or budgets.sharing)
     return noise_weight(calibration, budgets.typical) if is_weighted else 1.0
+
+
+def _adam_rate_under(shared: SharedGaussian) -> float:
+    """Adam's steps are as long under any noise, so its rate has to fall as the noise on a round's mean grows."""
+    noise_in_clips = shared.share_deviation / math.sqrt(shared.tolerance.cohort) / (shared.divisor * shared.clip)
+    return _ADAM_RATE_AT_UNIT_NOISE / math.sqrt(max(noise_in_clips, _NEGLIGIBLE_NOISE))
 
 
 def _sgd_rate(scenario: Scenario, budgets: Budgets) -> float:

@@ -1,38 +1,15 @@
-"""Shared noise: the settings that follow from the roster and the budget. It reads public numbers alone."""
+"""What the clients of a run with shared noise agree on, and whether its rounds can give sums."""
 
-import math
 from collections.abc import Mapping
-from typing import Any
 
 from pydantic import ValidationError
 from scipy.stats import binom
 
-from fedmeta.data.federation.loaded import Federation
 from fedmeta.errors import InputError
-from fedmeta.models.settings import ModelSettings
 from fedmeta.privacy.settings import MechanismSettings, Sharing
 from fedmeta.privacy.tolerance import Tolerance
 from fedmeta.scenario.complaints import explain
 from fedmeta.scenario.schema import Scenario
-
-_ROUNDS = 100
-_PARTICIPATIONS = 8
-
-
-def with_warm_start(model: ModelSettings, federation: Federation) -> ModelSettings:
-    return model.with_defaults({"warm_start": federation.public_text is not None and model.weights is None})
-
-
-def with_sharing_defaults(
-    scenario: Scenario, federation: Federation, sizes: Mapping[str, int], expected_records: int | None
-) -> Scenario:
-    """`sizes` are the nominal ones, by client."""
-    tables: dict[str, dict[str, Any]] = {
-        "server": {"cohort": math.ceil(len(sizes) * _PARTICIPATIONS / _ROUNDS)},
-        "client": {"max_participations": _PARTICIPATIONS, "batch_size": _common_size(sizes, expected_records)},
-    }
-    changed = {name: getattr(scenario, name).with_defaults(defaults) for name, defaults in tables.items()}
-    return scenario.model_copy(update=changed | {"model": with_warm_start(scenario.model, federation)})
 
 
 def sharing_of(scenario: Scenario, sizes: Mapping[str, int], expected_records: int | None) -> Sharing | None:
@@ -52,7 +29,7 @@ def sharing_of(scenario: Scenario, sizes: Mapping[str, int], expected_records: i
     whole_updates = MechanismSettings(**privacy.global_.model_dump(exclude={"adaptive"}))
     return Sharing(
         tolerance=tolerance,
-        nominal_records=_common_size(sizes, expected_records),
+        nominal_records=common_size(sizes, expected_records),
         global_=whole_updates if privacy.shared == "global" else None,
     )
 
@@ -73,5 +50,6 @@ def lost_rounds(tolerance: Tolerance, chance: float) -> str:
     )
 
 
-def _common_size(sizes: Mapping[str, int], expected_records: int | None) -> int:
+def common_size(sizes: Mapping[str, int], expected_records: int | None) -> int:
+    """`sizes` are the nominal ones, by client."""
     return expected_records or round(sum(sizes.values()) / len(sizes))

@@ -23,6 +23,7 @@ _CLIPPED_DISTANCE = 10.0
 _SCALE_FREE_RATE = 0.01
 # Only the LSTM skips the slots that a short record leaves empty.
 _LSTM_WINDOWS = 4
+_BETAS_OF_FEW_ROUNDS = (0.7, 0.9)
 
 
 class Scenario(Settings):
@@ -73,11 +74,12 @@ class Scenario(Settings):
     def _server_defaults(self) -> dict[str, Any]:
         """Whoever sets a rate is tuning by hand, and an automatic one would cancel their changes."""
         is_tuned = "learning_rate" in self.client.model_fields_set | self.server.model_fields_set
+        defaults: dict[str, Any] = {"betas": _BETAS_OF_FEW_ROUNDS} if self.privacy.secure_aggregation else {}
         if is_tuned or not self.trains_the_lstm:
-            return {}
+            return defaults
         # Without a clip, a client far above the nominal size would throw plain SGD off.
         needs_adam = (not self.privacy.protect or self.privacy.secure_aggregation) and not self.server.momentum
-        return {"learning_rate": "auto", **({"optimizer": "adam"} if needs_adam else {})}
+        return defaults | {"learning_rate": "auto", **({"optimizer": "adam"} if needs_adam else {})}
 
     @model_validator(mode="after")
     def _refuse_a_task_that_does_not_fit(self) -> Self:

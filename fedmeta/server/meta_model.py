@@ -18,7 +18,7 @@ class MetaModel:
         # torch would make these at its first step. Made here, they are in every checkpoint, and a missing one shows.
         own: dict[str, Tensor] = {}
         if settings.optimizer == "adam":
-            self._optimizer = torch.optim.Adam([weights])
+            self._optimizer = torch.optim.Adam([weights], betas=settings.betas)
             own = {"step": torch.tensor(0.0), **{name: torch.zeros_like(weights) for name in ("exp_avg", "exp_avg_sq")}}
         elif settings.momentum:
             self._optimizer = torch.optim.SGD([weights], momentum=settings.momentum)

@@ -1,18 +1,22 @@
 """The `[server]` table."""
 
 import math
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from fedmeta.settings import Settings
+
+Decay = Annotated[float, Field(ge=0, lt=1, strict=True)]
 
 
 class ServerSettings(Settings):
     rounds: int | None = Field(None, ge=1, le=10_000_000)
     """The largest number of rounds. By default, there are as many as it takes to use every client's participations."""
     cohort: int = Field(10, ge=1)
-    """The number of clients in a round. Under global privacy the cohort is random, and this is its expected size."""
+    """The number of clients in a round. Under global privacy the cohort is random, and this is its expected size.
+    With `privacy.secure_aggregation` the size is fixed, and its default [follows from the
+    roster](shared-noise.md#defaults)."""
     quorum: int | None = Field(None, ge=1)
     """If set, a round with fewer updates than this leaves the model unchanged, though its budget is spent. Global
     privacy is then accounted with no credit for sampling."""
@@ -23,13 +27,17 @@ class ServerSettings(Settings):
     updates the same weight."""
     optimizer: Literal["sgd", "adam"] = "sgd"
     """The server's optimizer, `sgd` or `adam`, which takes the negated mean update as its gradient. The default becomes
-    `adam` if the built-in LSTM trains without privacy and you set neither a learning rate nor `momentum`."""
+    `adam` if the built-in LSTM trains without privacy or with shared noise, and you set neither a learning rate nor
+    `momentum`."""
     learning_rate: float | Literal["auto"] = 1.0
     """The server's learning rate. With `sgd`, 1 moves the model all the way to the cohort's mean. If the model is the
     built-in LSTM and you set neither this nor `client.learning_rate`, the default is `"auto"`, which [fits the rate to
     the noise](training.md#rates)."""
     momentum: float = Field(0.0, ge=0, lt=1)
     """The momentum of the server's `sgd`."""
+    betas: tuple[Decay, Decay] = Field((0.9, 0.999), strict=False)
+    """The decay rates of the two moments of the server's `adam`. With `privacy.secure_aggregation`, whose rounds are
+    few and large, the default is `[0.7, 0.9]`."""
     schedule: Literal["constant", "linear", "cosine", "inverse"] = "linear"
     """How the server's learning rate changes over the planned rounds: `constant`, `linear`, `cosine`, or `inverse`,
     which divides it by the round's number."""

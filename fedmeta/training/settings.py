@@ -31,7 +31,9 @@ class TrainingSettings(Settings):
     """The most windows that one sampled record contributes to a step. They are clipped together. The default is 4 for
     the built-in LSTM, and 1 for other models."""
     max_participations: int = Field(1, ge=1, le=1_000_000)
-    """How many rounds a client may take part in. The noise is calibrated for all of them."""
+    """How many rounds a client may take part in. The noise is calibrated for all of them. With
+    `privacy.secure_aggregation`, the defaults of this and of `batch_size` [follow from the
+    roster](shared-noise.md#defaults)."""
     release: Literal["last", "average"] = "last"
     """Whether a client's update leads to its weights after the `last` step, or to their `average` over its steps."""
     clipping: PluginName | None = None
