@@ -22,5 +22,7 @@ def show_audit(audit: Audit) -> None:
     console.print(f"\n{audit.method}")
     for name, each in audit.mechanisms.items():
         console.print(f"\nThe {TITLES[name]} lower bound assumes:", *each.assumptions, sep="\n- ")
+        if each.faults:
+            console.print(f"\nThe {TITLES[name]} mechanism has faults:", *each.faults, sep="\n- ")
     if not audit.passed:
         console.print("\nA mechanism leaks more than it claims. Do not rely on its epsilon.", style="bold red")

@@ -1,6 +1,6 @@
 """Runs the audit of each mechanism that is on."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from pydantic import BaseModel, computed_field
@@ -10,10 +10,11 @@ from fedmeta.privacy.settings import GuaranteeName
 from fedmeta.runs.observer import Observer
 from fedmeta.runs.preparation import Preparation, prepare
 from fedmeta.scenario.loading import ScenarioSource, load_scenario
-from fedmeta.studies.auditing.bounds import CONFIDENCE, Worlds, choose_attack, score_attack
+from fedmeta.studies.auditing.bounds import CONFIDENCE, Attack, Worlds, advantage, choose_attack, score_attack
 from fedmeta.studies.auditing.client_games import LocalGame, TaskGlobalGame
-from fedmeta.studies.auditing.game import Game
+from fedmeta.studies.auditing.game import Contest, Game
 from fedmeta.studies.auditing.server_game import GlobalGame
+from fedmeta.studies.auditing.sharing import contest_on_the_sum
 from fedmeta.training.threads import one_thread
 
 _GAMES: dict[GuaranteeName, Callable[[Preparation], Game]] = {
@@ -21,7 +22,6 @@ _GAMES: dict[GuaranteeName, Callable[[Preparation], Game]] = {
     "local": LocalGame,
     "global": GlobalGame,
 }
-_RELEASES_PER_WORLD = 5_000
 _FEWEST_TRIALS = 50
 _METHOD = (
     "The trials run the real client and server code on generated canaries, with the scenario's own noise, "
@@ -43,11 +43,13 @@ class MechanismAudit(BaseModel):
     trials: int
     """In each of the two worlds."""
     threshold_trials: int
+    faults: list[str] = []
+    """What direct checks of shared noise found. Any fails the audit, whatever the bound."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def passed(self) -> bool:
-        return self.lower_bound <= self.claimed_epsilon
+        return self.lower_bound <= self.claimed_epsilon and not self.faults
 
 
 class Audit(BaseModel):
@@ -72,7 +74,7 @@ def audit(
     """A 95% lower bound on the epsilon of each mechanism that is on, beside its claim.
 
     The scenario's data gives only the roster: no record of it is trained on. `trials` is the number in each
-    of the two worlds; left out, enough for 5,000 releases.
+    of the two worlds; left out, enough for 5,000 releases, or 2,000 sums with shared noise.
     """
     observer = observer or Observer()
     if trials is not None and trials < _FEWEST_TRIALS:
@@ -86,29 +88,41 @@ def audit(
 
 
 def _audit_one(preparation: Preparation, name: GuaranteeName, trials: int | None, observer: Observer) -> MechanismAudit:
-    game, guarantee = _GAMES[name](preparation), preparation.guarantees.own()[name]
+    guarantee = preparation.guarantees.own()[name]
     assert guarantee.epsilon is not None
     assert guarantee.delta is not None
-    trials = trials or _RELEASES_PER_WORLD // game.played.compositions
+    if name == preparation.scenario.privacy.shared:
+        contest = contest_on_the_sum(preparation, min(guarantee.events))
+    else:
+        contest = Contest([_GAMES[name](preparation)])
+    trials = trials or contest.releases // contest.games[0].played.compositions
     threshold_trials = max(_FEWEST_TRIALS, trials // 8)
-    observer.working(f"Auditing {name} with {2 * (trials + threshold_trials):,} trials")
-
-    def play(numbers: range) -> Worlds:
-        return Worlds([game.play(2 * n, False) for n in numbers], [game.play(2 * n + 1, True) for n in numbers])
-
-    attack = choose_attack(play(range(trials, trials + threshold_trials)), game.played, guarantee.delta)
-    bounds = score_attack(attack, play(range(trials)), game.played, game.claimed, guarantee.delta)
+    observer.working(f"Auditing {name} with {2 * (trials + len(contest.games) * threshold_trials):,} trials")
+    game, attack = _choose(contest.games, range(trials, trials + threshold_trials), guarantee.delta)
+    bounds = score_attack(attack, _play(game, range(trials)), game.played, game.claimed, guarantee.delta)
     return MechanismAudit(
         claimed_epsilon=guarantee.epsilon,
         delta=guarantee.delta,
         lower_bound=bounds.fitted,
-        assumptions=list(_assumptions(game)),
+        assumptions=[*_assumptions(game), *contest.assumptions],
         assumption_free_lower_bound=bounds.assumption_free,
         false_alarms=bounds.false_alarms,
         detections=bounds.detections,
         trials=trials,
         threshold_trials=threshold_trials,
+        faults=list(contest.faults),
     )
+
+
+def _play(game: Game, numbers: range) -> Worlds:
+    return Worlds([game.play(2 * n, False) for n in numbers], [game.play(2 * n + 1, True) for n in numbers])
+
+
+def _choose(games: Sequence[Game], numbers: range, delta: float) -> tuple[Game, Attack]:
+    pilots = [_play(game, numbers) for game in games]
+    attacks = [choose_attack(worlds, game.played, delta) for game, worlds in zip(games, pilots, strict=True)]
+    best = max(range(len(games)), key=lambda index: advantage(attacks[index], pilots[index]))
+    return games[best], attacks[best]
 
 
 def _assumptions(game: Game) -> Iterator[str]:

@@ -69,6 +69,12 @@ def choose_attack(worlds: Worlds, played: Event, delta: float) -> Attack:
     return attacks[int(_excess(joined, played, delta, multiplier).argmax())]
 
 
+def advantage(attack: Attack, worlds: Worlds) -> float:
+    """Detections less false alarms."""
+    absent, present = (float((attack.statistic(views) > attack.threshold).mean()) for views in worlds)
+    return present - absent
+
+
 def score_attack(attack: Attack, worlds: Worlds, played: Event, claimed: Event, delta: float) -> Bounds:
     """Both bounds come from the same two confidence limits, so they hold together."""
     rates = _rates(attack.statistic(worlds.absent), attack.statistic(worlds.present), np.array([attack.threshold]))

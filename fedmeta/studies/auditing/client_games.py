@@ -1,20 +1,11 @@
 """The audits of the two mechanisms that run in a client. The attacker is the server."""
 
-import math
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import wraps
-from typing import Any
-
-import numpy as np
 import torch
 from flwr.app import Message, MessageType
 from torch import Tensor
 from torch.nn.functional import normalize
-from torch.nn.utils import parameters_to_vector
 
 from fedmeta.client.host import Admitted
-from fedmeta.data.records import Records
 from fedmeta.errors import FedmetaError
 from fedmeta.privacy.accounting import account
 from fedmeta.privacy.client_noise import Calibration
@@ -27,6 +18,7 @@ from fedmeta.server.aggregation.sums import RunningSum
 from fedmeta.simulation.grid import SimulationGrid
 from fedmeta.simulation.pool import InProcessPool
 from fedmeta.simulation.worker import WorkerSetup
+from fedmeta.studies.auditing.canaries import canary_records, rows_read, trap
 from fedmeta.studies.auditing.game import (
     CANARY,
     MOST_RELEASES,
@@ -36,46 +28,12 @@ from fedmeta.studies.auditing.game import (
     shrunk,
     two_directions,
 )
-from fedmeta.tasks.task import seeded_model, whole_batch
+from fedmeta.studies.auditing.steering import Steer, SteeredPlugins
+from fedmeta.tasks.task import seeded_model
 from fedmeta.training.flat import FlatModel, unflatten
-from fedmeta.training.plugins.finding import Plugin, Plugins
 
 # Of the clip: enough to reach the noise's low bits, and too little to show in its size.
 _FAINT = 1e-4
-
-Steer = Callable[[Tensor], Tensor | None]
-
-
-@dataclass(frozen=True)
-class _SteeredPlugins(Plugins):
-    """`steer` sees each privatised gradient and may replace the weights after the step.
-
-    Any optimizer may do both, so the guarantee has to hold for this one. torch's step hooks would not do: they
-    fire again for an optimizer inside another.
-    """
-
-    steer: Steer = field(kw_only=True)
-
-    def optimizer(self, name: str) -> Plugin:
-        factory = super().optimizer(name)
-
-        @wraps(factory, updated=())
-        def make(parameters: list[Any], **options: Any) -> Any:
-            optimizer = factory(list(parameters), **options)
-            own_step = optimizer.step
-
-            def step() -> None:
-                steered = self.steer(parameters_to_vector(each.grad.to_dense() for each in parameters))
-                own_step()
-                if steered is not None:
-                    pieces = steered.split([each.numel() for each in parameters])
-                    for parameter, values in zip(parameters, pieces, strict=True):
-                        parameter.data.copy_(values.view_as(parameter))
-
-            optimizer.step = step
-            return optimizer
-
-        return make
 
 
 class _Client:
@@ -87,16 +45,10 @@ class _Client:
         scenario = preparation.scenario
         self.plan = shrunk(preparation.plan)
         self.model = FlatModel(seeded_model(self.plan.task, seed=0))
-        window = self.plan.task.canary()
-        self.batch = whole_batch(window[None, None])
-        self.rows = {name: rows[rows >= 0] for name, rows in self.plan.task.lookups(self.batch).items()}
-        """Those that the canary reads, for each table."""
-        # Equal windows add up in a line if they are not clipped together.
-        copies = 2 * self.plan.training.windows
-        self.canary = Records.from_counts(np.stack([window.numpy()] * copies), [copies])
+        self.rows, self.canary = rows_read(self.plan.task), canary_records(self.plan, 1)
         self._records, self._steps, self._steps_seen = self.canary, calibration.steps, 0
         pool, found = InProcessPool(), preparation.plugins
-        plugins = _SteeredPlugins(found.allowed, found.folders, steer=self._watch)
+        plugins = SteeredPlugins(found.allowed, found.folders, steer=self._watch)
         pool.host(WorkerSetup(self.plan, key_source(scenario.seed), scenario.simulation.gradients, plugins))
         self._grid = SimulationGrid(pool, [CANARY], lambda name: Admitted(name, self._records, calibration))
 
@@ -137,24 +89,9 @@ class TaskGlobalGame:
         self.claimed = event_of(weakest)
         self.played = self.claimed.repeated(self._steps * self._participations)
         self._client = _Client(preparation, Calibration(self._steps, self._mechanism))
-        traps = [self._trap(seed) for seed in (1, 2)]
+        traps = [trap(self._client.plan.task, self._clip, seed) for seed in (1, 2)]
         self._weights = [weights for weights, _ in traps]
         self._directions = torch.stack([direction for _, direction in traps])
-
-    def _trap(self, seed: int) -> tuple[Tensor, Tensor]:
-        """Weights at which the canary's gradient is far above the clip, and its direction by plain autograd."""
-        task = self._client.plan.task
-        model = FlatModel(seeded_model(task, seed))
-        last = max(reversed(model.parameters), key=lambda each: each.ndim > 1).data
-        if not last.any():
-            last.normal_(generator=torch.Generator().manual_seed(seed))
-        for _ in range(100):
-            model.zero_gradient()
-            task.losses(model.module, self._client.batch).sum().backward()
-            if OVERSHOOT * self._clip < (length := model.gradient.norm()) < math.inf:
-                return model.weights, model.gradient / length
-            last.mul_(2)
-        raise FedmetaError(f"no weights gave the task's canary a gradient of {OVERSHOOT} clips, so the audit is void")
 
     def play(self, trial: int, present: bool) -> View:
         view = View([], [])

@@ -1,5 +1,6 @@
-"""What the three audits share: a small model, and the attacker's view of one trial."""
+"""What the games share: a small model, and the attacker's view of one trial."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -31,6 +32,17 @@ class Game(Protocol):
 
     def play(self, trial: int, present: bool) -> View:
         """Run the real code once, in one of two neighbouring worlds. Each trial number has its own noise."""
+
+
+class Contest(NamedTuple):
+    """The audit of one guarantee."""
+
+    games: Sequence[Game]
+    """The attacker plays the one that does best on separate trials."""
+    releases: int = 5_000
+    """In each world, by default."""
+    assumptions: Sequence[str] = ()
+    faults: Sequence[str] = ()
 
 
 def shrunk(plan: Plan) -> Plan:
