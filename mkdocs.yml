@@ -46,6 +46,8 @@ nav:
   - Guides:
       - running.md
       - privacy.md
+      - shared-noise.md
+      - secure-aggregation.md
       - data.md
       - models.md
       - tasks.md

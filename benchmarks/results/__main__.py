@@ -4,10 +4,14 @@ import argparse
 import sys
 from pathlib import Path
 
-from benchmarks.results import paper, studies
+from benchmarks.results import paper, shared_noise, studies
 
 # By name: the study, and the folder of its runs.
 STUDIES = {
+    "shared_shakespeare": (shared_noise.shakespeare, "shared_shakespeare"),
+    "shared_ubuntu_irc": (shared_noise.ubuntu_irc, "shared_ubuntu_irc"),
+    "shared_wikipedia": (shared_noise.wikipedia, "shared_wikipedia"),
+    "shared_medquad": (shared_noise.medquad, "shared_medquad"),
     "shakespeare": (studies.shakespeare, "shakespeare"),
     "ubuntu_irc": (studies.ubuntu_irc, "ubuntu_irc"),
     "warm_start": (studies.warm_start, "ubuntu_irc"),

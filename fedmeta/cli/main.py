@@ -195,7 +195,7 @@ def audit(
         ),
     ] = None,
 ) -> None:
-    """Attack the real mechanisms for a lower bound on epsilon. Exits with 1 if it is above the claim."""
+    """Attack the real mechanisms for a lower bound on epsilon. Exits with 1 if a mechanism breaks its claim."""
     from fedmeta.cli.audit_tables import show_audit
     from fedmeta.cli.progress import showing_progress
 

@@ -6,6 +6,7 @@ import torch
 
 import fedmeta
 from fedmeta.privacy.ledger import read_spending
+from fedmeta.privacy.shares import SharedGaussian
 from tests.sharing.scenarios import GLOBAL, HONEST, SHARED, shared
 from tests.support import WIDE, run_tiny, weights_of
 
@@ -113,3 +114,10 @@ def test_adafest_works_with_its_own_noise_under_shared_global_noise(tmp_path):
     assert result.metrics["client_updates"] == 30
     assert result.guarantees.task_global.assumes is None
     assert result.guarantees.global_.assumes is not None
+
+
+def test_the_server_bounds_a_sum_that_a_dishonest_client_has_blown_up(tmp_path, monkeypatch):
+    quiet = GLOBAL | {"privacy.global.noise_multiplier": 0.0}
+    monkeypatch.setattr(SharedGaussian, "share", lambda self, total, stream: torch.full(total.shape, 2**27).int())
+    # Ten clips of 0.3, with the fourfold room that the server always leaves, over a cohort of ten.
+    assert float(moved(tmp_path, quiet).norm()) == pytest.approx(4 * 0.3, rel=1e-3)
