@@ -130,9 +130,14 @@ services:
   runner-0:
     <<: *runner
     command: >-
-      fedmeta deploy demo site /demo.toml hospital-0
-      --public /public --supernode 127.0.0.1:9094 --secret-file /secret/runner --ready-file /tmp/ready
-    volumes: ["./scenarios/demo.toml:/demo.toml:ro", "hospital-0:/fedmeta", "secret-0:/secret:ro", "public:/public:ro"]
+      fedmeta deploy demo site /demo.toml hospital-0 --public /public --peers /peers
+      --supernode 127.0.0.1:9094 --secret-file /secret/runner --ready-file /tmp/ready
+    volumes:
+      - ./scenarios/demo.toml:/demo.toml:ro
+      - hospital-0:/fedmeta
+      - secret-0:/secret:ro
+      - public:/public:ro
+      - peers:/peers
     network_mode: service:network-0
     depends_on:
       setup: {condition: service_completed_successfully}
@@ -158,9 +163,14 @@ services:
   runner-1:
     <<: *runner
     command: >-
-      fedmeta deploy demo site /demo.toml hospital-1
-      --public /public --supernode 127.0.0.1:9094 --secret-file /secret/runner --ready-file /tmp/ready
-    volumes: ["./scenarios/demo.toml:/demo.toml:ro", "hospital-1:/fedmeta", "secret-1:/secret:ro", "public:/public:ro"]
+      fedmeta deploy demo site /demo.toml hospital-1 --public /public --peers /peers
+      --supernode 127.0.0.1:9094 --secret-file /secret/runner --ready-file /tmp/ready
+    volumes:
+      - ./scenarios/demo.toml:/demo.toml:ro
+      - hospital-1:/fedmeta
+      - secret-1:/secret:ro
+      - public:/public:ro
+      - peers:/peers
     network_mode: service:network-1
     depends_on:
       setup: {condition: service_completed_successfully}
@@ -186,9 +196,14 @@ services:
   runner-2:
     <<: *runner
     command: >-
-      fedmeta deploy demo site /demo.toml hospital-2
-      --public /public --supernode 127.0.0.1:9094 --secret-file /secret/runner --ready-file /tmp/ready
-    volumes: ["./scenarios/demo.toml:/demo.toml:ro", "hospital-2:/fedmeta", "secret-2:/secret:ro", "public:/public:ro"]
+      fedmeta deploy demo site /demo.toml hospital-2 --public /public --peers /peers
+      --supernode 127.0.0.1:9094 --secret-file /secret/runner --ready-file /tmp/ready
+    volumes:
+      - ./scenarios/demo.toml:/demo.toml:ro
+      - hospital-2:/fedmeta
+      - secret-2:/secret:ro
+      - public:/public:ro
+      - peers:/peers
     network_mode: service:network-2
     depends_on:
       setup: {condition: service_completed_successfully}
@@ -209,6 +224,7 @@ networks:
 volumes:
   coordinator: {}
   public: {}
+  peers: {}   # The hospitals swap their masking keys here, where the coordinator cannot replace them.
   key-0: {}
   secret-0: {}
   hospital-0: {}

@@ -11,7 +11,7 @@ RUN sh install.sh /opt/fedmeta
 
 FROM python:3.11-slim-bookworm
 RUN apt-get update && apt-get install --yes --no-install-recommends curl && rm -rf /var/lib/apt/lists/*
-RUN useradd --uid 10001 fedmeta && install --directory --owner fedmeta --group fedmeta /fedmeta /public /secret
+RUN useradd --uid 10001 fedmeta && install --directory --owner fedmeta --group fedmeta /fedmeta /public /secret /peers
 COPY --from=install /opt/fedmeta /opt/fedmeta
 ENV PATH=/opt/fedmeta/bin:$PATH
 ENV HOME=/tmp USER=fedmeta PYTHONUNBUFFERED=1 FLWR_TELEMETRY_ENABLED=0 FLWR_DISABLE_UPDATE_CHECK=1

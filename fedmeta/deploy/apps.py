@@ -13,6 +13,7 @@ from fedmeta.deploy.coordinator.run import coordinate
 from fedmeta.deploy.logs import show_logs
 from fedmeta.deploy.site.app import Site, log_failure
 from fedmeta.deploy.site.personalizing import personalizing_afterwards
+from fedmeta.protocol.masking import SECURE_STAGES
 
 server_app = ServerApp()
 
@@ -32,11 +33,12 @@ def client_app(load: Callable[[Context], Iterable[str | Sequence[str]]] | None =
 
     def answer(message: Message, context: Context) -> Message:
         show_logs()
-        site = Site(Path(str(context.node_config["site"])), partial(load, context) if load else None, reads_late=True)
+        path, loader = Path(str(context.node_config["site"])), partial(load, context) if load else None
+        site = Site(path, loader, for_one_message=True)
         with personalizing_afterwards(site, expects_a_model=message.metadata.message_type == MessageType.EVALUATE):
             return site.client_app()(message, context)
 
     app = ClientApp()
-    for register in (app.query, app.train, app.evaluate):
-        register()(hiding_failures(answer, log_failure))
+    for register in (app.query(), *map(app.train, SECURE_STAGES), app.evaluate()):
+        register(hiding_failures(answer, log_failure))
     return app

@@ -19,6 +19,8 @@ class SiteFolder:
         self.public_key = path / "keys" / "site.pub"
         self.authority = path / "keys" / "ca.crt"
         self.runner_secret = path / "keys" / "runner.secret"
+        # Apart from the folder of keys, which the SuperNode mounts.
+        self.masking_secret = path / "masking" / "secret"
         self.ledger = path / "ledger" / "ledger.sqlite"
         self.models = path / "models"
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from fedmeta.deploy.containers import coordinator_compose, hand_to_containers, site_compose
 from fedmeta.deploy.folders import CoordinatorFolder, SiteFolder, close_to_others
 from fedmeta.deploy.keys import ensure_runner_secret
+from fedmeta.deploy.masking_keys import ensure_masking_secret
 from fedmeta.errors import InputError
 from fedmeta.files import write_atomically
 
@@ -27,7 +28,9 @@ def upgrade(path: Path) -> Path | None:
     elif has_containers:
         text = site_compose(site, owner)
         ensure_runner_secret(site.runner_secret)
-        os.chown(site.runner_secret, *owner)
+        ensure_masking_secret(site)
+        for secret in (site.runner_secret, site.masking_secret.parent, site.masking_secret):
+            os.chown(secret, *owner)
         kept = _replace(site.compose, text, owner)
     close_to_others(path)
     return kept

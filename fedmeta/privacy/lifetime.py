@@ -13,6 +13,8 @@ from fedmeta.errors import FedmetaError
 
 SiteGuarantee = Literal["task_global", "local"]
 SITE_GUARANTEES: tuple[SiteGuarantee, ...] = get_args(SiteGuarantee)
+Basis = Literal["alone", "assumed"]
+"""Whether a figure counts the site's own noise alone, or also the shares that honest peers are assumed to add."""
 
 
 class RefusalError(FedmetaError):

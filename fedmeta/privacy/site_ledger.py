@@ -2,21 +2,21 @@
 
 import hashlib
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple, Self
 
 from fedmeta.errors import InputError
 from fedmeta.files import PRIVATE_FILE
-from fedmeta.privacy.lifetime import SITE_GUARANTEES, Bound, Bounds, RefusalError, require_within
+from fedmeta.privacy.lifetime import SITE_GUARANTEES, Basis, Bound, Bounds, RefusalError, require_within
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _BUSY_SECONDS = 60
 
-_SCHEMA = f"""
+_SCHEMA = """
 BEGIN;
-PRAGMA user_version = {FORMAT_VERSION};
+PRAGMA user_version = 1;
 CREATE TABLE studies (  -- with the whole budget, reserved at acceptance; an infinite epsilon is no bound
     name TEXT PRIMARY KEY,
     plan_hash TEXT NOT NULL,
@@ -35,9 +35,11 @@ CREATE TABLE charges (
     charged TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP,
     PRIMARY KEY (study, round)
 );
-CREATE TABLE seal (digest TEXT NOT NULL);  -- of both tables: SQLite does not notice a changed value
+CREATE TABLE seal (digest TEXT NOT NULL);  -- of the other tables: SQLite does not notice a changed value
 INSERT INTO seal VALUES ('');
 """
+# Added with the first reservation that rests on an assumption, which an earlier fedmeta would overlook.
+_VERSION_2 = ("CREATE TABLE bases (study TEXT PRIMARY KEY, basis TEXT NOT NULL)", "PRAGMA user_version = 2")
 
 
 class Study(NamedTuple):
@@ -47,6 +49,7 @@ class Study(NamedTuple):
     nominal_records: int
     participations: int
     reserved: Bounds
+    basis: Basis = "alone"
 
 
 class SiteLedger:
@@ -77,15 +80,22 @@ class SiteLedger:
         with self._transaction() as connection:
             return _rounds(connection, study)
 
-    def reserve(self, study: Study, caps: Bounds, most_studies: int) -> None:
-        """Accept a study whole or not at all. Accepting it again costs nothing."""
+    def reserve(self, study: Study, caps: Bounds, most_studies: int, counted: Callable[[Study], Study]) -> None:
+        """Accept a study whole or not at all. Accepting it again costs nothing.
+
+        `counted` says what an earlier study takes of the caps. Its own row never changes.
+        """
         with self._transaction() as connection:
             studies = _studies(connection)
-            require_room(studies, study, caps, most_studies)
+            require_room({name: counted(each) for name, each in studies.items()}, study, caps, most_studies)
             if study.name not in studies:
                 figures = (figure for guarantee in SITE_GUARANTEES for figure in study.reserved[guarantee])
-                row = (*study[:-1], *figures)
+                row = (study.name, study.plan_hash, study.plan, study.nominal_records, study.participations, *figures)
                 connection.execute("INSERT INTO studies VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, CURRENT_TIMESTAMP)", row)
+                if study.basis != "alone":
+                    for statement in () if _has_bases(connection) else _VERSION_2:
+                        connection.execute(statement)
+                    connection.execute("INSERT INTO bases VALUES (?, ?)", (study.name, study.basis))
 
     def charge(self, study: str, round_: int) -> int:
         """Charge one participation of an accepted study, and return its number. It is on disk when this returns."""
@@ -140,11 +150,15 @@ def require_room(accepted: dict[str, Study], study: Study, caps: Bounds, most_st
 
 
 def _studies(connection: sqlite3.Connection) -> dict[str, Study]:
-    rows = connection.execute("SELECT * FROM studies ORDER BY rowid")
-    return {
-        name: Study(name, plan_hash, plan, size, allowed, {"task_global": Bound(*rest[:2]), "local": Bound(*rest[2:4])})
-        for name, plan_hash, plan, size, allowed, *rest in rows
-    }
+    bases, studies = dict(connection.execute("SELECT * FROM bases")) if _has_bases(connection) else {}, {}
+    for name, plan_hash, plan, size, allowed, *rest in connection.execute("SELECT * FROM studies ORDER BY rowid"):
+        reserved: Bounds = {"task_global": Bound(*rest[:2]), "local": Bound(*rest[2:4])}
+        studies[name] = Study(name, plan_hash, plan, size, allowed, reserved, bases.get(name, "alone"))
+    return studies
+
+
+def _has_bases(connection: sqlite3.Connection) -> bool:
+    return bool(connection.execute("PRAGMA user_version").fetchone()[0] >= 2)
 
 
 def _rounds(connection: sqlite3.Connection, study: str) -> list[int]:
@@ -152,5 +166,6 @@ def _rounds(connection: sqlite3.Connection, study: str) -> list[int]:
 
 
 def _digest(connection: sqlite3.Connection) -> str:
-    tables = [connection.execute(f"SELECT * FROM {table} ORDER BY 1, 2").fetchall() for table in ("studies", "charges")]
+    names = ("studies", "charges", "bases") if _has_bases(connection) else ("studies", "charges")
+    tables = [connection.execute(f"SELECT * FROM {table} ORDER BY 1, 2").fetchall() for table in names]
     return hashlib.sha256(ascii(tables).encode()).hexdigest()

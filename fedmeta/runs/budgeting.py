@@ -36,7 +36,9 @@ def calibrate_budgets(scenario: Scenario, holdout: Holdout, deployed: bool, expe
         )
     sizes_are_actual = client.nominal_records == "actual"
     sizes, spread = nominal_sizes(scenario, holdout), holdout.federation.clients_per_record
-    sharing = sharing_of(scenario, sizes, expected_records)
+    # Sites have approved the cohort, so one that did not enrol counts as a drop-out.
+    places = max(len(roster), server.cohort) if deployed and privacy.secure_aggregation else len(roster)
+    sharing = sharing_of(scenario, sizes, expected_records, places)
     workload = Workload(
         client.steps,
         client.batch_size,
@@ -51,7 +53,7 @@ def calibrate_budgets(scenario: Scenario, holdout: Holdout, deployed: bool, expe
         )
     calibration_for = cache(partial(calibrate_client, privacy, workload))
 
-    affordable = affordable_rounds(scenario, len(roster))
+    affordable = affordable_rounds(scenario, places)
     if "global" in privacy.protect and not sharing:
         # Stopping when the clients are spent would reveal who was sampled, so every planned round runs.
         rounds = server.rounds or affordable

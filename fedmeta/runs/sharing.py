@@ -30,13 +30,15 @@ def with_sharing_defaults(
     return scenario.model_copy(update=changed)
 
 
-def sharing_of(scenario: Scenario, sizes: Mapping[str, int], expected_records: int | None) -> Sharing | None:
-    """Raises `InputError` for a cohort that could not give a sum."""
+def sharing_of(
+    scenario: Scenario, sizes: Mapping[str, int], expected_records: int | None, places: int
+) -> Sharing | None:
+    """Raises `InputError` for a cohort that could not give a sum. `places` is the roster that was planned for."""
     privacy = scenario.privacy
     if privacy.secure_aggregation is None:
         return None
     try:
-        tolerance = privacy.secure_aggregation.tolerance(min(scenario.server.cohort, len(sizes)))
+        tolerance = privacy.secure_aggregation.tolerance(min(scenario.server.cohort, places))
     except ValidationError as error:
         raise InputError(
             f"{explain(error).lstrip(': ')}. Raise server.cohort, of the {len(sizes):,} clients that train, or lower "

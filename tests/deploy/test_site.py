@@ -17,7 +17,7 @@ from opacus.accountants import PRVAccountant
 
 from fedmeta import InputError
 from fedmeta.client.app import FAILURE_TEXT
-from fedmeta.deploy.site.plan_review import calibrated
+from fedmeta.deploy.site.costs import calibrated
 from fedmeta.deploy.site.spending import spending
 from fedmeta.privacy.lifetime import Bound, RefusalError
 from fedmeta.privacy.site_ledger import SiteLedger
@@ -273,7 +273,7 @@ DAMAGE = {
     "cut short": (lambda path: path.write_bytes(path.read_bytes()[:5000]), "is damaged"),
     "a lost charge": (execute("DELETE FROM charges"), "checksum"),
     "a changed figure": (execute("UPDATE studies SET task_global_epsilon = 0"), "checksum"),
-    "a later format": (execute("PRAGMA user_version = 2"), "newer fedmeta"),
+    "a later format": (execute("PRAGMA user_version = 3"), "newer fedmeta"),
 }
 
 

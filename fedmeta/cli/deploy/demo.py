@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
@@ -14,13 +15,16 @@ from fedmeta.cli.deploy.site import ReadyFile, SuperNode, serve
 from fedmeta.cli.options import HERE
 from fedmeta.deploy.folders import CoordinatorFolder, SiteFolder
 from fedmeta.errors import InputError
+from fedmeta.files import write_atomically
 from fedmeta.privacy.lifetime import Bound
 
 _LIFETIME_BUDGET = Bound(16.0, 1e-5)
+_POLL_SECONDS = 0.5
 
 app = typer.Typer(help="The steps of the demo in docker-compose.yml.")
 
 Public = Annotated[Path, typer.Option(help="The folder through which the invitation and the public keys travel.")]
+Peers = Annotated[Path, typer.Option(help="The folder, closed to the coordinator, where hospitals swap masking keys.")]
 Secret = Annotated[Path, typer.Option(help="The file that a hospital's SuperNode and runner share.")]
 
 
@@ -60,17 +64,19 @@ def site(
     scenario: Path,
     hospital: str,
     public: Public,
+    peers: Peers,
     supernode: SuperNode,
     secret_file: Secret,
     ready_file: ReadyFile = None,
 ) -> None:
-    """Generate a hospital's patients, policy and ledger at its first start, and serve."""
+    """Generate a hospital's patients, masking key, policy and ledger at its first start, and serve."""
     from fedmeta.deploy.site.setup import SiteChoices, write_policy
 
     folder, notes = SiteFolder(HERE), HERE / "notes.jsonl"
     if not folder.policy.exists():  # Only such a site is new. One that has lost its ledger stays stopped.
         _write_notes(notes, scenario, hospital)
-        write_policy(public, folder, SiteChoices(notes, _LIFETIME_BUDGET, record_column="patient"))
+        keys = _swap_keys(folder, hospital, peers, fedmeta.load_scenario(scenario).server.cohort)
+        write_policy(public, folder, SiteChoices(notes, _LIFETIME_BUDGET, record_column="patient", peers=keys))
     serve(HERE, supernode, ready_file, secret_file)
 
 
@@ -91,6 +97,17 @@ def run(out: Path, superlink: Address) -> None:
     for path in out.rglob("*"):
         if not path.is_symlink():
             path.chmod(0o777 if path.is_dir() else 0o644)
+
+
+def _swap_keys(folder: SiteFolder, hospital: str, peers: Path, hospitals: int) -> dict[str, str]:
+    from fedmeta.deploy.masking_keys import ensure_masking_secret, masking_key
+
+    ensure_masking_secret(folder)
+    write_atomically(peers / f"{hospital}.key", masking_key(folder))
+    print(f"Waiting for the masking keys of all {hospitals} hospitals.", flush=True)
+    while len(files := sorted(peers.glob("*.key"))) < hospitals:
+        time.sleep(_POLL_SECONDS)
+    return {file.stem: file.read_text() for file in files}
 
 
 def _write_notes(path: Path, scenario: Path, hospital: str) -> None:

@@ -9,6 +9,8 @@ import typer
 from fedmeta.cli.options import HERE
 from fedmeta.deploy.folders import SiteFolder
 
+_BASES = {"alone": "count this site's noise alone", "assumed": "assume that enough of the other sites are honest"}
+
 app = typer.Typer()
 command = partial(app.command, rich_help_panel="On a site")
 
@@ -33,7 +35,8 @@ def site(
     nominal_records: Annotated[int | None, typer.Option(help="A public size. Left out, the invitation's.")] = None,
     local: Annotated[bool, typer.Option("--local", help="Budget local privacy, in place of task-global.")] = False,
 ) -> None:
-    """Create a site: its key, policy, ledger and compose file."""
+    """Create a site: its keys, policy, ledger and compose file."""
+    from fedmeta.deploy.invitation import read_invitation
     from fedmeta.deploy.site.policy import read_policy
     from fedmeta.deploy.site.setup import SiteChoices, create_site
     from fedmeta.privacy.lifetime import Bound
@@ -51,6 +54,19 @@ def site(
     created = SiteFolder(folder)
     print(f"Created the site. Read {created.policy}, then send the coordinator {created.public_key} and nothing else.")
     print(f"One record is {read_policy(created.policy).data.unit}.")
+    if read_invitation(folder).plan.sharing:
+        print(
+            "This study uses secure aggregation. Swap the key that `fedmeta deploy masking-key` prints with the other "
+            "sites, not through the coordinator, and list them all under [secure_aggregation] in the policy."
+        )
+
+
+@command()
+def masking_key(folder: Folder = HERE) -> None:
+    """Print this site's public key for secure aggregation. Give it to the other sites yourself."""
+    from fedmeta.deploy import masking_keys
+
+    print(masking_keys.masking_key(SiteFolder(folder)))
 
 
 @command()
@@ -70,10 +86,12 @@ def ledger(
     create: Annotated[bool, typer.Option("--create", help="Start the ledger of a hand-written policy.")] = False,
 ) -> None:
     """Show what this site has reserved and spent."""
+    from fedmeta.deploy.site.costs import as_counted
     from fedmeta.deploy.site.policy import read_policy
     from fedmeta.deploy.site.setup import create_ledger
     from fedmeta.deploy.site.spending import spending
     from fedmeta.privacy.lifetime import total
+    from fedmeta.protocol.plan import Plan
     from fedmeta.report.wording import TITLES, format_epsilon
 
     if create:
@@ -85,8 +103,12 @@ def ledger(
         for name, epsilon in epsilons.items():
             if epsilon is not None:
                 print(f"  {TITLES[name]}: epsilon {format_epsilon(epsilon)} spent, of {study.reserved[name]}")
+        if Plan.model_validate_json(study.plan).sharing:
+            print(f"  Its noise is shared. These figures {_BASES[study.basis]}.")
+        if as_counted(study, policy) != study:
+            print("  The policy no longer assumes that, so the lifetime budget counts this site's noise alone.")
     for name, cap in policy.caps.items():
-        reserved = total(each.study.reserved[name] for each in studies)
+        reserved = total(as_counted(each.study, policy).reserved[name] for each in studies)
         print(f"Lifetime {TITLES[name]} budget: {reserved} reserved, of {cap}")
 
 

@@ -7,9 +7,10 @@ from itertools import count
 
 from flwr.app import Message, MessageType, RecordDict
 
-from fedmeta.deploy.site.plan_review import calibrated
+from fedmeta.deploy.site.costs import calibrated
 from fedmeta.errors import FedmetaError, InputError
 from fedmeta.privacy.provenance import Provenance
+from fedmeta.privacy.settings import Sharing
 from fedmeta.protocol.arrays import MalformedMessageError
 from fedmeta.protocol.deadline_grid import DeadlineGrid
 from fedmeta.protocol.internals import FIRST_NODE_ID
@@ -23,8 +24,9 @@ logger = logging.getLogger("fedmeta.server")
 
 
 class Roster:
-    def __init__(self, grid: DeadlineGrid, settings: ServerSettings) -> None:
-        self._grid, self._timeout, self._quorum = grid, settings.timeout, settings.quorum or 1
+    def __init__(self, grid: DeadlineGrid, settings: ServerSettings, sharing: Sharing | None = None) -> None:
+        self._grid, self._timeout = grid, settings.timeout
+        self._quorum = max(settings.quorum or 1, sharing.tolerance.survivors if sharing else 1)
         self.nodes: dict[str, int] = {}
         """Each site's node id, kept up to date: a site that is given a new key gets a new one."""
 

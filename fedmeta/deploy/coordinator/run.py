@@ -29,7 +29,7 @@ def coordinate(superlink: Grid, context: Context) -> None:
     require_tensorboard(scenario.simulation)
     study = DeployedStudy(launch.study, scenario, Path(launch.evaluation) if launch.evaluation else None)
     grid = DeadlineGrid(superlink, scenario.server.timeout)
-    roster = Roster(grid, scenario.server)
+    roster = Roster(grid, scenario.server, study.plan.sharing)
     if launch.resume:
         sizes = _stored_roster(folder)
     else:

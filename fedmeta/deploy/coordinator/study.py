@@ -53,8 +53,12 @@ class DeployedStudy:
         if evaluation is not None:
             layout = Layout(text=scenario.data.text_column)
             self._evaluation = read_records(evaluation, layout, self.vocabulary, scenario.data.window)
-        # The plan is the same for any roster.
-        preparation = self.prepare({f"site-{index}": _ANY_SIZE for index in range(scenario.server.cohort)})
+        planned = scenario.client.nominal_records
+        self._size = median_low(planned.values() or [_ANY_SIZE]) if isinstance(planned, dict) else int(planned)
+        # The plan is the same for any roster, once the defaults that follow from one are settled.
+        preparation = self.prepare({f"site-{index}": self._size for index in range(scenario.server.cohort)})
+        if preparation.plan.sharing:
+            self.scenario = _with_settled_defaults(self.scenario, preparation)
         self.plan = preparation.plan
         self.tokenizer_json = marked_tokenizer(self.vocabulary, preparation.lineage.tokenizer)
         """The content for a copy of the tokenizer, which keeps what it came from."""
@@ -83,11 +87,23 @@ class DeployedStudy:
             fingerprint=digest(self.name, tokenizer),
             store=_CoordinatorStore(sizes, self._evaluation),
         )
-        planned = scenario.client.nominal_records
-        expected = median_low(planned.values() or [_ANY_SIZE]) if isinstance(planned, dict) else int(planned)
-        preparation = prepare(scenario.model_copy(update=tables), federation, deployed=True, expected_records=expected)
+        scenario = scenario.model_copy(update=tables)
+        preparation = prepare(scenario, federation, deployed=True, expected_records=self._size)
         plan = preparation.plan.model_copy(update={"study": self.name, "tokenizer": hash_of_json(tokenizer)})
         return replace(preparation, plan=plan)
+
+
+def _with_settled_defaults(given: Scenario, preparation: Preparation) -> Scenario:
+    """The sizes stay the planned ones, and an automatic rate is still fitted to the sites that enrol."""
+    settled = preparation.scenario
+    rate = {"learning_rate": "auto"} if preparation.has_automatic_rate else {}
+    tables = {
+        "model": settled.model,
+        "privacy": settled.privacy,
+        "client": settled.client.model_copy(update={"nominal_records": given.client.nominal_records}),
+        "server": settled.server.model_copy(update=rate),
+    }
+    return given.model_copy(update=tables)
 
 
 def _refuse_what_only_a_simulation_has(scenario: Scenario) -> None:
@@ -97,6 +113,11 @@ def _refuse_what_only_a_simulation_has(scenario: Scenario) -> None:
         raise InputError(f"the task is {scenario.task_name!r}, and sites hold text, for {NEXT_WORD!r} alone")
     if scenario.client.nominal_records == "actual":
         raise InputError('client.nominal_records is "actual", and no site tells its true size; give a number')
+    if scenario.privacy.secure_aggregation and "cohort" not in scenario.server.model_fields_set:
+        raise InputError(
+            "with privacy.secure_aggregation, the plan that the sites approve says how many of them share the noise; "
+            "set server.cohort to the number of sites"
+        )
 
 
 def _public_side(data: DataSettings) -> tuple[Vocabulary, Records | None]:

@@ -1,8 +1,9 @@
 """A site: the ClientApp of the simulation, with its own records, policy, ledger and secret noise."""
 
 import logging
+import threading
 import time
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from flwr.app import Context, Message, MessageType, RecordDict
@@ -15,16 +16,19 @@ from fedmeta.deploy.site.final_model import personalize_model, store_model, toke
 from fedmeta.deploy.site.plan_review import PlanReview
 from fedmeta.deploy.site.policy import LOADER_UNIT, read_policy
 from fedmeta.deploy.site.records import RecordLoader, SiteRecords, load_site_records, vocabulary_of
+from fedmeta.deploy.site.secure_rounds import SecureRounds, credentials_of
 from fedmeta.deploy.site.slots import SHORTEST_SECONDS, Slot, doubled_up_to, loading_seconds
 from fedmeta.deploy.site.trainer import SiteTrainer
 from fedmeta.errors import InputError
 from fedmeta.privacy.client_noise import Calibration
 from fedmeta.privacy.lifetime import RefusalError
-from fedmeta.privacy.site_ledger import SiteLedger, require_room
+from fedmeta.privacy.site_ledger import SiteLedger
 from fedmeta.protocol.bundles import bundle_reply
 from fedmeta.protocol.internals import error_reply
-from fedmeta.protocol.messages import read_request
+from fedmeta.protocol.masking import SECURE_STAGES
+from fedmeta.protocol.messages import read_occasion, read_request
 from fedmeta.protocol.plan import Plan
+from fedmeta.protocol.stages import TRAINING
 from fedmeta.protocol.study import read_offer, read_provenance, write_acceptance
 
 _LAST_ROUND = 10_000_000
@@ -39,22 +43,26 @@ logger = logging.getLogger("fedmeta.site")
 class Site:
     """Raises `InputError` for a bad policy, ledger or data file, so that no server ever hears of one.
 
-    With `reads_late` it leaves the records until a message needs them, so that reading them falls inside a slot.
+    With `for_one_message` it leaves the records until the message needs them, so that reading them falls inside a
+    slot, and it refuses secure aggregation, whose rounds it could not remember.
     """
 
-    def __init__(self, path: Path, loader: RecordLoader | None = None, *, reads_late: bool = False) -> None:
+    def __init__(self, path: Path, loader: RecordLoader | None = None, *, for_one_message: bool = False) -> None:
         self.folder = SiteFolder(path)
         self.policy = read_policy(self.folder.policy)
         self.ledger = SiteLedger(self.folder.ledger)
         self.ledger.verify()
         self.vocabulary = vocabulary_of(self.policy, path)
         self.unit = LOADER_UNIT if loader else self.policy.data.unit
-        self._loader, self._loading_seconds = loader, loading_seconds(self.policy) if reads_late else 0.0
+        self._loader, self._loading_seconds = loader, loading_seconds(self.policy) if for_one_message else 0.0
         self._review = PlanReview(self.policy, self.vocabulary)
         self._trainer = SiteTrainer(self._review.plugins, log_failure)
+        credentials = None if for_one_message else credentials_of(self.policy, self.folder)
+        self._secure_rounds = SecureRounds(credentials, self.admit, self._train_on_records)
+        self._for_one_message, self._answering = for_one_message, threading.Lock()
         # Of the latest plan alone, as the warm model is.
         self._rehearsed: dict[str, float] = {}
-        if not reads_late:
+        if not for_one_message:
             _ = self.records
 
     @cached_property
@@ -62,10 +70,11 @@ class Site:
         return load_site_records(self.policy, self.folder.path, self.vocabulary, self._loader)
 
     def client_app(self) -> ClientApp:
-        """`query` offers a study, `train` is a participation, and `evaluate` brings the final model."""
-        app = ClientApp(mods=[self._answer_in_a_slot, bundle_reply])
+        """`query` offers a study, `train` and its stages are a participation, and `evaluate` brings the final model."""
+        app = ClientApp(mods=[self._answer_one_at_a_time, self._answer_in_a_slot, bundle_reply])
         app.query()(hiding_failures(self._consider_offer, log_failure))
-        app.train()(hiding_failures(self._train, log_failure))
+        for stage in SECURE_STAGES:
+            app.train(stage)(hiding_failures(partial(self._participate, stage), log_failure))
         app.evaluate()(hiding_failures(self._receive_model, log_failure))
         return app
 
@@ -93,10 +102,15 @@ class Site:
         logger.info("accepted the study %s, with the plan %s. One record is %s", study.name, study.plan_hash, self.unit)
         return Message(write_acceptance(study.nominal_records), reply_to=message)
 
-    def _train(self, message: Message, context: Context) -> Message:
+    def _participate(self, stage: str, message: Message, context: Context) -> Message:
+        # The plan decides, so that no kind of message gets a share of the noise without its masks.
+        if read_occasion(message)[0].sharing or stage != TRAINING:
+            return self._secure_rounds.answer(stage, message, context)
         request = read_request(message)
         # The charge comes first, or each refused round would be a free look at the time that loading takes.
-        calibration = self.admit(request.plan, request.round)
+        return self._train_on_records(self.admit(request.plan, request.round), message, context)
+
+    def _train_on_records(self, calibration: Calibration, message: Message, context: Context) -> Message:
         return self._trainer.answer(message, context, self.records.training, calibration)
 
     def _receive_model(self, message: Message, context: Context) -> Message:
@@ -110,6 +124,11 @@ class Site:
         if store_model(path, task, request.weights, read_provenance(message), tokenizer):
             logger.info("the final model of the study %s is in %s", study.name, path)
         return Message(RecordDict(), reply_to=message)
+
+    def _answer_one_at_a_time(self, message: Message, context: Context, answer: ClientAppCallable) -> Message:
+        """Messages share the warm model and the open rounds."""
+        with self._answering:
+            return answer(message, context)
 
     def _answer_in_a_slot(self, message: Message, context: Context, answer: ClientAppCallable) -> Message:
         slot = Slot(self.policy.reply_seconds or SHORTEST_SECONDS)
@@ -128,12 +147,18 @@ class Site:
 
     def _slot_for(self, message: Message, context: Context, usual: Slot) -> Slot:
         """It reads no record. Raises `RefusalError` for a plan outside the policy, or one that would come too late."""
-        kind = message.metadata.message_type
+        # To Flower, `train` and `train.default` are the same.
+        kind, _, stage = message.metadata.message_type.partition(".")
+        trains = kind == MessageType.TRAIN and stage in ("", TRAINING)
         if kind == MessageType.EVALUATE:
             return usual
-        plan = read_offer(message) if kind == MessageType.QUERY else read_request(message).plan
-        study, calibration = self._review.terms(plan, accepted := self.ledger.studies())
-        require_room(accepted, study, self.policy.caps, self.policy.limits.studies)
+        plan = read_offer(message) if kind == MessageType.QUERY else read_occasion(message)[0]
+        if plan.sharing and self._for_one_message:
+            raise RefusalError(
+                "secure aggregation needs fedmeta's runner. A stock SuperNode starts a process for each message, and "
+                "would have to store a round's secrets where the coordinator could have them restored"
+            )
+        study, calibration = self._review.affordable_terms(plan, self.ledger.studies())
         if self.policy.reply_seconds is not None or calibration.capacity is None:
             slot, of_a_round = usual, usual.seconds
             self._rehearsed = {}
@@ -142,8 +167,8 @@ class Site:
                 work = self._trainer.rehearse(plan, calibration, study.nominal_records, context)
                 self._rehearsed = {study.plan_hash: work + _SECONDS_AROUND_TRAINING}
             of_a_round = doubled_up_to(self._rehearsed[study.plan_hash] + self._loading_seconds)
-            slot = Slot(of_a_round if kind == MessageType.TRAIN else doubled_up_to(self._loading_seconds))
-        # An offer lives as long as each of its rounds will.
+            slot = Slot(of_a_round if trains else doubled_up_to(self._loading_seconds))
+        # An offer lives as long as each later message will, and so does the stage at which a round is charged.
         if of_a_round + _SECONDS_IN_TRANSIT > message.metadata.ttl or not _fits(slot, message):
             self._rehearsed = {}  # The machine may only have been busy.
             raise RefusalError(

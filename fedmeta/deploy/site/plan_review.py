@@ -1,19 +1,15 @@
 """Whether a site's policy allows a plan, and with what noise. Nothing here reads a record."""
 
-import math
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from fedmeta.data.text.vocabulary import Vocabulary
+from fedmeta.deploy.site.costs import as_counted, calibrated
 from fedmeta.deploy.site.policy import Policy
-from fedmeta.privacy.accounting import account
-from fedmeta.privacy.calibration import Workload, calibrate_client
 from fedmeta.privacy.client_noise import Calibration
-from fedmeta.privacy.event import Event
-from fedmeta.privacy.lifetime import NO_BOUND, SITE_GUARANTEES, Bound, Bounds, RefusalError, require_within
-from fedmeta.privacy.settings import MechanismSettings, PrivacySettings
-from fedmeta.privacy.site_ledger import SiteLedger, Study
+from fedmeta.privacy.lifetime import RefusalError, require_within
+from fedmeta.privacy.site_ledger import SiteLedger, Study, require_room
 from fedmeta.protocol.plan import Plan, hash_of_json
 from fedmeta.tasks.next_word.task import NextWordTask
 from fedmeta.tasks.spec import TaskSpec
@@ -35,7 +31,16 @@ class PlanReview:
     def accept(self, plan: Plan, ledger: SiteLedger) -> Terms:
         """The terms of a study whose whole budget is reserved when this returns."""
         terms = self.terms(plan, ledger.studies())
-        ledger.reserve(terms.study, self.policy.caps, self.policy.limits.studies)
+        ledger.reserve(
+            terms.study, self.policy.caps, self.policy.limits.studies, partial(as_counted, policy=self.policy)
+        )
+        return terms
+
+    def affordable_terms(self, plan: Plan, accepted: dict[str, Study]) -> Terms:
+        """What `accept` would give or raise. It reserves nothing."""
+        terms = self.terms(plan, accepted)
+        counted = {name: as_counted(each, self.policy) for name, each in accepted.items()}
+        require_room(counted, terms.study, self.policy.caps, self.policy.limits.studies)
         return terms
 
     def terms(self, plan: Plan, accepted: dict[str, Study]) -> Terms:
@@ -50,13 +55,19 @@ class PlanReview:
         task = self._own_task(plan)
         self._check_names(plan, task)
         self._check_sizes(plan, task)
+        self._check_peers(plan)
+        known = accepted.get(plan.study)
         # A study keeps the size that it was accepted with, or its steps would not be those that were calibrated.
-        size = accepted[plan.study].nominal_records if plan.study in accepted else self.policy.data.nominal_records
-        calibration, cost = calibrated(text, size)
+        size = known.nominal_records if known else self.policy.data.nominal_records
+        basis = as_counted(known, self.policy).basis if known else self.policy.basis_for(plan)
+        calibration, cost = calibrated(text, size, basis)
+        if plan.sharing:  # The plan then sets the rate, and with it the batch of a site of any size.
+            self._check_limit("batch_size", round(calibration.batches.divisor))
         require_within([cost], self.policy.demands, "the policy's demand of one study")
-        if plan.task_global or plan.local:
+        if plan.task_global or plan.local or plan.sharing:
             calibration = calibration.with_fixed_work()
-        return Terms(Study(plan.study, plan.digest(), text, size, plan.training.max_participations, cost), calibration)
+        study = Study(plan.study, plan.digest(), text, size, plan.training.max_participations, cost, basis)
+        return Terms(study, calibration)
 
     def task_of(self, plan: Plan) -> TaskSpec:
         return self.plugins.with_code(plan.task)
@@ -93,20 +104,36 @@ class PlanReview:
             if name is not None and name not in getattr(self.policy.allow, key):
                 raise RefusalError(f"{name!r} is not in allow.{key}")
 
-    def _check_sizes(self, plan: Plan, task: NextWordTask) -> None:
-        def check(key: str, size: int) -> None:
-            if size > (limit := getattr(self.policy.limits, key)):
-                raise RefusalError(f"the plan asks for {size:,}, and limits.{key} is {limit:,}")
+    def _check_peers(self, plan: Plan) -> None:
+        if plan.sharing is None:
+            return
+        peers, tolerance = self.policy.secure_aggregation, plan.sharing.tolerance
+        if peers is None:
+            raise RefusalError("the plan shares its noise among sites, and the policy has no [secure_aggregation]")
+        if tolerance.colluders < peers.colluders:
+            raise RefusalError(
+                f"the plan tolerates {tolerance.colluders} colluders, and secure_aggregation.colluders is "
+                f"{peers.colluders}"
+            )
+        if tolerance.cohort > len(peers.sites):
+            raise RefusalError(
+                f"the plan has a cohort of {tolerance.cohort:,}, and secure_aggregation.sites lists {len(peers.sites)}"
+            )
 
+    def _check_limit(self, key: str, size: int) -> None:
+        if size > (limit := getattr(self.policy.limits, key)):
+            raise RefusalError(f"the plan asks for {size:,}, and limits.{key} is {limit:,}")
+
+    def _check_sizes(self, plan: Plan, task: NextWordTask) -> None:
         for key in ("steps", "batch_size", "windows"):
-            check(key, getattr(plan.training, key))
-        check("participations", plan.training.max_participations)
+            self._check_limit(key, getattr(plan.training, key))
+        self._check_limit("participations", plan.training.max_participations)
         # Counting the parameters of a plugged-in model may have to build it, at whatever size its options say.
         if task.model.options and self.policy.allow.plans is None:
             raise RefusalError("no limit covers model.options, so a plan that has them must be in allow.plans")
-        check("width", max(task.model.embedding, task.model.hidden))
-        check("layers", task.model.layers)
-        check("parameters", self.plugins.with_code(task).count_parameters())
+        self._check_limit("width", max(task.model.embedding, task.model.hidden))
+        self._check_limit("layers", task.model.layers)
+        self._check_limit("parameters", self.plugins.with_code(task).count_parameters())
 
 
 def text_task(plan: Plan) -> NextWordTask:
@@ -114,23 +141,3 @@ def text_task(plan: Plan) -> NextWordTask:
     if not isinstance(plan.task, NextWordTask):
         raise RefusalError(f"the task is {plan.task.kind!r}, and this site holds text")
     return plan.task
-
-
-@lru_cache(maxsize=8)
-def calibrated(plan_json: str, nominal_records: int) -> tuple[Calibration, Bounds]:
-    """The site's own noise for a plan, and the most that all of its participations can cost."""
-    plan = Plan.model_validate_json(plan_json)
-    training = plan.training
-    tables = {name: getattr(plan, name) for name in SITE_GUARANTEES if getattr(plan, name) is not None}
-    workload = Workload(training.steps, training.batch_size, training.max_participations, adafest=training.adafest)
-    calibration = calibrate_client(PrivacySettings(protect=tuple(tables), **tables), workload, nominal_records)
-    task_global = _cost(plan.task_global, calibration.task_global_event(training.max_participations))
-    local = _cost(plan.local, calibration.local_event(training.max_participations))
-    return calibration, {"task_global": local if task_global == NO_BOUND else task_global, "local": local}
-
-
-def _cost(settings: MechanismSettings | None, event: Event | None) -> Bound:
-    if settings is None or event is None or event.noise_multiplier == 0:
-        return NO_BOUND
-    epsilon = account(event, settings.delta).epsilon
-    return Bound(max(epsilon, settings.epsilon or 0), settings.delta) if math.isfinite(epsilon) else NO_BOUND

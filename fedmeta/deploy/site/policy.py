@@ -7,10 +7,13 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, StringConstraints, ValidationError, model_validator
 
+from fedmeta.deploy.masking_keys import parse_key
 from fedmeta.errors import InputError
 from fedmeta.evaluation.settings import PersonalizationSettings
 from fedmeta.models.settings import BUILT_IN_MODELS
-from fedmeta.privacy.lifetime import Bound, Bounds, SiteGuarantee
+from fedmeta.privacy.lifetime import Basis, Bound, Bounds, SiteGuarantee
+from fedmeta.protocol.names import checked_name
+from fedmeta.protocol.plan import Plan
 from fedmeta.scenario.complaints import explain
 from fedmeta.settings import Settings
 from fedmeta.training.settings import MOST_NOMINAL_RECORDS
@@ -76,6 +79,41 @@ class Limits(Settings):
     studies: int = Field(100, ge=1)
 
 
+class Peers(Settings):
+    sites: dict[str, str]
+    """Each site's masking key by its registered name, this site's too."""
+    colluders: int = Field(1, ge=0)
+    """How many of them may give the coordinator their secrets."""
+    basis: Basis = "alone"
+    """Which epsilon the budgets and the demands apply to."""
+
+    @property
+    def keys(self) -> dict[str, bytes | None]:
+        return {name: parse_key(text) for name, text in self.sites.items()}
+
+    @model_validator(mode="after")
+    def _require_a_usable_list(self) -> Self:
+        owners: dict[bytes, str] = {}
+        for name, key in self.keys.items():
+            try:
+                checked_name(name, "site")
+            except InputError as error:
+                raise ValueError(f"in secure_aggregation.sites, {error}") from None
+            if key is None:
+                raise ValueError(
+                    f"secure_aggregation.sites.{name} is no masking key, or was not copied exactly; it is the line "
+                    "that `fedmeta deploy masking-key` prints at that site"
+                )
+            if (owner := owners.setdefault(key, name)) != name:
+                raise ValueError(f"secure_aggregation.sites gives {owner} and {name} the same key")
+        if len(owners) < self.colluders + 2:
+            raise ValueError(
+                f"secure_aggregation.sites lists {len(owners)} and secure_aggregation.colluders is {self.colluders}; "
+                "a sum needs at least 2 sites besides the colluders"
+            )
+        return self
+
+
 class SiteEvaluation(PersonalizationSettings):
     records: int = Field(20, ge=0)
     """The latest so many are held back from every study, and scored."""
@@ -90,6 +128,8 @@ class Policy(Settings):
     """For all studies together."""
     demand: dict[SiteGuarantee, Cap] = Field(default_factory=dict)
     """The weakest guarantee that one study may give."""
+    secure_aggregation: Peers | None = None
+    """Left out, the site refuses any plan with shared noise."""
     allow: Allowed = Allowed()
     limits: Limits = Limits()
     evaluation: SiteEvaluation = SiteEvaluation()
@@ -101,6 +141,10 @@ class Policy(Settings):
     @property
     def demands(self) -> Bounds:
         return _bounds(self.demand)
+
+    def basis_for(self, plan: Plan) -> Basis:
+        peers, sharing = self.secure_aggregation, plan.sharing
+        return peers.basis if peers and sharing and sharing.tolerance.colluders >= peers.colluders else "alone"
 
     @model_validator(mode="after")
     def _require_a_budget(self) -> Self:

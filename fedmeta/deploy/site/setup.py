@@ -3,6 +3,7 @@
 import os
 import shutil
 import ssl
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from fedmeta.deploy.containers import container_user, hand_to_containers, site_c
 from fedmeta.deploy.folders import SiteFolder, close_to_others, require_new
 from fedmeta.deploy.invitation import read_invitation
 from fedmeta.deploy.keys import ensure_runner_secret, write_site_keys
+from fedmeta.deploy.masking_keys import ensure_masking_secret
 from fedmeta.deploy.site.policy import parse_policy, read_policy
 from fedmeta.deploy.site.records import load_site_records, vocabulary_of
 from fedmeta.deploy.templating import render
@@ -30,6 +32,8 @@ class SiteChoices:
     text_column: str = "text"
     guarantee: SiteGuarantee = SITE_GUARANTEES[0]
     nominal_records: int | None = None
+    peers: Mapping[str, str] | None = None
+    """For secure aggregation, each site's masking key by its name."""
 
 
 def create_site(invitation: Path, path: Path, choices: SiteChoices) -> None:
@@ -47,6 +51,7 @@ def create_site(invitation: Path, path: Path, choices: SiteChoices) -> None:
     write_policy(invitation, folder, choices)
     write_site_keys(folder)
     ensure_runner_secret(folder.runner_secret)
+    ensure_masking_secret(folder)
     shutil.copyfile(authority, folder.authority)
     folder.compose.write_text(site_compose(folder, container_user()), encoding="utf-8")
     hand_to_containers(path)

@@ -1,5 +1,6 @@
 """A site's one warm model, for participations and for rehearsing them."""
 
+import secrets
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,8 +13,13 @@ from fedmeta.client.app import Participant
 from fedmeta.client.host import Admitted, Host
 from fedmeta.data.records import Records
 from fedmeta.deploy.site.plan_review import text_task
+from fedmeta.masking.collector import Collector
+from fedmeta.masking.identity import Credentials, Identity
+from fedmeta.masking.member import Member
+from fedmeta.masking.wire import KEY_BYTES
 from fedmeta.privacy.client_noise import Calibration
 from fedmeta.privacy.randomness import SecretKeys
+from fedmeta.privacy.tolerance import Tolerance
 from fedmeta.protocol.messages import write_request
 from fedmeta.protocol.plan import Plan
 from fedmeta.training.plugins.finding import Plugins
@@ -22,6 +28,8 @@ _REHEARSED_STEPS = 3
 _MARGIN = 2.0
 # A step draws a number for each record, which no rehearsal shows. This covers about ten times the nominal size.
 _SECONDS_PER_DRAW = 1e-7
+# Splitting a secret takes a product of large numbers for each pair of sites.
+_SECONDS_PER_PAIR = 2e-6
 
 
 class SiteTrainer:
@@ -46,7 +54,22 @@ class SiteTrainer:
         steps, started = min(calibration.steps, _REHEARSED_STEPS), time.monotonic()
         self.answer(request, context, records, replace(calibration, steps=steps))
         step = (time.monotonic() - started) / steps
-        return calibration.steps * (_MARGIN * step + nominal_records * _SECONDS_PER_DRAW)
+        masking = _masking_seconds(plan.sharing.tolerance.cohort, len(weights)) if plan.sharing else 0
+        return calibration.steps * (_MARGIN * step + nominal_records * _SECONDS_PER_DRAW) + masking
+
+
+def _masking_seconds(cohort: int, parameters: int) -> float:
+    """From the two masks of a round between two made-up sites. A real round has one for each site."""
+    pair, label = Tolerance(cohort=2, dropouts=0, colluders=0), b"rehearsal"
+    identities = {name: Identity(secrets.token_bytes(KEY_BYTES)) for name in ("a", "b")}
+    keys = {name: identity.public for name, identity in identities.items()}
+    collector = Collector(pair, label, list(keys), None, parameters)
+    for name, request in collector.requests().items():
+        member, reply = Member.begin(Credentials(name, identities[name], keys.get, None), pair, label, request)
+        collector.receive(name, reply)
+    request, cells, started = collector.requests()[name], np.zeros(parameters, np.uint32), time.monotonic()
+    member.mask(request, cells)
+    return _MARGIN * (time.monotonic() - started) * cohort / pair.cohort + cohort**2 * _SECONDS_PER_PAIR
 
 
 def _slowest_records(plan: Plan, calibration: Calibration) -> Records:
