@@ -26,12 +26,13 @@ from tests.deploy.processes import ROOT, Program, free_port, wait_for
 pytestmark = pytest.mark.slow
 
 HOSPITALS = range(3)
-ROUNDS = 6
+ROUNDS = 5
 
 
-def replies_sent(supernode):
-    """The rounds whose reply a SuperNode has pushed to the server, by its own log."""
-    return [int(each) for each in re.findall(r"ROUND (\d+)\]\n.*Sending: train.*\n.*Sent successfully", supernode.log)]
+def replies_sent(supernode, kind="train"):
+    """The rounds in which a SuperNode has pushed a reply of this kind to the server, by its own log."""
+    sent = rf"ROUND (\d+)\]\n.*Sending: {re.escape(kind)} .*\n.*Sent successfully"
+    return [int(each) for each in re.findall(sent, supernode.log)]
 
 
 @pytest.fixture(scope="module")
@@ -48,15 +49,15 @@ def demo(tmp_path_factory):
         for site in sites:
             shorten_personalization(site)
 
-        wait_for(lambda: 2 in replies_sent(project["supernode-0"]), "a second reply", pause=0.05)
+        # No hospital may drop out, so each kill loses its round. These two share one.
+        wait_for(lambda: "round 2: participation" in project["runner-1"].log, "a second round", pause=0.03)
+        project["runner-1"].kill()
+        wait_for(lambda: 2 in replies_sent(project["supernode-0"], "train.keys"), "a second key", pause=0.05)
         project["runner-0"].kill()
         project["supernode-0"].kill()
         after_the_kill = SiteLedger(sites[0].ledger).rounds("demo")
 
-        wait_for(lambda: "round 3: participation" in project["runner-1"].log, "a third round", pause=0.03)
-        project["runner-1"].kill()
-
-        wait_for(lambda: "round 4: participation" in project["runner-2"].log, "a fourth round", pause=0.03)
+        wait_for(lambda: "round 3: participation" in project["runner-2"].log, "a third round", seconds=300, pause=0.03)
         project["superlink"].kill()
 
         wait_for(project["run"].has_succeeded, "the run to finish", seconds=400)
@@ -73,6 +74,7 @@ def test_the_run_finishes_after_every_kill_and_leaves_its_folder_on_the_host(dem
     privacy = json.loads(folder.privacy.read_text())
     assert privacy["noise"] == "secret"
     assert 7.9 < privacy["task_global"]["epsilon"] <= 8
+    assert 8 < privacy["task_global"]["epsilon_alone"] < 16
     assert "task-global" in folder.report.read_text()
     assert all(path.stat().st_mode & stat.S_IROTH for path in folder.path.iterdir())
     assert f"round {ROUNDS}: 3 of 3 updates" in demo.project["run"].log
@@ -95,12 +97,19 @@ def test_a_site_killed_just_after_it_replies_still_has_the_charge(demo):
     assert {1, 2} <= set(demo.after_the_kill)
 
 
+def test_a_round_that_loses_a_hospital_has_no_sum_and_each_hospital_reserves_what_its_own_share_gives(demo):
+    assert [entry["updates"] for entry in demo.folder.read_metrics()[:2]] == [3, 0]
+    alone = json.loads(demo.folder.privacy.read_text())["task_global"]["epsilon_alone"]
+    for site in demo.sites:
+        assert SiteLedger(site.ledger).studies()["demo"].reserved["task_global"].epsilon == pytest.approx(alone)
+
+
 @pytest.mark.parametrize("index", HOSPITALS)
 def test_no_ledger_is_below_what_left_the_site(demo, index):
     with closing(sqlite3.connect(demo.folder.ledger)) as server:
         rows = server.execute("SELECT round FROM charges WHERE client = ?", [f"hospital-{index}"]).fetchall()
     sent, own = replies_sent(demo.project[f"supernode-{index}"]), SiteLedger(demo.sites[index].ledger).rounds("demo")
-    assert len(sent) == len(set(sent)) >= 4
+    assert len(sent) == len(set(sent)) >= 2
     assert set(sent) <= set(own) <= {round_ for (round_,) in rows}
 
 

@@ -77,8 +77,10 @@ def test_a_runner_alone_has_its_data_and_ledger_and_shares_a_secret_but_no_key_w
     for runner in (name for name in services if name.startswith("runner")):
         supernode, network, secret = (runner.replace("runner", each) for each in ("supernode", "network", "secret"))
         others = set().union(*(mounts for name, mounts in sources.items() if name != runner))
-        assert sources[runner] & others <= {"public", secret, str(ROOT / "scenarios" / "demo.toml")}
+        assert sources[runner] & others <= {"public", "peers", secret, str(ROOT / "scenarios" / "demo.toml")}
         assert not any((home / "ward/keys/site").is_relative_to(source) for source in sources[runner])
+        assert all(name.startswith("runner") for name in services if "peers" in sources[name])
+        assert not any((home / "ward/masking/secret").is_relative_to(source) for source in sources[supernode])
         assert {name for name in services if namespace_of(services, name) == network} == {runner, supernode, network}
         options = {each.partition("=")[0] for each in services[supernode]["command"]}
         assert "--isolation=process" in services[supernode]["command"]
@@ -99,7 +101,8 @@ def test_an_upgrade_gives_a_new_folders_services_and_keeps_every_other_file(home
     assert contents(old) == after
     assert {path.stat().st_uid for path in (old, *old.rglob("*"))} == {container_user()[0]}
     assert stat.S_IMODE(old.stat().st_mode) == 0o700
-    assert len(after.pop("keys/runner.secret", b"")) == (64 if name == "ward" else 0)
+    for secret in ("keys/runner.secret", "masking/secret"):
+        assert len(after.pop(secret, b"")) == (64 if name == "ward" else 0)
     fresh = (home / name / "compose.yml").read_bytes()
     assert after == before | {"compose.yml": fresh, "compose.yml.1": before["compose.yml"]}
 
@@ -139,7 +142,7 @@ def test_awkward_names_stay_text_in_the_policy_and_the_compose_file(home):
 
 
 def test_keys_and_folders_are_for_their_owner_alone_and_no_key_is_in_the_invitation(home):
-    for key in ("hub/tls/server.key", "ward/keys/site", "ward/keys/runner.secret"):
+    for key in ("hub/tls/server.key", "ward/keys/site", "ward/keys/runner.secret", "ward/masking/secret"):
         assert stat.S_IMODE((home / key).stat().st_mode) == 0o600
     for folder in ("hub", "ward", "ward/ledger", "ward/models"):
         assert stat.S_IMODE((home / folder).stat().st_mode) == 0o700
@@ -232,6 +235,8 @@ def test_a_deployments_summary_names_no_gradient_path_since_each_site_picks_its_
         ((*COORDINATOR, "--study", "../up"), "cannot name a study"),
         ((*COORDINATOR, "--set", "client.nominal_records=actual"), "true size"),
         ((*COORDINATOR, "--set=data.source=a.csv", "--set=data.clients=", "--set=data.records="), "data.tokenizer"),
+        ((*COORDINATOR, "--set=privacy.secure_aggregation=true", "--set=server.cohort="), "set server.cohort"),
+        (("deploy", "masking-key", "hub"), "cannot read the masking secret"),
         ((*COORDINATOR, "--evaluation", "absent.txt"), "does not exist"),
         (SITE, "one_row_per_person"),
         ((*SITE, "--record-column", "mrn"), "no column 'mrn'"),
