@@ -1,5 +1,7 @@
 """What a study sends besides its rounds: the offer, a site's acceptance, and the final model's guarantee."""
 
+from collections.abc import Iterable
+
 from flwr.app import ConfigRecord, Message, RecordDict
 
 from fedmeta.privacy.provenance import UNKNOWN, Provenance
@@ -7,15 +9,28 @@ from fedmeta.protocol.arrays import MalformedMessageError
 from fedmeta.protocol.plan import Plan
 from fedmeta.training.settings import MOST_NOMINAL_RECORDS
 
-_PROVENANCE = "provenance"
+_PROVENANCE, _NAMES = "provenance", "names"
 
 
-def write_offer(plan: Plan) -> RecordDict:
-    return RecordDict({"config": ConfigRecord({"plan": plan.model_dump_json()})})
+def write_offer(plan: Plan, site: str, connected: Iterable[str]) -> RecordDict:
+    """With shared noise it gives the registered names, so that a slip in a site's list of peers costs no budget."""
+    offer = RecordDict({"config": ConfigRecord({"plan": plan.model_dump_json()})})
+    if plan.sharing:
+        offer[_NAMES] = ConfigRecord({"site": site, "connected": sorted(connected)})
+    return offer
 
 
 def read_offer(message: Message) -> Plan:
     return Plan.model_validate_json(str(message.content.config_records["config"]["plan"]))
+
+
+def read_names(offer: Message) -> tuple[str, set[str]] | None:
+    """This site's, and those of all that are connected. They are the coordinator's word."""
+    if (names := offer.content.config_records.get(_NAMES)) is None:
+        return None
+    if not isinstance(connected := names["connected"], list):
+        raise MalformedMessageError("an offer's names are not a list")
+    return str(names["site"]), set(map(str, connected))
 
 
 def write_acceptance(nominal_records: int) -> RecordDict:

@@ -1,5 +1,7 @@
 """Real sites that know each other's masking keys, and a coordinator that a test may make dishonest."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import torch
 from flwr.app import Message
@@ -46,6 +48,9 @@ class Consortium:
 
     def get_node_ids(self):
         return self.nodes.values()
+
+    def get_nodes(self):
+        return [SimpleNamespace(name=name, node_id=node) for name, node in self.nodes.items()]
 
     def push_messages(self, messages):
         for message in messages:

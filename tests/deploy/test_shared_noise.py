@@ -3,7 +3,7 @@
 import math
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, nullcontext
 from copy import deepcopy
 
 import numpy as np
@@ -21,6 +21,7 @@ from fedmeta.deploy.invitation import Invitation, read_invitation
 from fedmeta.deploy.site.spending import spending
 from fedmeta.errors import FedmetaError, InputError
 from fedmeta.masking.member import Member
+from fedmeta.protocol.deadline_grid import DeadlineGrid
 from fedmeta.protocol.internals import begin_simulated_run
 from fedmeta.protocol.masking import CONFIRM, KEYS, REVEAL, SECURE_STAGES, read_cells
 from fedmeta.protocol.stages import TRAINING, message_type
@@ -352,6 +353,15 @@ def test_the_plan_is_the_invitations_whoever_enrols_and_whatever_the_defaults_be
         preparation = stored.prepare({f"site-{index}": 5 + 90 * index for index in range(sites)})
         assert preparation.plan == plan
         assert preparation.budgets.rounds == turns * plan.training.max_participations
+
+
+@pytest.mark.parametrize(("misspelt", "roster"), [(0, NAMES), (1, NAMES[1:]), (2, ())])
+def test_a_site_registered_under_another_name_than_the_lists_costs_no_budget_in_vain(consortium, misspelt, roster):
+    sites = consortium()
+    sites.nodes = {name + "x" * (at < misspelt): node for at, (name, node) in enumerate(sites.nodes.items())}
+    with nullcontext() if roster else pytest.raises(FedmetaError, match="0 sites accepted"):
+        Roster(DeadlineGrid(sites, 60), ServerSettings(), sites.study.plan.sharing).enrol(sites.study.plan, 4)
+    assert tuple(name for name, site in sites.sites.items() if charges(site)) == roster
 
 
 def test_no_site_is_asked_to_reserve_until_enough_for_a_sum_are_connected(consortium):

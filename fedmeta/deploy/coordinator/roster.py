@@ -35,7 +35,7 @@ class Roster:
         online = self._wait(lambda online: len(online) >= expected)
         # Accepting costs a site the study's whole budget, so nobody is asked in vain.
         self._require_quorum(len(online), "are connected")
-        replies, sizes = self._ask(online, write_offer(plan), MessageType.QUERY), {}
+        replies, sizes = self._ask(online, lambda site: write_offer(plan, site, online), MessageType.QUERY), {}
         for site in online:
             try:
                 if site not in replies:
@@ -61,13 +61,13 @@ class Roster:
 
     def deliver(self, final_model: RecordDict, provenance: Provenance) -> None:
         attach_provenance(final_model, provenance)
-        replies = self._ask(self.nodes, final_model, MessageType.EVALUATE)
+        replies = self._ask(self.nodes, lambda _: final_model, MessageType.EVALUATE)
         if missed := [site for site in self.nodes if site not in replies or replies[site].has_error()]:
             logger.warning("the final model did not reach %s; resuming the study sends it again", ", ".join(missed))
 
-    def _ask(self, nodes: dict[str, int], content: RecordDict, kind: str) -> dict[str, Message]:
+    def _ask(self, nodes: dict[str, int], content_for: Callable[[str], RecordDict], kind: str) -> dict[str, Message]:
         sites = {node: site for site, node in nodes.items()}
-        replies = self._grid.send_and_receive(Message(content, node, kind) for node in sites)
+        replies = self._grid.send_and_receive(Message(content_for(site), node, kind) for node, site in sites.items())
         return {sites[reply.metadata.src_node_id]: reply for reply in replies}
 
     def _wait(self, is_enough: Callable[[dict[str, int]], bool]) -> dict[str, int]:

@@ -16,7 +16,7 @@ from fedmeta.deploy.site.final_model import personalize_model, store_model, toke
 from fedmeta.deploy.site.plan_review import PlanReview
 from fedmeta.deploy.site.policy import LOADER_UNIT, read_policy
 from fedmeta.deploy.site.records import RecordLoader, SiteRecords, load_site_records, vocabulary_of
-from fedmeta.deploy.site.secure_rounds import SecureRounds, credentials_of
+from fedmeta.deploy.site.secure_rounds import SecureRounds, credentials_of, require_known_names
 from fedmeta.deploy.site.slots import SHORTEST_SECONDS, Slot, doubled_up_to, loading_seconds
 from fedmeta.deploy.site.trainer import SiteTrainer
 from fedmeta.errors import InputError
@@ -29,7 +29,7 @@ from fedmeta.protocol.masking import SECURE_STAGES
 from fedmeta.protocol.messages import read_occasion, read_request
 from fedmeta.protocol.plan import Plan
 from fedmeta.protocol.stages import TRAINING
-from fedmeta.protocol.study import read_offer, read_provenance, write_acceptance
+from fedmeta.protocol.study import read_names, read_offer, read_provenance, write_acceptance
 
 _LAST_ROUND = 10_000_000
 # For the ledger's write to disk, and for packing the reply.
@@ -57,8 +57,8 @@ class Site:
         self._loader, self._loading_seconds = loader, loading_seconds(self.policy) if for_one_message else 0.0
         self._review = PlanReview(self.policy, self.vocabulary)
         self._trainer = SiteTrainer(self._review.plugins, log_failure)
-        credentials = None if for_one_message else credentials_of(self.policy, self.folder)
-        self._secure_rounds = SecureRounds(credentials, self.admit, self._train_on_records)
+        self._credentials = None if for_one_message else credentials_of(self.policy, self.folder)
+        self._secure_rounds = SecureRounds(self._credentials, self.admit, self._train_on_records)
         self._for_one_message, self._answering = for_one_message, threading.Lock()
         # Of the latest plan alone, as the warm model is.
         self._rehearsed: dict[str, float] = {}
@@ -95,6 +95,8 @@ class Site:
 
     def _consider_offer(self, message: Message, context: Context) -> Message:
         plan = read_offer(message)
+        if plan.sharing and self._credentials and (names := read_names(message)):
+            require_known_names(self._credentials, plan.sharing.tolerance, *names)
         if plan.study not in self.ledger.studies():
             # A site that cannot read its records must not reserve a budget.
             _ = self.records

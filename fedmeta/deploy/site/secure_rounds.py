@@ -16,6 +16,7 @@ from fedmeta.masking.identity import Credentials
 from fedmeta.masking.member import ProtocolError
 from fedmeta.privacy.client_noise import Calibration
 from fedmeta.privacy.lifetime import RefusalError
+from fedmeta.privacy.tolerance import Tolerance
 from fedmeta.protocol.masking import KEYS, SECURE_STAGES, label_of
 from fedmeta.protocol.messages import read_occasion
 from fedmeta.protocol.plan import Plan
@@ -63,6 +64,18 @@ class SecureRounds:
         if due := round_.due[1:]:
             self._open[plan.study] = round_._replace(due=due)
         return reply
+
+
+def require_known_names(credentials: Credentials, tolerance: Tolerance, site: str, connected: set[str]) -> None:
+    """Against honest mistakes, which would lose every round. Each round checks its own cohort."""
+    if site != credentials.name:
+        raise RefusalError(
+            f"this site is registered as {site[:80]!r}, and its key is secure_aggregation.sites.{credentials.name}"
+        )
+    if (known := sum(credentials.peer(name) is not None for name in connected)) < tolerance.survivors:
+        raise RefusalError(
+            f"secure_aggregation.sites lists {known} of the connected sites, and a sum needs {tolerance.survivors}"
+        )
 
 
 def credentials_of(policy: Policy, folder: SiteFolder) -> Credentials | None:
