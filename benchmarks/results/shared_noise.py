@@ -10,8 +10,8 @@ from fedmeta.runs.preparation import prepare
 _HERE = Path(__file__).parent
 _DEMO = _HERE.parent.parent / "scenarios" / "shakespeare_shared.toml"
 _OWN_NOISE = {"privacy.secure_aggregation": False, "model.warm_start": True}
-# The passes over the data that shared noise makes, in as many rounds and in more, each with a rate to suit.
-_PASSES, _ROUNDS_AND_RATES = 8, ((48, 0.06), (200, 0.03), (800, 0.01))
+# The passes over the data that shared noise makes, in more rounds than noise would allow, with rates to suit.
+_PASSES, _ROUNDS_AND_RATES = 8, ((200, 0.03), (800, 0.01))
 
 
 def shakespeare(texts: Path, out: Path) -> bool:

@@ -68,7 +68,10 @@ def _mechanism_of(scenario: Scenario, arm: Arm) -> str:
 
 
 def _validated_arm(table: Table, arm: Arm, mechanism: str) -> Scenario:
-    privacy = {"protect": [] if arm == "none" else [mechanism], "secure_aggregation": {} if arm == "shared" else None}
+    privacy: Table = {
+        "protect": [] if arm == "none" else [mechanism],
+        "secure_aggregation": {} if arm == "shared" else None,
+    }
     try:
         return _validated(_merged(table, {"privacy": privacy}))
     except InputError as error:
