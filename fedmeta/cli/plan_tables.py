@@ -2,7 +2,7 @@
 
 from fedmeta.cli.console import console, show_table, warn
 from fedmeta.cli.run_tables import show_guarantees
-from fedmeta.report.wording import TITLES, format_percent
+from fedmeta.report.wording import IF_HONEST, TITLES, format_percent
 from fedmeta.studies.planning import Forecast
 
 
@@ -20,7 +20,10 @@ def show_forecast(forecast: Forecast) -> None:
     show_table("Participation", ("", "planned"), rows)
     if forecast.noise:
         _show_noise(forecast)
-    detection = [(TITLES[name], format_percent(rate)) for name, rate in forecast.detection.items()]
+    detection = [
+        (TITLES[name], format_percent(rate) + (f", {IF_HONEST}" if forecast.guarantees[name].assumes else ""))
+        for name, rate in forecast.detection.items()
+    ]
     show_table(
         "The best possible attacker, at 1% false alarms (guessing finds 1%)", ("guarantee", "detects"), detection
     )

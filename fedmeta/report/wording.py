@@ -16,6 +16,7 @@ TITLES = {
     "global": "global",
     "shared": "shared noise",
 }
+IF_HONEST = "if enough clients are honest"
 GENERATED = "The data is generated, so these scores say little about real clients."
 
 _PUBLISHABLE = "The noise is secret. Only model.safetensors, privacy.json and any tokenizer.json are publishable."
@@ -78,24 +79,29 @@ def guarantee_rows(guarantees: Guarantees | Cost, record: str) -> list[Guarantee
             TITLES[name],
             format_epsilon(guarantee.epsilon),
             "-" if guarantee.delta is None else f"{guarantee.delta:g}",
-            _meaning(name, guarantee, record),
+            _meaning(name, guarantee, record, guarantees.global_),
         )
         for name, guarantee in guarantees.items()
     ]
 
 
-def _meaning(name: GuaranteeName, guarantee: Guarantee | Total, record: str) -> str:
+def _meaning(name: GuaranteeName, guarantee: Guarantee | Total, record: str, global_: Guarantee | Total) -> str:
+    if guarantee.epsilon is None and global_.assumes:
+        return "No figure is stated. See the global guarantee."
     if guarantee.epsilon is None:
         return f"No guarantee. {_UNPROTECTED[name]}"
     hidden = _NEIGHBOURS[guarantee.neighbours].format(record=record)
     if isinstance(guarantee, Guarantee) and guarantee.basis == "implied":
         return f"Implied by local privacy: hides from everyone, the server too, {hidden}."
     if guarantee.assumes:
+        condition = f"{IF_HONEST}. If not, {_without_assumption(guarantee)}."
+        if name != "global" or (isinstance(guarantee, Guarantee) and guarantee.own is None):
+            return f"Hides from everyone, the server too, {hidden}, {condition}"
         # A total may hold a run whose server added the global noise itself.
-        whom = "everyone, the server too"
-        if name == "global" and not (isinstance(guarantee, Guarantee) and guarantee.own is None):
-            whom = "whoever sees the models"
-        return f"Hides from {whom}, {hidden}, if enough clients are honest. If not, {_without_assumption(guarantee)}."
+        return (
+            f"Hides {hidden} from whoever sees the models, {condition} In any run that did not share its noise, the "
+            "server is trusted, and cohorts stay secret."
+        )
     if name == "global":
         return f"Hides {hidden} from whoever sees the models. The server is trusted, and cohorts stay secret."
     return f"Hides from everyone, the server too, {hidden}."

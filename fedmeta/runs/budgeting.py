@@ -17,9 +17,10 @@ def affordable_rounds(scenario: Scenario, clients: int) -> int:
     """The rounds that it takes to use every participation of so many clients."""
     cohort = min(scenario.server.cohort, clients * scenario.availability.online)
     if secure := scenario.privacy.secure_aggregation:
-        # What is left over at the end may be too few for a sum.
+        # The last round needs so many clients with budget that enough of them are online.
         tolerance = secure.tolerance(min(scenario.server.cohort, clients))
-        return (clients * scenario.client.max_participations + tolerance.dropouts) // tolerance.cohort
+        spare = clients * scenario.client.max_participations - tolerance.survivors / scenario.availability.online
+        return 1 + max(0, int(spare // tolerance.cohort))
     return math.ceil(clients * scenario.client.max_participations / cohort)
 
 

@@ -37,7 +37,7 @@ def sharing_of(
 
 
 def chance_of_a_sum(scenario: Scenario, tolerance: Tolerance, clients: int) -> float:
-    """At least this, in a simulated round."""
+    """In a simulated round, while every client has budget left."""
     sizes, availability = range(tolerance.survivors, tolerance.cohort + 1), scenario.availability
     chosen = binom.pmf(sizes, clients, availability.online)
     chosen[-1] = binom.sf(tolerance.cohort - 1, clients, availability.online)

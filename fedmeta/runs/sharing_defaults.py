@@ -11,6 +11,7 @@ from fedmeta.models.settings import ModelSettings
 from fedmeta.privacy.accounting import calibrate
 from fedmeta.runs.sharing import common_size
 from fedmeta.scenario.schema import Scenario
+from fedmeta.training.settings import MOST_PARTICIPATIONS
 
 _ROUNDS = 48
 _MOST_PASSES = 8
@@ -45,9 +46,9 @@ def with_sharing_defaults(
         participations *= max(1, size / batch)
     reachable = clients if online == 1 else math.ceil(clients * online * _SHARE_OF_THOSE_ONLINE)
     cohort = max(_LEAST_COHORT, math.ceil(clients * participations / rounds))
-    server = scenario.server.with_defaults({"cohort": min(cohort, reachable)})
+    server = scenario.server.with_defaults({"cohort": max(min(cohort, reachable), scenario.server.quorum or 1)})
     # A small cohort gives more rounds, and never fewer passes.
-    filling = round(rounds * min(server.cohort, clients) / clients)
+    filling = min(round(rounds * min(server.cohort, clients) / clients), MOST_PARTICIPATIONS)
     client = client.with_defaults({"max_participations": max(filling, 1 if scenario.server.rounds else passes)})
     client = client.with_defaults({"batch_size": min(size, math.ceil(size * passes / client.max_participations))})
     model = with_warm_start(scenario.model, federation)

@@ -107,6 +107,14 @@ class Scenario(Settings):
         return self
 
     @model_validator(mode="after")
+    def _refuse_a_quorum_above_the_cohort(self) -> Self:
+        server = self.server
+        follows_the_roster = self.privacy.secure_aggregation and "cohort" not in server.model_fields_set
+        if (server.quorum or 0) > server.cohort and not follows_the_roster:
+            raise ValueError(f"server.quorum is {server.quorum}; it must be at most server.cohort, {server.cohort}")
+        return self
+
+    @model_validator(mode="after")
     def _refuse_a_step_on_shared_noise(self) -> Self:
         if self.privacy.shared == "task_global":
             self.client.require_a_plain_gradient()

@@ -65,9 +65,3 @@ class ServerSettings(Settings):
         if self.momentum and self.optimizer != "sgd":
             raise ValueError(f"server.momentum is for sgd, and server.optimizer is {self.optimizer!r}")
         return self
-
-    @model_validator(mode="after")
-    def _refuse_a_quorum_above_the_cohort(self) -> Self:
-        if self.quorum is not None and self.quorum > self.cohort:
-            raise ValueError(f"server.quorum is {self.quorum}; it must be at most server.cohort, {self.cohort}")
-        return self

@@ -28,6 +28,7 @@ from fedmeta.simulation.pool import Pool
 from fedmeta.studies.enrolment import Enrolment, TrialFacts
 
 FORMAT_VERSION = 1
+_ASSUMED = ("assumes", "epsilon_alone")
 
 
 @dataclass(frozen=True)
@@ -117,6 +118,7 @@ def _to_json(comparison: Comparison, scored_clients: list[dict[str, Any]]) -> st
     arms = {
         arm: {
             "epsilon": {name: guarantee.epsilon for name, guarantee in result.guarantees.items()},
+            **{key: getattr(each, key) for _, each in result.guarantees.items() if each.assumes for key in _ASSUMED},
             **{key: result.metrics[key] for key in ("rounds", "client_updates", *comparison.baselines)},
         }
         for arm, result in comparison.arms.items()

@@ -9,6 +9,7 @@ from fedmeta.privacy.settings import AdaFestSettings
 from fedmeta.settings import Settings
 
 MOST_NOMINAL_RECORDS = 10**9
+MOST_PARTICIPATIONS = 1_000_000
 
 
 class TrainingSettings(Settings):
@@ -30,7 +31,7 @@ class TrainingSettings(Settings):
     windows: int = Field(1, ge=1, le=256)
     """The most windows that one sampled record contributes to a step. They are clipped together. The default is 4 for
     the built-in LSTM, and 1 for other models."""
-    max_participations: int = Field(1, ge=1, le=1_000_000)
+    max_participations: int = Field(1, ge=1, le=MOST_PARTICIPATIONS)
     """How many rounds a client may take part in. The noise is calibrated for all of them. With
     `privacy.secure_aggregation`, the defaults of this and of `batch_size` [follow from the
     roster](shared-noise.md#defaults)."""

@@ -121,3 +121,9 @@ def test_the_server_bounds_a_sum_that_a_dishonest_client_has_blown_up(tmp_path, 
     monkeypatch.setattr(SharedGaussian, "share", lambda self, total, stream: torch.full(total.shape, 2**27).int())
     # Ten clips of 0.3, with the fourfold room that the server always leaves, over a cohort of ten.
     assert float(moved(tmp_path, quiet).norm()) == pytest.approx(4 * 0.3, rel=1e-3)
+
+
+def test_where_few_are_online_the_plan_stops_before_the_clients_with_budget_run_short(tmp_path):
+    changes = SHARED | {"data.clients": 250, "availability.online": 0.1, "server.rounds": None}
+    forecast = fedmeta.plan(shared(changes))
+    assert run_tiny(tmp_path, changes).metrics["client_updates"] == pytest.approx(forecast.client_updates, rel=0.1)

@@ -10,6 +10,7 @@ from opacus.accountants import PRVAccountant
 import fedmeta
 from fedmeta.privacy.composition import compose
 from fedmeta.privacy.ledger import read_spending
+from fedmeta.report.wording import guarantee_rows
 from fedmeta.runs.preparation import prepare
 from tests.commands import run_command
 from tests.privacy.reference import gaussian_epsilon, tightly_above
@@ -114,6 +115,7 @@ def test_no_epsilon_is_left_where_its_delta_would_not_hold():
     assert total.epsilon is not None
     assert total.assumes is not None
     assert total.epsilon_alone is None
+    assert "the server is trusted" in guarantee_rows(compose(both), "a line")[-1].meaning
 
 
 @pytest.mark.parametrize("changes", [SHARED, GLOBAL])
@@ -125,6 +127,8 @@ def test_a_comparison_has_shared_noise_beside_own_noise(tmp_path, changes):
     for arm, alone in (("shared", changes), ("task_global", changes | own)):
         assert torch.equal(weights_of(comparison.arms[arm].model), weights_of(run_tiny(tmp_path / arm, alone).model))
     assert "if enough clients are honest" in Page(tmp_path / "all").text
+    stored = json.loads((tmp_path / "all" / "comparison.json").read_text())["arms"]
+    assert [arm for arm, each in stored.items() if {"assumes", "epsilon_alone"} <= each.keys()] == ["shared"]
 
 
 def test_the_shared_arm_can_be_asked_for_by_name(tmp_path):

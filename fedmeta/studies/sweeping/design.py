@@ -165,7 +165,8 @@ def _protocol_grid(scenario: Scenario, settings: SweepSettings) -> dict[str, tup
     if not grid.keys() & set(EPSILON_KEYS):
         grid[f"privacy.{scenario.privacy.protect[0]}.epsilon"] = _PROTOCOL_EPSILONS
     if not any(OPTIMIZER_KEY in dict(dotted({key: value})) for key, values in grid.items() for value in values):
-        grid = {OPTIMIZER_KEY: tuple(settings.rates) or _PROTOCOL_OPTIMIZERS, **grid}
+        usable = ("sgd",) if scenario.privacy.shared == "task_global" else _PROTOCOL_OPTIMIZERS
+        grid = {OPTIMIZER_KEY: tuple(settings.rates) or usable, **grid}
     return grid
 
 

@@ -8,6 +8,7 @@ from fedmeta.runs.folder import RunFolder
 from fedmeta.runs.lineage.identity import read_lineage, sets_validation_aside, sweep_id
 from fedmeta.runs.lineage.tracing import trace
 from fedmeta.runs.preparation import Preparation, prepare
+from fedmeta.runs.sharing_defaults import with_warm_start
 from fedmeta.runs.tasks import federation_of
 from fedmeta.scenario.schema import Scenario
 from fedmeta.studies import enrolment
@@ -26,6 +27,7 @@ class PreparedTrials:
         self._design, self._is_free = design, design.settings.clients == "public"
         self._federations: dict[tuple[str, bool], tuple[Federation, Federation]] = {}
         """The whole one, and the part that the trials read."""
+        self._any_shares = any(design.scenario_of(trial).privacy.secure_aggregation for trial in design.trials)
         self.rounds: dict[int, int] = {}
         """The planned rounds, by trial number."""
         trials, origins, populations = [], [], set()
@@ -72,6 +74,10 @@ class PreparedTrials:
         try:
             require_machine(scenario.simulation)
             whole, federation = self._federation(scenario)
+            if self._any_shares:
+                # Shared noise starts warm by default, and so then must its rivals. Public clients cannot score that.
+                model = scenario.model.with_defaults({"warm_start": False} if self._is_free else {})
+                scenario = scenario.model_copy(update={"model": with_warm_start(model, federation)})
             preparation = prepare(scenario, federation, sets_validation_aside=self._sets_validation_aside)
             _require_a_score(preparation)
         except InputError as error:

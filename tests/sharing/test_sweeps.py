@@ -1,0 +1,38 @@
+import tomllib
+
+import pytest
+
+import fedmeta
+from tests.sharing.scenarios import SHARED
+from tests.support import chatter, own_file
+from tests.sweep.sweeps import TEXT, sweep_tiny
+
+UNSET = TEXT | SHARED | dict.fromkeys(["model.warm_start", "server.cohort", "client.max_participations"])
+
+
+def trials_of(folder):
+    return [tomllib.loads(path.read_text()) for path in sorted(folder.glob("trials/*/scenario.toml"))]
+
+
+def test_own_and_shared_noise_get_the_same_start_and_resume_with_it(tmp_path):
+    sweep_tiny(tmp_path, {"grid": {"privacy.secure_aggregation": [False, True]}}, UNSET)
+    before = trials_of(tmp_path)
+    assert [("secure_aggregation" in each["privacy"], each["model"]["warm_start"]) for each in before] == [
+        (False, True),
+        (True, True),
+    ]
+    max(tmp_path.glob("trials/*/summary.json")).unlink()
+    fedmeta.sweep(out=tmp_path, resume=True)
+    assert trials_of(tmp_path) == before
+
+
+def test_a_sweep_on_public_clients_never_starts_from_their_text(tmp_path):
+    data = own_file(tmp_path / "rows.jsonl", chatter(clients=60))
+    sweep_tiny(tmp_path / "sweep", {"clients": "public", "grid": {"client.windows": [1, 2]}}, UNSET | data)
+    assert [each["model"]["warm_start"] for each in trials_of(tmp_path / "sweep")] == [False, False]
+
+
+@pytest.mark.slow
+def test_a_protocol_tries_only_the_optimizer_that_can_share(tmp_path):
+    sweep_tiny(tmp_path, {"protocol": "A", "grid": {"client.learning_rate": [1.0]}}, UNSET | {"client.batch_size": 8})
+    assert [each["client"]["optimizer"] for each in trials_of(tmp_path)] == ["sgd"] * 3
