@@ -49,7 +49,6 @@ def medquad(texts: Path, out: Path) -> bool:
         show_row(of_site[0]["id"], f"{of_site[0]['scored_words']:,}", *(Accuracy.of(of_site, name) for name in names))
     alone, public, shared = (Accuracy.of(runs, name) for name in names)
     show_row("all", f"{runs[0]['scored_words']:,}", alone, public, shared)
-    _own_noise(bench)
     return all([_is_clear(shared, alone), _is_clear(shared, public)])
 
 

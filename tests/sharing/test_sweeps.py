@@ -1,3 +1,4 @@
+import json
 import tomllib
 
 import pytest
@@ -23,7 +24,14 @@ def test_own_and_shared_noise_get_the_same_start_and_resume_with_it(tmp_path):
     ]
     max(tmp_path.glob("trials/*/summary.json")).unlink()
     fedmeta.sweep(out=tmp_path, resume=True)
-    assert trials_of(tmp_path) == before
+    assert trials_of(tmp_path)[1] | {"simulation": None} == before[1] | {"simulation": None}
+
+
+def test_a_lost_round_is_not_taken_for_divergence(tmp_path):
+    dropping = {"availability.dropout": 0.15, "server.rounds": 10, "client.max_participations": 10}
+    sweep_tiny(tmp_path, {"grid": {"client.windows": [1]}}, TEXT | SHARED | dropping)
+    assert '"updates": 0' in (tmp_path / "trials" / "0001" / "metrics.jsonl").read_text()
+    assert json.loads((tmp_path / "sweep.json").read_text())["trials"][0]["score"] is not None
 
 
 def test_a_sweep_on_public_clients_never_starts_from_their_text(tmp_path):

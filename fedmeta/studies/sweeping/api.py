@@ -105,7 +105,8 @@ class _Runner:
         for trial in trials:
             if trial.number in left:
                 next(ended)
-            outcome = read_outcome(trial, folder.trial(trial), self._metric, prepared.rounds[trial.number])
+            rounds, privacy = prepared.rounds[trial.number], self._design.scenario_of(trial).privacy
+            outcome = read_outcome(trial, folder.trial(trial), self._metric, rounds, shares_noise=bool(privacy.shared))
             values = describe({**self._design.values_of(trial.setting), "seed": trial.seed})
             score = "diverged" if outcome.score is None else f"{outcome.score:.4g}"
             self._observer.working(f"trial {trial.number}/{len(self._design.trials)}  {values}: {score}")

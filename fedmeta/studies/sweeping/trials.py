@@ -54,7 +54,9 @@ def run_trial(preparation: Preparation, folder: RunFolder, *, is_public: bool, p
         opened.finish(pool or own, Observer(), with_report=False)
 
 
-def read_outcome(trial: Trial, folder: RunFolder, metric: Metric, planned_rounds: int) -> Outcome:
+def read_outcome(
+    trial: Trial, folder: RunFolder, metric: Metric, planned_rounds: int, *, shares_noise: bool
+) -> Outcome:
     measure, _, model = metric.partition(".")
     try:
         summary = json.loads(folder.summary.read_text())
@@ -63,7 +65,8 @@ def read_outcome(trial: Trial, folder: RunFolder, metric: Metric, planned_rounds
         raise InputError(f"{folder.summary} is damaged ({error!r}); delete it, and --resume scores again") from None
     history = folder.read_metrics()
     is_finite = all(each is not None and math.isfinite(each) for each in (score, loss))
-    if not is_finite or any(map(_shows_divergence, history)):
+    # Shared noise has no invalid update, and a round that lacks a sum has none at all.
+    if not is_finite or (not shares_noise and any(map(_shows_divergence, history))):
         score = loss = None
     return Outcome(trial, score, loss, summary, planned_rounds - len(history), folder.path)
 
