@@ -44,6 +44,11 @@ class Collector:
 
     def requests(self) -> dict[str, bytes]:
         """Close the stage under way, and give the next one's request for each client that is still in."""
+        common, inboxes = self.requests_in_parts()
+        return {client: common + inbox for client, inbox in inboxes.items()}
+
+    def requests_in_parts(self) -> tuple[bytes, dict[str, bytes]]:
+        """Their common start, and each one's rest. Joined, they would take memory in the square of the cohort."""
         graph, closed = self._graph, self._stage
         if closed is not None and closed >= Stage.REVEAL:
             raise RuntimeError("secure aggregation has only four stages")
@@ -56,9 +61,9 @@ class Collector:
             raise RoundLostError("too many neighbours dropped out of one stretch of the ring")
         self._stage = Stage(closed + 1) if closed else Stage.KEYS
         common = header(self._stage, self._context) + self._announcement(closed, clients)
-        requests = {graph.names[client]: common + self._inbox(client) for client in clients}
-        self._awaited = set(requests)
-        return requests
+        inboxes = {graph.names[client]: self._inbox(client) for client in clients}
+        self._awaited = set(inboxes)
+        return common, inboxes
 
     def _announcement(self, closed: Stage | None, clients: list[int]) -> bytes:
         if closed is None:

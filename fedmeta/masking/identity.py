@@ -64,16 +64,12 @@ def verify(peer: bytes, statement: bytes, signature: bytes) -> None:
 
 def seal(link: bytes, sender: int, subject: bytes, content: bytes) -> bytes:
     """Only the other end of the link can open it, and only if it expects the same sender and subject."""
-    nonce = secrets.token_bytes(_NONCE_BYTES)
-    return nonce + _cipher(link, sender).encrypt(nonce, content, subject)
+    nonce = secrets.token_bytes(_NONCE_BYTES)  # Random, since both ends seal under one key.
+    return nonce + AESGCM(link).encrypt(nonce, content, sender.to_bytes(4) + subject)
 
 
 def unseal(link: bytes, sender: int, subject: bytes, box: bytes) -> bytes:
     try:
-        return _cipher(link, sender).decrypt(box[:_NONCE_BYTES], box[_NONCE_BYTES:], subject)
+        return AESGCM(link).decrypt(box[:_NONCE_BYTES], box[_NONCE_BYTES:], sender.to_bytes(4) + subject)
     except InvalidTag:
         raise ProtocolError("a peer's sealed message was altered, or the peer was told something else") from None
-
-
-def _cipher(link: bytes, sender: int) -> AESGCM:
-    return AESGCM(digest(b"direction", link, sender.to_bytes(4)))

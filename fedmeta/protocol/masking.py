@@ -1,6 +1,7 @@
 """How the four stages of secure aggregation travel in Flower's messages."""
 
 import hashlib
+from typing import cast
 
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, RecordDict
@@ -15,16 +16,17 @@ SECURE_STAGES = (KEYS, TRAINING, CONFIRM, REVEAL)
 _RECORD = "masking"
 
 
-def with_masking(content: RecordDict, data: bytes) -> RecordDict:
-    return RecordDict({**content, _RECORD: ConfigRecord({"data": data})})
+def with_masking(content: RecordDict, *parts: bytes) -> RecordDict:
+    return RecordDict({**content, _RECORD: ConfigRecord({"parts": list(parts)})})
 
 
 def read_masking(message: Message) -> bytes:
     if message.has_error():
         raise MalformedMessageError(f"the client answered with error {message.error.code}")
-    if not isinstance(data := message.content.config_records.get(_RECORD, ConfigRecord()).get("data"), bytes):
+    parts = message.content.config_records.get(_RECORD, ConfigRecord()).get("parts")
+    if not isinstance(parts, list) or not all(isinstance(part, bytes) for part in parts):
         raise MalformedMessageError("it is no part of secure aggregation")
-    return data
+    return b"".join(cast(list[bytes], parts))
 
 
 def read_cells(message: Message, size: int | None = None) -> NDArray[np.uint32]:

@@ -81,8 +81,8 @@ class SecureAggregator(SharedNoiseAggregator):
         tolerance, brief = self._mechanism.tolerance, without_weights(round_.request)
         collector = Collector(tolerance, label_of(brief), round_.cohort, self._draw(round_.number), size)
         for stage in SECURE_STAGES:
-            common = round_.request if stage == TRAINING else brief
-            requests = {client: with_masking(common, own) for client, own in collector.requests().items()}
+            content, (common, inboxes) = round_.request if stage == TRAINING else brief, collector.requests_in_parts()
+            requests = {client: with_masking(content, common, inbox) for client, inbox in inboxes.items()}
             for client, reply in round_.exchange(stage, requests):
                 try:
                     collector.receive(
