@@ -32,6 +32,7 @@ def chosen(overrides):
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_what_is_left_out_fits_what_is_given(given, rounds_cohort_participations_batch):
     assert chosen(given) == rounds_cohort_participations_batch
 

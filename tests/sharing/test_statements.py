@@ -29,6 +29,7 @@ def test_both_task_global_epsilons_are_the_gaussian_mechanisms():
     assert "cohort of 10, up to 1 may drop out and up to 1 may collude" in stated.assumes
 
 
+@pytest.mark.slow
 def test_records_are_amplified_by_their_sampling_and_never_by_the_choice_of_clients():
     def by_opacus(multiplier):
         accountant = PRVAccountant()
@@ -54,6 +55,7 @@ def test_global_sharing_charges_a_client_for_its_own_rounds_alone(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_clients_of_any_declared_size_have_one_rate_and_one_share():
     roster = prepare(shared()).federation.training
     sizes = {client: 4 * (1 + index % 5) for index, client in enumerate(roster)}
@@ -80,6 +82,7 @@ def test_a_person_at_several_clients_is_refused(tmp_path):
         fedmeta.plan(shared(data | {"data.max_clients_per_record": 2}))
 
 
+@pytest.mark.slow
 def test_the_file_the_plan_and_the_report_give_the_assumption_and_both_epsilons(tmp_path):
     run_tiny(tmp_path / "run", SHARED | UNSAMPLED)
     stored = json.loads((tmp_path / "run" / "privacy.json").read_text())
@@ -119,6 +122,7 @@ def test_no_epsilon_is_left_where_its_delta_would_not_hold():
 
 
 @pytest.mark.parametrize("changes", [SHARED, GLOBAL])
+@pytest.mark.slow
 def test_a_comparison_has_shared_noise_beside_own_noise(tmp_path, changes):
     changes = changes | {"model.warm_start": None, "evaluation.clients": 2}
     comparison = fedmeta.compare(tiny(changes), out=tmp_path / "all")
@@ -131,6 +135,7 @@ def test_a_comparison_has_shared_noise_beside_own_noise(tmp_path, changes):
     assert [arm for arm, each in stored.items() if {"assumes", "epsilon_alone"} <= each.keys()] == ["shared"]
 
 
+@pytest.mark.slow
 def test_the_shared_arm_can_be_asked_for_by_name(tmp_path):
     arms = ["--arm", "shared", "--arm", "task-global", "--set", "client.steps=1"]
     run_tiny(tmp_path / "run")

@@ -8,6 +8,8 @@ from tests.sharing.scenarios import SHARED
 from tests.support import chatter, own_file
 from tests.sweep.sweeps import TEXT, sweep_tiny
 
+pytestmark = pytest.mark.slow
+
 UNSET = TEXT | SHARED | dict.fromkeys(["model.warm_start", "server.cohort", "client.max_participations"])
 
 
@@ -40,7 +42,6 @@ def test_a_sweep_on_public_clients_never_starts_from_their_text(tmp_path):
     assert [each["model"]["warm_start"] for each in trials_of(tmp_path / "sweep")] == [False, False]
 
 
-@pytest.mark.slow
 def test_a_protocol_tries_only_the_optimizer_that_can_share(tmp_path):
     sweep_tiny(tmp_path, {"protocol": "A", "grid": {"client.learning_rate": [1.0]}}, UNSET | {"client.batch_size": 8})
     assert [each["client"]["optimizer"] for each in trials_of(tmp_path)] == ["sgd"] * 3
