@@ -10,14 +10,15 @@ from flwr.clientapp.typing import ClientAppCallable, Mod
 from fedmeta.client.host import Host
 from fedmeta.errors import FedmetaError
 from fedmeta.kernels.devices import kernels_for
-from fedmeta.protocol.arrays import to_tensor
+from fedmeta.protocol.arrays import MalformedMessageError, to_tensor
 from fedmeta.protocol.internals import error_reply
-from fedmeta.protocol.messages import WHOLE, SparseRows, Update, read_request, write_update
+from fedmeta.protocol.messages import WHOLE, Request, SparseRows, Update, read_request, write_update
 from fedmeta.protocol.plan import Plan
 from fedmeta.protocol.stages import TRAINING
 from fedmeta.training.flat import Layout, unflatten
 from fedmeta.training.participation import Change, ClientInputs
 from fedmeta.training.trainer import Trainer
+from fedmeta.training.whitening import Whitening, whitening_size
 
 # An exception's own text can quote a record, and Flower would forward it.
 FAILURE_TEXT = "the client did not train"
@@ -39,14 +40,15 @@ class Participant:
         for _, context in requests:
             client, records, calibration = host.admit(context, request.plan, request.round)
             cohort.append(ClientInputs(records, calibration, partial(host.keys.stream, request.round, client)))
-        trainer = self._trainer_for(request.plan)
+        trainer = self.trainer_for(request.plan)
         start = to_tensor(request.weights, "float32", tuple(trainer.model.weights.shape))
+        changes = trainer.update_all(start, cohort, _whitening_in(request, trainer))
         return [
             Message(write_update(_as_update(change, trainer.model.layout)), reply_to=message)
-            for (message, _), change in zip(requests, trainer.update_all(start, cohort), strict=True)
+            for (message, _), change in zip(requests, changes, strict=True)
         ]
 
-    def _trainer_for(self, plan: Plan) -> Trainer:
+    def trainer_for(self, plan: Plan) -> Trainer:
         if self._warm is None or (self._warm[0] is not plan and self._warm[0] != plan):
             host, kernels = self._host, kernels_for(self._host.device)
             gradients = "loop" if plan.task.plugin and host.loops_own_models else host.gradients
@@ -77,6 +79,15 @@ def hiding_failures(answer: ClientAppCallable, on_failure: Callable[[Exception],
             return error_reply(message, FAILURE_TEXT)
 
     return guarded
+
+
+def _whitening_in(request: Request, trainer: Trainer) -> Whitening | None:
+    if request.whitening is None:
+        return None
+    if not trainer.can_whiten:
+        raise MalformedMessageError("the request has a whitening, which this plan's training cannot use")
+    layout = trainer.model.layout
+    return Whitening(to_tensor(request.whitening, "float32", (whitening_size(layout),)), layout)
 
 
 def _as_update(change: Change, layout: Layout) -> Update:

@@ -21,6 +21,7 @@ class Request(NamedTuple):
     plan: Plan
     round: int
     weights: Array
+    whitening: Array | None
 
 
 class SparseRows(NamedTuple):
@@ -34,11 +35,12 @@ class SparseRows(NamedTuple):
 Update = Mapping[str, Tensor | SparseRows]
 
 
-def write_request(plan: Plan, round_: int, weights: Tensor) -> RecordDict:
+def write_request(plan: Plan, round_: int, weights: Tensor, whitening: Tensor | None = None) -> RecordDict:
+    arrays = {"weights": weights.numpy().copy()} | ({} if whitening is None else {"whitening": whitening.numpy()})
     return RecordDict(
         {
             "config": ConfigRecord({"plan": plan.model_dump_json(), "round": round_}),
-            "model": to_record({"weights": weights.numpy().copy()}),
+            "model": to_record(arrays),
         }
     )
 
@@ -49,7 +51,8 @@ def without_weights(request: RecordDict) -> RecordDict:
 
 
 def read_request(message: Message) -> Request:
-    return Request(*read_occasion(message), message.content.array_records["model"]["weights"])
+    arrays = message.content.array_records["model"]
+    return Request(*read_occasion(message), arrays["weights"], arrays.get("whitening"))
 
 
 def read_occasion(message: Message) -> tuple[Plan, int]:

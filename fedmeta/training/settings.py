@@ -57,6 +57,11 @@ class TrainingSettings(Settings):
         """Whether only some of the embedding's rows are trained."""
         return self.adafest is not None or self.embedding_rows is not None
 
+    @property
+    def sends_its_gradient(self) -> bool:
+        """Whether an update is a multiple of one whole gradient, which the server can then map to other coordinates."""
+        return self.is_plain_sgd and self.steps == 1 and not self.chooses_rows
+
     def require_a_plain_gradient(self) -> None:
         """For shared task-global noise, where a client sends its noised gradient and takes no step."""
         if not self.is_plain_sgd:

@@ -16,6 +16,7 @@ from fedmeta.training.gradients.padding import with_blanks
 from fedmeta.training.participation import Change, ClientInputs, Participation, protected_as_a_whole
 from fedmeta.training.plugins.finding import Plugin
 from fedmeta.training.settings import TrainingSettings
+from fedmeta.training.whitening import Whitening
 
 # A gigabyte for a stack's weights and largest activation. Its gradients and temporaries take a few times that.
 _VALUES_PER_STACK = 250_000_000
@@ -30,20 +31,22 @@ class Stack:
         self._models: list[FlatModel] = []
         self._stack_of_first = lru_cache(maxsize=1)(self._stack_first)
 
-    def update(self, start: Tensor, cohort: Sequence[ClientInputs]) -> list[Change]:
+    def update(self, start: Tensor, cohort: Sequence[ClientInputs], whitening: Whitening | None) -> list[Change]:
         activations = self._piece * self._settings.windows * self._task.values_per_window()
         most = max(1, _VALUES_PER_STACK // (len(start) + activations))
-        return [change for i in range(0, len(cohort), most) for change in self._train(start, cohort[i : i + most])]
+        stacks = (cohort[first : first + most] for first in range(0, len(cohort), most))
+        return [change for stack in stacks for change in self._train(start, stack, whitening)]
 
     def _stack_first(self, count: int) -> FlatStack:
         while len(self._models) < count:
             self._models.append(FlatModel(seeded_model(self._task, seed=0).to(self._kernels.device)))
         return FlatStack(self._models[:count])
 
-    def _train(self, start: Tensor, cohort: Sequence[ClientInputs]) -> list[Change]:
+    def _train(self, start: Tensor, cohort: Sequence[ClientInputs], whitening: Whitening | None) -> list[Change]:
         ((steps, clip),) = {(inputs.calibration.steps, inputs.calibration.batches.term_clip) for inputs in cohort}
         stack = self._stack_of_first(len(cohort))
         clipped_sum = DirectSum(stack, self._task, self._kernels)
+        clipped_sum.whiten(whitening)
         clients = [
             Participation(model, self._task, self._settings, self._optimizer, start, inputs)
             for model, inputs in zip(self._models, cohort, strict=False)

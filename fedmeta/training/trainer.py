@@ -27,6 +27,7 @@ from fedmeta.training.plugins.finding import Plugins
 from fedmeta.training.settings import TrainingSettings
 from fedmeta.training.stack import Stack
 from fedmeta.training.threads import one_thread, without_subnormals
+from fedmeta.training.whitening import Whitening
 
 
 class Trainer:
@@ -64,8 +65,21 @@ class Trainer:
         trains_alone = self._has_plugins or settings.chooses_rows or settings.batch_size >= RECORDS_PER_FLOAT32_SUM
         self.stacks = kernels.stacks and isinstance(self._clipped_sum, DirectSum) and not trains_alone
 
-    def update(self, start: Tensor, records: Records, calibration: Calibration, stream_for: StreamSource) -> Change:
+    @property
+    def can_whiten(self) -> bool:
+        return isinstance(self._clipped_sum, DirectSum) and self._settings.sends_its_gradient
+
+    def update(
+        self,
+        start: Tensor,
+        records: Records,
+        calibration: Calibration,
+        stream_for: StreamSource,
+        whitening: Whitening | None = None,
+    ) -> Change:
         """The change from `start`, with all the protection that the calibration holds."""
+        if isinstance(self._clipped_sum, DirectSum):
+            self._clipped_sum.whiten(whitening)
         inputs = ClientInputs(records, calibration, stream_for)
         # A plug-in's own draws repeat with a seed, on whichever worker it runs.
         seeding = seeded_torch(stream_for("plug-ins").integer()) if self._has_plugins else nullcontext()
@@ -79,11 +93,13 @@ class Trainer:
             change = Change(torch.zeros_like(start), {})
         return protected_as_a_whole(change, inputs)
 
-    def update_all(self, start: Tensor, cohort: Sequence[ClientInputs]) -> list[Change]:
+    def update_all(
+        self, start: Tensor, cohort: Sequence[ClientInputs], whitening: Whitening | None = None
+    ) -> list[Change]:
         """What `update` gives for each of several clients of one plan, in batched calls where the device gains."""
         if self.stacks and len(cohort) > 1:
-            return self._stack.update(start.to(self._kernels.device), cohort)
-        return [self.update(start, *inputs) for inputs in cohort]
+            return self._stack.update(start.to(self._kernels.device), cohort, whitening)
+        return [self.update(start, *inputs, whitening) for inputs in cohort]
 
     @cached_property
     def _stack(self) -> Stack:

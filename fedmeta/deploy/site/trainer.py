@@ -23,6 +23,7 @@ from fedmeta.privacy.tolerance import Tolerance
 from fedmeta.protocol.messages import write_request
 from fedmeta.protocol.plan import Plan
 from fedmeta.training.plugins.finding import Plugins
+from fedmeta.training.whitening import whitening_size
 
 _REHEARSED_STEPS = 3
 _MARGIN = 2.0
@@ -37,7 +38,7 @@ class SiteTrainer:
         host = Host(
             lambda *_: self._granted, SecretKeys(), on_failure=on_failure, plugins=plugins, loops_own_models=True
         )
-        self._plugins, self._participant = plugins, Participant(host)
+        self._participant = Participant(host)
 
     def answer(self, request: Message, context: Context, records: Records, calibration: Calibration) -> Message:
         self._granted: Admitted = Admitted("site", records, calibration)
@@ -47,9 +48,11 @@ class SiteTrainer:
         """The seconds to allow for a participation with fixed work, from a few full steps on made-up records."""
         records = _slowest_records(plan, calibration)
         calibration = replace(calibration, batches=replace(calibration.batches, rate=1))
-        weights = torch.zeros(self._plugins.with_code(plan.task).count_parameters())
-        request = Message(write_request(plan, 1, weights), context.node_id, MessageType.TRAIN)
-        # This one builds the model and loads the kernels, which a participation then finds ready.
+        trainer = self._participant.trainer_for(plan)
+        whitening = torch.zeros(whitening_size(trainer.model.layout)) if trainer.can_whiten else None
+        weights = torch.zeros(len(trainer.model.weights))
+        request = Message(write_request(plan, 1, weights, whitening), context.node_id, MessageType.TRAIN)
+        # This one loads the kernels, which a participation then finds ready.
         self.answer(request, context, records, replace(calibration, steps=1))
         steps, started = min(calibration.steps, _REHEARSED_STEPS), time.monotonic()
         self.answer(request, context, records, replace(calibration, steps=steps))

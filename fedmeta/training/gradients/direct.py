@@ -3,13 +3,14 @@
 import numpy as np
 from torch import nn
 
-from fedmeta.kernels.portable import Kernels
+from fedmeta.kernels.portable import Array, Kernels
 from fedmeta.models.lstm import is_as_built
 from fedmeta.tasks.next_word.task import NextWordTask
 from fedmeta.tasks.task import Batch, Task
 from fedmeta.training.flat import FlatModel, FlatStack, KeptRows
 from fedmeta.training.gradients.layers import Embedding, Layer, Linear, Lstm, add_clipped, parameters_by_layer
 from fedmeta.training.plugins.clipping import ClippingRule
+from fedmeta.training.whitening import EMBEDDING_SCALE, InputMap, Whitening
 
 
 def is_built_in_lstm(module: nn.Module, task: Task) -> bool:
@@ -25,6 +26,21 @@ class DirectSum:
         self._task, self._kernels, self._rule = task, kernels, rule
         self._parameters = parameters_by_layer(kernels, model.weights, model.gradient, model.layout)
         self._depths = range(sum(name.startswith("weight_hh") for name in self._parameters["lstm"]))
+        self._maps: dict[str, InputMap] = {}
+
+    def whiten(self, whitening: Whitening | None) -> None:
+        """Sum all later gradients in these coordinates, or without any in the weights' own."""
+        self._maps = whitening.maps(self._kernels) if whitening else {}
+
+    def inputs_on(self, batch: Batch) -> dict[str, Array]:
+        """What each weight matrix meets at the positions that have a target, by its name."""
+        tokens, targets = self._task.tokens_and_targets(batch)
+        embedding, lstm, _ = self._layers(batch)
+        values, inputs = embedding.forward(tokens), {}
+        for depth, layer in enumerate(lstm):
+            values = layer.forward(values)
+            inputs |= zip(_matrices_at(depth), layer.inputs, strict=True)
+        return {name: each[targets >= 0] for name, each in (inputs | {"output.weight": values}).items()}
 
     def accumulate(self, batch: Batch, clip: float, kept: KeptRows | None = None) -> None:
         embedding, *lstm, output = self._pass_both_ways(batch)
@@ -38,12 +54,8 @@ class DirectSum:
             layer.add_scaled(ones)
 
     def _pass_both_ways(self, batch: Batch) -> list[Layer]:
-        kernels, parameters = self._kernels, self._parameters
-        layers = [
-            Embedding(kernels, parameters["embedding"]),
-            *(Lstm(kernels, parameters["lstm"], depth, batch.windows.shape[-1] - 1) for depth in self._depths),
-            Linear(kernels, parameters["output"]),
-        ]
+        kernels, (embedding, lstm, output) = self._kernels, self._layers(batch)
+        layers = [embedding, *lstm, output]
         values, targets = map(kernels.from_host, self._task.tokens_and_targets(batch))
         for layer in layers:
             values = layer.forward(values)
@@ -51,5 +63,21 @@ class DirectSum:
         for layer in layers[:0:-1]:
             layer.backward(values)
             values = layer.input_gradient()
-        layers[0].backward(values)
+        embedding.backward(values * EMBEDDING_SCALE if self._maps else values)
+        if self._maps:
+            output.inputs = self._whitened("output.weight", output.inputs)
+            for depth, each in enumerate(lstm):
+                each.inputs = list(map(self._whitened, _matrices_at(depth), each.inputs))
         return layers
+
+    def _layers(self, batch: Batch) -> tuple[Embedding, list[Lstm], Linear]:
+        kernels, parameters, window = self._kernels, self._parameters, batch.windows.shape[-1] - 1
+        lstm = [Lstm(kernels, parameters["lstm"], depth, window) for depth in self._depths]
+        return Embedding(kernels, parameters["embedding"]), lstm, Linear(kernels, parameters["output"])
+
+    def _whitened(self, matrix: str, inputs: Array) -> Array:
+        return self._kernels.affine(inputs, *self._maps[matrix])
+
+
+def _matrices_at(depth: int) -> tuple[str, str]:
+    return f"lstm.weight_ih_l{depth}", f"lstm.weight_hh_l{depth}"

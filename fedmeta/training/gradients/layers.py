@@ -63,7 +63,7 @@ class Linear(Layer):
         self._kernels, self._weight, self._bias = kernels, parameters["weight"], parameters.get("bias")
 
     def forward(self, inputs: Array) -> Array:
-        self._inputs = inputs
+        self.inputs = inputs
         return self._kernels.affine(inputs, self._weight.value, self._bias and self._bias.value)
 
     def backward(self, gradient: Array) -> None:
@@ -73,11 +73,11 @@ class Linear(Layer):
         return self._kernels.input_gradient(self._gradient, self._weight.value)
 
     def squared_norm_bounds(self) -> Array:
-        return affine_bounds(self._kernels, self._gradient, [self._inputs], 1 if self._bias else 0)
+        return affine_bounds(self._kernels, self._gradient, [self.inputs], 1 if self._bias else 0)
 
     def add_scaled(self, factors: Array) -> None:
         bias_total = self._bias and self._bias.total
-        self._kernels.add_weight_gradient(self._weight.total, bias_total, self._gradient, self._inputs, factors)
+        self._kernels.add_weight_gradient(self._weight.total, bias_total, self._gradient, self.inputs, factors)
 
 
 class Lstm(Layer):
@@ -92,7 +92,7 @@ class Lstm(Layer):
         (from_input, from_state), (first, second) = self._weights, self._biases
         gates = self._kernels.affine(inputs, from_input.value, first.value + second.value if first and second else None)
         self.run = self._kernels.recur(self._by_window(gates), from_state.value)
-        self._inputs = inputs, self.run.previous.reshape(*inputs.shape[:-1], -1)
+        self.inputs = [inputs, self.run.previous.reshape(*inputs.shape[:-1], -1)]
         return self.run.states.reshape(*inputs.shape[:-1], -1)
 
     def backward(self, gradient: Array) -> None:
@@ -103,10 +103,10 @@ class Lstm(Layer):
         return self._kernels.input_gradient(self._gradient, self._weights[0].value)
 
     def squared_norm_bounds(self) -> Array:
-        return affine_bounds(self._kernels, self._gradient, self._inputs, 2 if self._biases[0] else 0)
+        return affine_bounds(self._kernels, self._gradient, self.inputs, 2 if self._biases[0] else 0)
 
     def add_scaled(self, factors: Array) -> None:
-        for weight, bias, inputs in zip(self._weights, self._biases, self._inputs, strict=True):
+        for weight, bias, inputs in zip(self._weights, self._biases, self.inputs, strict=True):
             self._kernels.add_weight_gradient(weight.total, bias and bias.total, self._gradient, inputs, factors)
 
     def _by_window(self, values: Array) -> Array:
