@@ -1,5 +1,7 @@
 """Users' models: which path each takes, that it equals a plain loop, and which are refused."""
 
+import warnings
+
 import pytest
 import torch
 from torch import nn
@@ -10,8 +12,10 @@ from fedmeta.privacy.client_noise import Calibration
 from fedmeta.privacy.mechanisms import SampledGaussian
 from fedmeta.tasks.next_word.task import NextWordTask
 from fedmeta.tasks.task import seeded_model
-from fedmeta.training.gradients.choice import choose_path
+from fedmeta.training.flat import FlatModel
+from fedmeta.training.gradients.choice import choose_clipped_sum, choose_path
 from fedmeta.training.gradients.layers import Gain
+from fedmeta.training.plugins.clipping import ClippingRule
 from fedmeta.training.plugins.finding import Plugins
 from fedmeta.training.settings import TrainingSettings
 from fedmeta.training.trainer import Trainer
@@ -45,14 +49,17 @@ def choice_for(model, preferred="fast"):
         (zoo.perceptron, "fast", "knows all"),
         (zoo.stacked_lstm, "fast", "knows all"),
         (zoo.Frozen, "fast", "knows all"),
-        (zoo.Unused, "loop", "'spare.weight', which got no gradient"),
+        (zoo.Unused, "fast", "no loss in a trial used 'spare'"),
+        (zoo.Discarded, "fast", "'never', 'second_head', 'spare'"),
+        (zoo.OnlyForOneWord, "loop", "in a trial"),
+        (zoo.Scaled, "opacus", "parameters outside its layers"),
         (zoo.OnlyForTheStart, "loop", "in a trial"),
         (zoo.gru, "opacus", "'middle' is a GRU"),
         (zoo.Tied, "opacus", "tied weights"),
         (zoo.Twice, "opacus", "'middle' is called twice"),
         (zoo.encoder, None, "'middle.self_attn' is a MultiheadAttention"),
         (zoo.BorrowedWeight, "loop", "another gradient for"),
-        (zoo.SharedPositions, "loop", "'positions' does not have the records"),
+        (zoo.SharedPositions, "fast", "knows all"),
         (zoo.PositionsFirst, "loop", "'middle' does not have the records"),
     ],
 )
@@ -63,6 +70,24 @@ def test_a_model_takes_the_quickest_path_that_equals_a_loop(model, path, reason)
     assert reason in choice.reason
     weights, batch = random_weights(task), random_batch(task, 4, slots=2)
     assert_same_vector(clipped_sum(task, weights, batch, 0.1, "fast"), loop_sum(task, weights, batch, 0.1), 5e-4)
+
+
+@pytest.mark.parametrize("way", zoo.POSITIONS)
+@pytest.mark.parametrize(("window", "records", "slots"), [(4, 3, 2), (8, 8, 1)])
+@pytest.mark.slow
+def test_positions_that_are_looked_up_once_take_the_fast_path(way, window, records, slots):
+    task = task_of(zoo.with_positions(zoo.POSITIONS[way]), window)
+    assert choose_path(seeded_model(task, 0), task).path == "fast"
+    weights, batch = random_weights(task), random_batch(task, records, slots)
+    assert_same_vector(clipped_sum(task, weights, batch, 0.1, "fast"), loop_sum(task, weights, batch, 0.1), 5e-4)
+
+
+@pytest.mark.slow
+def test_a_parameter_without_axes_sets_off_no_warning():
+    task = task_of(zoo.Scaled)
+    with warnings.catch_warnings(record=True, action="always") as shown:
+        clipped_sum(task, random_weights(task), random_batch(task, 4), 0.1, "opacus")
+    assert [str(each.message) for each in shown if not issubclass(each.category, DeprecationWarning)] == []
 
 
 def test_the_transformer_has_the_same_sum_through_opacus():
@@ -94,6 +119,7 @@ def test_the_transformer_does_not_see_later_words():
         (TRANSFORMER | {"embedding": 7, "heads": 1, "layers": 6}, 10),
         (TRANSFORMER | {"embedding": 34, "heads": 2, "layers": 4}, 7),
         (zoo.OddAttention, 10),
+        (zoo.with_positions(zoo.POSITIONS["projected"]), 8),
     ],
 )
 @pytest.mark.slow
@@ -155,3 +181,13 @@ def test_parameters_are_counted_as_they_are_trained(model):
 def test_a_name_that_no_host_has_resolved_imports_nothing():
     with pytest.raises(InputError, match="factory was not given"):
         task_of("tests.models.zoo:perceptron").build_model()
+
+
+def test_a_clipping_rule_sees_an_unused_layer_as_it_does_in_the_loop():
+    task, sums = task_of(zoo.Unused), []
+    rule = ClippingRule("even", lambda norms, clip: 1e-3 / len(norms), {}, print)
+    for path in ("fast", "loop"):
+        model = FlatModel(seeded_model(task, 0))
+        choose_clipped_sum(model, task, path, rule).accumulate(random_batch(task, 3), 1.0)
+        sums.append(model.gradient.double())
+    assert_same_vector(*sums, 5e-4)

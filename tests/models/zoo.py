@@ -161,3 +161,53 @@ class TroubledByOneWord(Between):
             self.head.bias.data += 1
             raise ValueError("that word")
         return super().forward(tokens)
+
+
+def with_positions(combine):
+    class WithPositions(SharedPositions):
+        def __init__(self, vocabulary, window):
+            super().__init__(vocabulary, window)
+            self.join = nn.Linear(2 * WIDTH, WIDTH)
+
+        def mix(self, states):
+            return combine(self, states, torch.arange(states.shape[1])).tanh()
+
+    return WithPositions
+
+
+POSITIONS = {
+    "added": lambda model, states, places: states + model.positions(places),
+    "one row": lambda model, states, places: model.positions(places[None]) + states,
+    "unsqueezed": lambda model, states, places: states + 2 * model.positions(places).unsqueeze(0),
+    "in place": lambda model, states, places: states.clone().add_(model.positions(places)),
+    "multiplied": lambda model, states, places: states * model.positions(places).to(states.dtype),
+    "concatenated": lambda model, states, places: model.join(
+        torch.cat([states, model.positions(places).expand(len(states), -1, -1)], -1)
+    ),
+    "projected": lambda model, states, places: states + model.join(model.positions(places).repeat(1, 2)),
+}
+
+
+class Discarded(Unused):
+    def __init__(self, vocabulary):
+        super().__init__(vocabulary)
+        self.second_head, self.never = nn.Linear(WIDTH, 3), nn.GRU(2, 2)
+
+    def mix(self, states):
+        self.second_head(states)
+        return states
+
+
+class OnlyForOneWord(with_layer(lambda: nn.Linear(WIDTH, WIDTH))):
+    def forward(self, tokens):
+        states, chosen = self.words(tokens), (tokens[:, :2] == 13).all(1) | (tokens[:, 0] == 14) & (tokens[:, 1] > 15)
+        return self.head(states.index_put((chosen,), self.middle(states[chosen])) if chosen.any() else states)
+
+
+class Scaled(Unused):
+    def __init__(self, vocabulary):
+        super().__init__(vocabulary)
+        self.scale = nn.Parameter(torch.tensor(1.5))
+
+    def mix(self, states):
+        return states * self.scale

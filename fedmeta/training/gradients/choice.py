@@ -13,6 +13,7 @@ from fedmeta.training.gradients.direct import DirectSum, is_built_in_lstm
 from fedmeta.training.gradients.path_check import PathCheck
 from fedmeta.training.gradients.per_sample import LoopSum
 from fedmeta.training.gradients.taped import TapedSum, obstacle_to_taping
+from fedmeta.training.gradients.usage import ORDINARY, Usage
 from fedmeta.training.independence import refuse_unprivate_behaviour, refuse_unprivate_layers
 from fedmeta.training.plugins.clipping import ClippingRule
 
@@ -43,7 +44,8 @@ def choose_clipped_sum(
     rule: ClippingRule | None = None,
     kernels: Kernels = CPU,
 ) -> ClippedSum:
-    return _clipped_sum(choose_path(model.module, task, preferred).path, model, task, rule, kernels)
+    choice, usage = _choose(model.module, task, preferred)
+    return _clipped_sum(choice.path, model, task, usage, rule, kernels)
 
 
 def path_without_a_check(preferred: GradientPath) -> Choice:
@@ -52,6 +54,14 @@ def path_without_a_check(preferred: GradientPath) -> Choice:
 
 def choose_path(module: nn.Module, task: Task, preferred: GradientPath = "fast") -> Choice:
     """The quickest path that is right for the model. Raises `InputError` if it cannot be trained privately."""
+    choice, usage = _choose(module, task, preferred)
+    if not usage.unused or choice.path == "loop":
+        return choice
+    unused = ", ".join(repr(name) if name else "its own parameters" for name in sorted(usage.unused))
+    return choice._replace(reason=f"{choice.reason}; no loss in a trial used {unused}, which will get no gradient")
+
+
+def _choose(module: nn.Module, task: Task, preferred: GradientPath) -> tuple[Choice, Usage]:
     refuse_unprivate_layers(module)
     check = None
     if not task.is_known_independent(module):
@@ -61,18 +71,24 @@ def choose_path(module: nn.Module, task: Task, preferred: GradientPath = "fast")
 
     # No trial shows that a loss keeps real records apart: it may mix them only on values that the trial lacks.
     if task.plugin and task.plugin_kind == "task":
-        return Choice("loop", "the loss of a task of your own sees one record at a time")
+        return Choice("loop", "the loss of a task of your own sees one record at a time"), ORDINARY
     if preferred == "loop":
-        return Choice("loop", _ASKED_FOR)
+        return Choice("loop", _ASKED_FOR), ORDINARY
+    usage = check.usage if check else ORDINARY
+    return _quickest_that_passes(module, task, preferred, check, usage), usage
 
+
+def _quickest_that_passes(
+    module: nn.Module, task: Task, preferred: GradientPath, check: PathCheck | None, usage: Usage
+) -> Choice:
     def fault_in_a_check(path: GradientPath) -> str | None:
-        if check and (fault := check.fault(lambda: _clipped_sum(path, check.model, task, None, CPU).accumulate)):
+        if check and (fault := check.fault(lambda: _clipped_sum(path, check.model, task, usage, None, CPU).accumulate)):
             return f"in a trial, {'the fast path' if path == 'fast' else 'Opacus'} {fault}"
         return None
 
     if preferred == "opacus":
         against_fast = _ASKED_FOR
-    elif fault := obstacle_to_taping(module) or fault_in_a_check("fast"):
+    elif fault := obstacle_to_taping(module, usage) or fault_in_a_check("fast"):
         against_fast = fault
     else:
         return _FAST
@@ -85,13 +101,15 @@ def choose_path(module: nn.Module, task: Task, preferred: GradientPath = "fast")
 
 
 def _clipped_sum(
-    path: GradientPath, model: FlatModel, task: Task, rule: ClippingRule | None, kernels: Kernels
+    path: GradientPath, model: FlatModel, task: Task, usage: Usage, rule: ClippingRule | None, kernels: Kernels
 ) -> ClippedSum:
     if path == "fast":
-        return (DirectSum if is_built_in_lstm(model.module, task) else TapedSum)(model, task, kernels, rule)
+        if is_built_in_lstm(model.module, task):
+            return DirectSum(model, task, kernels, rule)
+        return TapedSum(model, task, kernels, rule, usage)
     if path == "loop":
         return LoopSum(model, task, rule)
     # Importing Opacus takes seconds, in every worker.
     from fedmeta.training.gradients.reference import OpacusSum
 
-    return OpacusSum(model, task, rule)
+    return OpacusSum(model, task, rule, usage)

@@ -5,14 +5,16 @@ A model's layers do not show all that it does. It may use a weight outside its l
 
 import warnings
 from collections.abc import Callable
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from fedmeta.tasks.task import Batch, Task, whole_batch
-from fedmeta.training.flat import FlatModel, unflatten
+from fedmeta.training.flat import FlatModel, layer_of, unflatten
 from fedmeta.training.gradients.padding import with_blanks
 from fedmeta.training.gradients.per_sample import LoopSum
+from fedmeta.training.gradients.usage import Usage, observe_usage
 
 Accumulate = Callable[[Batch, float], None]
 
@@ -36,6 +38,10 @@ class PathCheck:
             for records, slots in ((3, 1), (9, 2))
         ]
 
+    @cached_property
+    def usage(self) -> Usage:
+        return observe_usage(self.model.module, self._task)
+
     def fault(self, prepare: Callable[[], Accumulate]) -> str | None:
         expected = self._sum(LoopSum(self.model, self._task).accumulate, self._batches)
         try:
@@ -48,7 +54,7 @@ class PathCheck:
     def _difference(self, found: Tensor, expected: Tensor) -> str | None:
         scale, wanted = float(found.norm() / expected.norm()), unflatten(expected, self.model.layout)
         for name, difference in unflatten(found - scale * expected, self.model.layout).items():
-            if not wanted[name].any():
+            if not wanted[name].any() and layer_of(name) not in self.usage.unused:
                 return f"could not be checked on {name!r}, which got no gradient"
             if not difference.norm() <= _TOLERANCE * wanted[name].norm() + 1e-5 * expected.norm():
                 return f"gave another gradient for {name!r}"

@@ -10,9 +10,10 @@ from opacus.validators import ModuleValidator
 from torch import Tensor, nn
 
 from fedmeta.tasks.task import Batch, Task
-from fedmeta.training.flat import FlatModel
+from fedmeta.training.flat import FlatModel, layer_of
 from fedmeta.training.gradients.padding import with_blanks
 from fedmeta.training.gradients.per_sample import PerSampleSum
+from fedmeta.training.gradients.usage import ORDINARY, Usage
 from fedmeta.training.plugins.clipping import ClippingRule
 
 _GRADIENT_VALUES_PER_PIECE = 100_000_000
@@ -20,10 +21,11 @@ _ROWS = 8
 
 
 class OpacusSum(PerSampleSum):
-    def __init__(self, model: FlatModel, task: Task, rule: ClippingRule | None = None) -> None:
+    def __init__(self, model: FlatModel, task: Task, rule: ClippingRule | None = None, usage: Usage = ORDINARY) -> None:
         super().__init__(model, task, rule)
         twin = _with_hookable_layers(deepcopy(model.module)).to(model.weights.device)
         self._hooked = GradSampleModule(twin, loss_reduction="sum", strict=False)
+        self._unused = usage.unused
         by_name = twin.state_dict(keep_vars=True)
         self._parameters = [by_name[name] for name in model.layout]
         for parameter in twin.parameters():
@@ -47,14 +49,13 @@ class OpacusSum(PerSampleSum):
 
     def _gradients(self, batch: Batch) -> list[Tensor]:
         self._hooked.zero_grad(set_to_none=True)
-        with warnings.catch_warnings():
-            # torch remarks that token ids have no gradient.
-            warnings.filterwarnings("ignore", "Full backward hook is firing")
+        # Opacus's hooks set off remarks about token ids in every step. The model's own have shown in its trial.
+        with warnings.catch_warnings(action="ignore"):
             self._task.losses(self._hooked, batch).sum().backward()
         by_record = []
-        for parameter in self._parameters:
+        for name, parameter in zip(self._model.layout, self._parameters, strict=True):
             by_row = parameter.grad_sample
-            if by_row is None:
+            if by_row is None or layer_of(name) in self._unused:
                 by_row = parameter.new_zeros(batch.size, parameter.numel())
             by_record.append(by_row.reshape(batch.size, -1, parameter.numel()).sum(1))
         return by_record

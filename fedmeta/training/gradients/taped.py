@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fedmeta.kernels.portable import Kernels
+from fedmeta.kernels.portable import Array, Kernels
 from fedmeta.models.parts import has_tied_weights
 from fedmeta.tasks.task import Batch, Task
 from fedmeta.training.flat import FlatModel, KeptRows
@@ -24,25 +25,37 @@ from fedmeta.training.gradients.layers import (
     parameters_by_layer,
 )
 from fedmeta.training.gradients.padding import padded_to_blocks
+from fedmeta.training.gradients.shared import Shared, copies_of
+from fedmeta.training.gradients.usage import ORDINARY, Usage
 from fedmeta.training.plugins.clipping import ClippingRule
 
 
 class TapedSum:
-    def __init__(self, model: FlatModel, task: Task, kernels: Kernels, rule: ClippingRule | None = None) -> None:
+    def __init__(
+        self, model: FlatModel, task: Task, kernels: Kernels, rule: ClippingRule | None = None, usage: Usage = ORDINARY
+    ) -> None:
+        self._usage = usage
         self._module, self._task, self._kernels, self._rule = model.module, task, kernels, rule
         self._parameters = parameters_by_layer(kernels, model.weights, model.gradient, model.layout)
 
     def accumulate(self, batch: Batch, clip: float, kept: KeptRows | None = None) -> None:
         batch = padded_to_blocks(batch)
         tape = _Tape(self._kernels, batch.size)
-        with self._taping(tape):
+        with self._taping(tape, batch.present.numel()):
             loss = self._task.losses(self._module, batch).sum()
         torch.autograd.grad(loss, tape.anchor)
-        reached = {name: tape.reached[name] for name in self._parameters if name in tape.reached}
-        add_clipped(self._kernels, reached, clip, kept or {}, self._rule)
+        # A clipping rule may share the clip out among the layers, so it sees them all, as in the loop.
+        idle: list[Layer] = [_Idle(self._kernels, batch.size)]
+        add_clipped(
+            self._kernels,
+            {name: tape.reached.get(name, idle) for name in self._parameters},
+            clip,
+            kept or {},
+            self._rule,
+        )
 
     @contextmanager
-    def _taping(self, tape: "_Tape") -> Iterator[None]:
+    def _taping(self, tape: "_Tape", rows: int) -> Iterator[None]:
         called = set()
 
         def forward(name: str, layer: nn.Module, inputs: Tensor) -> object:
@@ -50,11 +63,16 @@ class TapedSum:
                 # The two calls' gradients add up, and norms taken apart would miss their cross term.
                 raise RuntimeError(f"the layer {name!r} is called twice in one pass")
             called.add(name)
-            return _STAND_INS[type(layer)](
-                layer, self._kernels, self._parameters[name], partial(tape.run, name), inputs
+            stand_in = partial(
+                _STAND_INS[type(layer)], layer, self._kernels, self._parameters[name], partial(tape.run, name)
             )
+            if name in self._usage.shared:
+                return Shared.of(cast(Tensor, stand_in(copies_of(inputs, rows))))
+            if isinstance(inputs, Shared):
+                raise RuntimeError(f"the input of the layer {name!r} is the same for all records")
+            return stand_in(inputs)
 
-        layers = {name: self._module.get_submodule(name) for name in self._parameters}
+        layers = {name: self._module.get_submodule(name) for name in self._parameters if name not in self._usage.unused}
         for name, layer in layers.items():
             vars(layer)["forward"] = partial(forward, name, layer)
         try:
@@ -64,13 +82,13 @@ class TapedSum:
                 del vars(layer)["forward"]
 
 
-def obstacle_to_taping(module: nn.Module) -> str | None:
+def obstacle_to_taping(module: nn.Module, usage: Usage = ORDINARY) -> str | None:
     """What in a model's layers keeps it off the fast path, if anything."""
     if has_tied_weights(module):
         return "it has tied weights"
     for name, layer in module.named_modules():
         trainable = [parameter.requires_grad for parameter in layer.parameters(recurse=False)]
-        if not any(trainable):
+        if not any(trainable) or name in usage.unused:
             continue
         if type(layer) not in _STAND_INS:
             return f"the layer {name!r} is a {type(layer).__name__}" if name else "it has parameters outside its layers"
@@ -81,6 +99,28 @@ def obstacle_to_taping(module: nn.Module) -> str | None:
         if isinstance(layer, nn.LayerNorm) and len(layer.normalized_shape) > 1:
             return f"the layer {name!r} normalises over several axes"
     return None
+
+
+class _Idle(Layer):
+    """One that the loss does not depend on."""
+
+    def __init__(self, kernels: Kernels, records: int) -> None:
+        self._zeros = kernels.from_host(np.zeros(records))
+
+    def forward(self, inputs: Array) -> Array:
+        raise TypeError("an idle layer does not run")
+
+    def backward(self, gradient: Array) -> None:
+        raise TypeError("an idle layer does not run")
+
+    def input_gradient(self) -> Array:
+        raise TypeError("an idle layer does not run")
+
+    def squared_norm_bounds(self) -> Array:
+        return self._zeros
+
+    def add_scaled(self, factors: Array) -> None:
+        pass
 
 
 class _Tape:
