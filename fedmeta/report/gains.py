@@ -4,11 +4,13 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
 from fedmeta.tasks.scoreboard import scoreboard
 
 CONFIDENCE = 0.95
+RUN_DEVIATION = 0.015
+"""Of a model's accuracy between equal runs, as a share of it. One run cannot show it: see docs/evaluation.md."""
 
 
 class Gain(NamedTuple):
@@ -39,7 +41,7 @@ def client_gains(summary: Mapping[str, Any], rival: str) -> dict[str, float]:
 
 
 def pooled_gain(summary: Mapping[str, Any], rival: str) -> Gain | None:
-    """The difference of the pooled scores. Its margin is for the draw of the clients, and for this one model."""
+    """The difference of the pooled scores. Its margin is for the clients' draw and, in accuracy, the run's luck."""
     board, gains = scoreboard(summary), client_gains(summary, rival)
     if not gains or not {"personalized", rival} <= set(board.scored(summary)):
         return None
@@ -50,10 +52,13 @@ def pooled_gain(summary: Mapping[str, Any], rival: str) -> Gain | None:
     if len(gains) < 2:
         return Gain(value, None)
     error = _jackknife_error(sums, weights)
-    if board.measure == "accuracy":
-        # A few clients may agree by luck. A lead of k words is uncertain by at least the root of k.
-        error = max(error, math.sqrt(abs(value) / sum(weights)))
-    return Gain(value, margin_of(error, len(gains) - 1))
+    if board.measure != "accuracy":
+        return Gain(value, margin_of(error, len(gains) - 1))
+    # A few clients may agree by luck. A lead of k words is uncertain by at least the root of k.
+    error = max(error, math.sqrt(abs(value) / sum(weights)))
+    # A lucky model is ahead on all clients at once, so no number of them averages that out. `meta` shares the luck.
+    luck = 0 if rival == "meta" else RUN_DEVIATION * summary["accuracy"]["personalized"]
+    return Gain(value, math.hypot(margin_of(error, len(gains) - 1), float(ndtri((1 + CONFIDENCE) / 2)) * luck))
 
 
 def _jackknife_error(sums: Sequence[float], weights: Sequence[int]) -> float:

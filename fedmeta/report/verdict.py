@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 from fedmeta.privacy.guarantees import Guarantees
-from fedmeta.report.gains import CONFIDENCE, Gain, pooled_gain
+from fedmeta.report.gains import CONFIDENCE, RUN_DEVIATION, Gain, client_gains, pooled_gain
 from fedmeta.report.wording import GENERATED, TITLES, format_epsilon
 from fedmeta.tasks.scoreboard import scoreboard
 
@@ -27,6 +27,10 @@ MODELS = {
     "bigram": "word pairs counted in the public text",
     "unigram": "words counted in the public text",
 }
+_MORE_SIGNAL = (
+    "To gain more, train on more clients or records, allow a larger epsilon, or tune the learning rates and the clip "
+    "with `fedmeta sweep`. Each further run on the same data adds to its epsilon."
+)
 
 
 class Verdict(NamedTuple):
@@ -49,7 +53,7 @@ def judge(summary: Summary, guarantees: Guarantees) -> Verdict:
     if not summary["scored_clients"]:
         return Verdict("unknown", "no client was scored. See evaluation.clients and data.test_fraction.")
     if "personalized" not in board.scored(summary):
-        return Verdict("unknown", "the model has diverged, or the scored clients had nothing to score.")
+        return Verdict("unknown", "the model has diverged, or the scored clients had nothing new to score.")
     if (gain := pooled_gain(summary, rival)) is None:
         needs = "public text and " if rival == "public_only" else ""
         return Verdict("unknown", f"{rival}, the baseline to beat, needs {needs}a place in evaluation.baselines.")
@@ -68,34 +72,53 @@ def judge(summary: Summary, guarantees: Guarantees) -> Verdict:
 
 def advice(verdict: Verdict, summary: Summary, scenario: str) -> list[str]:
     """What to try next. `scenario` is the text of the run's `scenario.toml`."""
-    if verdict.outcome not in ("unproven", "not_worth") or scoreboard(summary).rival != "public_only":
+    if verdict.outcome not in ("unproven", "not_worth"):
         return []
     try:
         tables = tomllib.loads(scenario)
     except tomllib.TOMLDecodeError:  # It has been edited, and a page only quotes it.
-        return []
-    model, privacy, lines = tables.get("model", {}), tables.get("privacy", {}), []
+        tables = {}
+    lines = list(_better_settings(tables)) if tables and scoreboard(summary).rival == "public_only" else []
+    if verdict.outcome == "unproven":
+        lines.append(_surer_scores(tables.get("evaluation", {}), len(summary["scored_clients"])))
+    return [*lines, _MORE_SIGNAL]
+
+
+def _better_settings(tables: Mapping[str, Any]) -> Iterator[str]:
+    model, privacy = tables.get("model", {}), tables.get("privacy", {})
     if not (model.get("warm_start") or model.get("weights")):
-        lines.append(
-            "This model began from scratch. With model.warm_start = true it begins as public_only, for no budget."
-        )
+        yield "This model began from scratch. With model.warm_start = true it begins as public_only, for no budget."
     if privacy.get("protect") == ["task_global"] and "secure_aggregation" not in privacy:
-        lines.append(
+        yield (
             "Each client added the whole noise. With privacy.secure_aggregation = true they share it, which assumes "
             "that most of them are honest."
         )
-    return lines
+
+
+def _surer_scores(evaluation: Mapping[str, Any], scored: int) -> str:
+    if scored == evaluation.get("clients"):
+        return "For a narrower margin, raise evaluation.clients and use --resume, which scores again for no budget."
+    if evaluation.get("holdout") == "records":
+        return "For a narrower margin, hold back more records by evaluation.records in the next run."
+    group = evaluation.get("group", "test")
+    return f"For a narrower margin, hold out more clients by data.{group}_fraction in the next run."
 
 
 def qualifications(summary: Summary) -> Iterator[str]:
     """What a reader must know to weigh the verdict."""
-    rival = scoreboard(summary).rival
+    board = scoreboard(summary)
+    rival = board.rival
     if (gain := pooled_gain(summary, rival)) is not None:
         yield f'The baseline to beat is "{rival}": {MODELS[rival]}.'
         if gain.margin is not None:
+            luck = (
+                f"It allows for equal runs to differ by a deviation of {RUN_DEVIATION:.1%} of their accuracy."
+                if board.measure == "accuracy"
+                else "It leaves out the luck of one training run, so repeat a close result."
+            )
             yield (
                 f"± is a {CONFIDENCE:.0%} confidence interval over the {len(summary['scored_clients']):,} scored "
-                "clients. It leaves out the luck of one training run, so repeat a close result."
+                f"clients. {luck}"
             )
     if summary["generated"]:
         yield GENERATED
@@ -116,12 +139,12 @@ def _protection(guarantees: Guarantees) -> str:
     )
 
 
-def _standing(summary: Summary, rival: str, gain: Gain) -> str:
-    board, rival = scoreboard(summary), "training alone" if rival == "alone" else rival
+def _standing(summary: Summary, name: str, gain: Gain) -> str:
+    board, rival = scoreboard(summary), "training alone" if name == "alone" else name
     if gain.is_clear:
         size = board.format_gain(abs(gain.value), gain.margin).removeprefix("+")
         return f"{'beats' if gain.value > 0 else 'trails'} {rival} by {size} {board.gain_unit}"
-    if gain == Gain(0, 0):
+    if not any(client_gains(summary, name).values()):
         return f"scores the same as {rival} on every client"
     doubt = "on one client, which could be chance" if gain.margin is None else "which is within noise"
     return f"differs from {rival} by {board.format_gain(*gain)} {board.gain_unit}, {doubt}"

@@ -23,8 +23,8 @@ def summary_of(words=None, task="language", **scores):
     return {"task": task, "deployed": False, "scored_clients": clients, measure: pooled}
 
 
-def test_with_equal_clients_the_margin_is_that_of_the_paired_t_test():
-    gain = pooled_gain(summary_of(personalized=MIXED, public_only=LOW), "public_only")
+def test_with_equal_clients_the_margin_of_a_loss_is_that_of_the_paired_t_test():
+    gain = pooled_gain(summary_of(task="quadratic", personalized=LOW, alone=MIXED), "alone")
     interval = ttest_rel(MIXED, LOW).confidence_interval(0.95)
     assert (gain.value - gain.margin, gain.value + gain.margin) == pytest.approx(interval)
 
@@ -35,7 +35,7 @@ def test_the_gain_is_the_difference_of_the_pooled_scores():
     assert pooled_gain(summary, "alone").value == pytest.approx(pooled["personalized"] - pooled["alone"])
 
 
-@pytest.mark.parametrize(("lead", "least", "most"), [(0, 0.005, 0.04), (0.03, 0.8, 1)])
+@pytest.mark.parametrize(("lead", "least", "most"), [(0, 0.001, 0.04), (0.03, 0.8, 1)])
 def test_on_uneven_clients_chance_is_seldom_called_worth_doing_and_a_true_lead_mostly_is(lead, least, most):
     draw, outcomes = np.random.default_rng(0), []
     for _ in range(600):
@@ -85,4 +85,30 @@ def test_no_verdict_comes_from_a_run_without_privacy_or_from_a_coordinators_publ
 )
 def test_the_warm_start_is_advised_only_for_a_text_model_from_scratch_that_is_not_ahead(scores, model, is_advised):
     summary = summary_of(**scores)
-    assert bool(advice(judge(summary, PRIVATE), summary, f"[model]\n{model}")) == is_advised
+    verdict = judge(summary, PRIVATE)
+    lines = advice(verdict, summary, f"[model]\n{model}")
+    assert any("warm_start" in line for line in lines) == is_advised
+    assert bool(lines) == (verdict.outcome != "worth")
+
+
+@pytest.mark.parametrize(("lead", "least", "most"), [(0, 0, 0.035), (0.02, 0.95, 1)])
+def test_a_run_that_is_lucky_on_all_clients_at_once_is_seldom_called_worth_doing(lead, least, most):
+    draw, outcomes = np.random.default_rng(0), []
+    for _ in range(400):
+        theirs = draw.uniform(0.1, 0.14, 20)
+        ours = theirs + draw.normal(lead, 0.0015) + draw.normal(0, 0.002, 20)
+        outcomes.append(judge(summary_of(personalized=ours, public_only=theirs), PRIVATE).outcome)
+    assert least <= outcomes.count("worth") / len(outcomes) <= most
+
+
+@pytest.mark.parametrize(
+    ("evaluation", "key"),
+    [
+        ("clients = 4", "evaluation.clients"),
+        ("clients = 100", "data.test_fraction"),
+        ("holdout = 'records'", "evaluation.records"),
+    ],
+)
+def test_an_unclear_verdict_names_the_key_that_would_score_more(evaluation, key):
+    summary = summary_of(personalized=MIXED, public_only=LOW)
+    assert key in " ".join(advice(judge(summary, PRIVATE), summary, f"[evaluation]\n{evaluation}"))
