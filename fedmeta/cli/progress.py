@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from threading import Event, Thread
 from time import monotonic
 from typing import TYPE_CHECKING
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:  # These load torch, and Ray is to start before that.
     from fedmeta.server.app import RoundReport
 
 _LINES_WITHOUT_A_TERMINAL = 5
+_LONGEST_SILENCE_SECONDS = 20.0
 _PATHS = {"fast": "on the fast path", "opacus": "through Opacus", "loop": "one at a time, which is slow"}
 
 
@@ -35,6 +37,8 @@ class ProgressBar(Observer):
         self._protected: tuple[GuaranteeName, ...] = ()
         self._first: tuple[int, float] | None = None
         self._warned: set[str] = set()
+        self._stage: tuple[str, float] | None = None
+        self._last_line = 0.0
 
     def prepared(self, preparation: Preparation, folder: Path) -> None:
         federation, self._rounds = preparation.federation, preparation.budgets.rounds
@@ -55,6 +59,17 @@ class ProgressBar(Observer):
     def working(self, activity: str) -> None:
         self._progress.remove_task(self._task)
         self._task = self._progress.add_task(activity, total=None)
+        # The first stage reads the input, and bad input gets its one message and no other line.
+        is_first, self._stage = self._stage is None, (activity, monotonic())
+        if not console.is_terminal and not is_first:
+            console.print(activity, soft_wrap=True)
+
+    def show_signs_of_life(self, finished: Event) -> None:
+        """Without a terminal there is no moving bar, and one stage may take minutes."""
+        while not finished.wait(_LONGEST_SILENCE_SECONDS / 4):
+            if self._stage and monotonic() - max(self._stage[1], self._last_line) >= _LONGEST_SILENCE_SECONDS:
+                activity, started = self._stage
+                self._print(f"{activity}: {_as_minutes(monotonic() - started)} so far")
 
     def finished_round(self, report: RoundReport) -> None:
         spent = dict(zip(GUARANTEE_NAMES, report.spend, strict=True))
@@ -62,8 +77,14 @@ class ProgressBar(Observer):
         line = f"round {report.round}/{self._rounds}  {privacy}  {self._time_left(report.round)}"
         self._progress.update(self._task, description=line, total=self._rounds, completed=report.round)
         before, now = (done * _LINES_WITHOUT_A_TERMINAL // self._rounds for done in (report.round - 1, report.round))
+        assert self._first is not None
+        self._stage = (f"Trained {report.round:,} of {self._rounds:,} rounds", self._first[1])
         if not console.is_terminal and now > before:
-            console.print(line, soft_wrap=True)
+            self._print(line)
+
+    def _print(self, line: str) -> None:
+        self._last_line = monotonic()
+        console.print(line, soft_wrap=True)
 
     def _time_left(self, round_: int) -> str:
         # The clock starts after the first round, which pays for imports.
@@ -71,8 +92,7 @@ class ProgressBar(Observer):
             self._first = (round_, monotonic())
             return ""
         first_round, started = self._first
-        seconds = round((monotonic() - started) / (round_ - first_round) * (self._rounds - round_))
-        return f"{seconds // 60}:{seconds % 60:02} left"
+        return f"{_as_minutes((monotonic() - started) / (round_ - first_round) * (self._rounds - round_))} left"
 
 
 class TrialLines(Observer):
@@ -90,12 +110,17 @@ def showing_progress(way_on: str = "To go on") -> Iterator[Observer]:
         *columns, console=console, transient=True, refresh_per_second=4, disable=not console.is_terminal
     ) as progress:
         bar = ProgressBar(progress)
+        finished = Event()
+        if not console.is_terminal:
+            Thread(target=bar.show_signs_of_life, args=(finished,), daemon=True).start()
         try:
             yield bar
         except KeyboardInterrupt:
             if bar.folder is not None:
                 _show_way_on(way_on, "run", bar.folder)
             raise
+        finally:
+            finished.set()
 
 
 @contextmanager
@@ -112,3 +137,7 @@ def showing_trials(out: Path | None) -> Iterator[Observer]:
 
 def _show_way_on(way_on: str, command: str, folder: Path) -> None:
     console.print(f"Interrupted. {way_on}: fedmeta {command} --resume {shlex.quote(str(folder))}", soft_wrap=True)
+
+
+def _as_minutes(seconds: float) -> str:
+    return "{}:{:02}".format(*divmod(round(seconds), 60))
