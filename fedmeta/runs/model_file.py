@@ -57,11 +57,11 @@ def save_model(path: Path, task: TaskSpec, module: nn.Module, provenance: Proven
 
 
 def load_model(path: str | os.PathLike[str], factory: Factory | None = None) -> nn.Module:
-    """The model in a run folder or in a `model.safetensors`. Its task says what it reads and returns.
+    """The model in a run folder or a `model.safetensors`, in evaluation mode. Its task says what it reads and returns.
 
     A model of your own needs its `factory`, and a task of your own its class there. A name in a file is never imported.
     """
-    return read_model(path, factory).module
+    return read_model(path, factory).module.eval()
 
 
 def read_model(path: str | os.PathLike[str], factory: Factory | None = None) -> SavedModel:

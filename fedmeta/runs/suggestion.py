@@ -31,10 +31,10 @@ _CHANGEABLE = (*(f"evaluation.{key}" for key in PersonalizationSettings.model_fi
 @dataclass(frozen=True)
 class Suggestion:
     word: str
-    """With a subword tokenizer, this may be a piece of a word."""
+    """A character in a script without spaces. With a subword tokenizer, it may be a piece of a word."""
     chance: float
     joins: bool
-    """Whether it continues the text's last word, with no space before it."""
+    """Whether it follows the text with no space before it."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,8 @@ class Suggestions:
     personalized: list[Suggestion] | None
     unknown_words: list[str]
     """Those of the text that the vocabulary lacks. The model reads them all as one token."""
+    unit: str = "words"
+    """What is suggested: `words`, `characters`, `words and characters`, or a subword tokenizer's `tokens`."""
 
 
 class Coverage(NamedTuple):
@@ -96,9 +98,10 @@ class Suggester:
         text = text.rstrip()  # A subword tokenizer puts the space at the start of the next word.
         (ids,) = self._vocabulary.encode([text])
         return Suggestions(
-            meta=self._likeliest(self._meta, ids, count),
-            personalized=None if self._personal is None else self._likeliest(self._personal, ids, count),
+            meta=self._likeliest(self._meta, text, ids, count),
+            personalized=None if self._personal is None else self._likeliest(self._personal, text, ids, count),
             unknown_words=self._vocabulary.unknown_words(text),
+            unit=self._vocabulary.unit,
         )
 
     def _personalize(self, module: nn.Module, text: OwnText, scenario: Scenario) -> Coverage:
@@ -112,7 +115,7 @@ class Suggester:
             personalize(self._task, FlatModel(module), windows, scenario.evaluation)
         return coverage
 
-    def _likeliest(self, module: nn.Module, ids: list[int], count: int) -> list[Suggestion]:
+    def _likeliest(self, module: nn.Module, text: str, ids: list[int], count: int) -> list[Suggestion]:
         chances = self._chances(module, ids)[self._words]
         if not chances.isfinite().all():
             raise InputError(
@@ -121,7 +124,7 @@ class Suggester:
                 else "personalization diverged; lower evaluation.learning_rate by --set"
             )
         best = chances.argsort(descending=True, stable=True)[:count]
-        pieces = (self._vocabulary.piece_after(ids, token) for token in self._words[best].tolist())
+        pieces = (self._vocabulary.piece_after(text, ids, token) for token in self._words[best].tolist())
         return [
             Suggestion(word, chance, joins)
             for (word, joins), chance in zip(pieces, chances[best].tolist(), strict=True)

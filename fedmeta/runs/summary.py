@@ -60,7 +60,7 @@ def summarise(
         **{name: _total(history, name) or 0 for name in (*COUNTS, "bytes_sent")},
         **figures(task, scores, (*MODEL_SCORES, *BASELINES)),
     )
-    return summary.model_dump()
+    return summary.model_dump() | ({"scored_unit": federation.vocabulary.unit} if federation.vocabulary else {})
 
 
 def figures(task: Task, scores: Scores, listed: tuple[str, ...] = ()) -> dict[str, Any]:

@@ -38,6 +38,8 @@ class Scoreboard(NamedTuple):
     rival: str = "alone"
     """The baseline to beat."""
     is_logarithmic: bool = False
+    unit: str = "words"
+    """What a summary's `scored_words` counts."""
 
     @property
     def measure(self) -> str:
@@ -97,8 +99,14 @@ _EXCESS_RISK = Scoreboard(
 
 
 def scoreboard(summary: Mapping[str, Any]) -> Scoreboard:
+    if summary["task"] == "language":
+        unit = summary.get("scored_unit", _NEXT_WORDS.unit)
+        one = {"words": "word", "characters": "character"}.get(unit, "token")
+        return _NEXT_WORDS._replace(
+            title=f"Next-{one} accuracy", reading=_NEXT_WORDS.reading.replace("words", unit), unit=unit
+        )
     if summary["task"] != "plugin":
-        return _NEXT_WORDS if summary["task"] == "language" else _EXCESS_RISK
+        return _EXCESS_RISK
     measures = [key for key, each in summary.items() if isinstance(each, dict) and each.get("meta") is not None]
     columns = tuple(Column(key, key, "{:.4g}".format) for key in dict.fromkeys(["loss", *measures]))
     reading = "Each figure is a mean over the scored clients. A lower loss is better."

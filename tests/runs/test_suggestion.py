@@ -1,3 +1,4 @@
+# ruff: noqa: RUF001
 import gzip
 import shutil
 import sys
@@ -8,6 +9,7 @@ import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 import fedmeta
+from fedmeta.cli.suggestion_tables import show_suggestions
 from fedmeta.data.text.own_files import MOST_CHARACTERS
 from fedmeta.data.text.vocabulary import Vocabulary
 from fedmeta.runs.model_file import save_model
@@ -224,3 +226,26 @@ def test_a_model_of_ones_own_is_imported_only_when_its_factory_is_named(tmp_path
     found = fedmeta.suggest(tmp_path, "red", factory="suggested_model:build", personalize=[PHRASE] * 400)
     assert found == fedmeta.suggest(tmp_path, "red", factory=names["build"], personalize=[PHRASE] * 400)
     assert found.personalized[0].word == "cat"
+
+
+@pytest.mark.parametrize(
+    ("text", "joined"),
+    [("你好", {"你", "好"}), ("你好\uff0c", {"你", "好"}), ("龘", {"你", "好"}), ("ok", set()), ("", set())],
+)
+def test_characters_join_text_without_spaces_and_an_emoji_is_whole(tmp_path, text, joined):
+    published(tmp_path, Vocabulary.build(["你好 ok \u2764\u200d\U0001f525"], 9))
+    found = fedmeta.suggest(tmp_path, text)
+    assert set(chances(found.meta)) == {"你", "好", "ok", "\u2764\ufe0f\u200d\U0001f525"}
+    assert ({each.word for each in found.meta if each.joins}, found.unit) == (joined, "words and characters")
+
+
+def test_the_table_shows_joiners_as_they_are_and_no_direction_mark(tmp_path, capsys):
+    published(tmp_path, Vocabulary.build(["می\u200cخواهم \U0001f469\u200d\U0001f4bb"], 9))
+    show_suggestions("\u202e\x1b", fedmeta.suggest(tmp_path, ""), None)
+    shown = capsys.readouterr().out
+    assert all(each in shown for each in ("می\u200cخواهم", "\U0001f469\u200d\U0001f4bb", r'After "\x1b"'))
+
+
+def test_a_loaded_model_is_in_evaluation_mode(tmp_path):
+    published(tmp_path)
+    assert not any(layer.training for layer in fedmeta.load_model(tmp_path).modules())

@@ -5,29 +5,20 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
-from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
+from tokenizers import Tokenizer, models, processors
 
 from fedmeta.data.settings import LARGEST_VOCABULARY
+from fedmeta.data.text import splitting
+from fedmeta.data.text.splitting import START as START
+from fedmeta.data.text.splitting import UNKNOWN as UNKNOWN
 from fedmeta.errors import InputError
-
-UNKNOWN = "[UNK]"
-START = "[START]"
 
 LARGEST_TOKENIZER_FILE = 256 << 20
 _TOKENS_PER_CHARACTER = 4  # At most, in a tokenizer of bytes.
-
-# Scripts that put no space between words are read a character at a time.
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}"
-_UNSPACED_WITH_MARKS = r"[\p{L}&&[\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]]"
-_LETTER = rf"[\p{{L}}\p{{N}}&&[^{_UNSPACED}{_UNSPACED_WITH_MARKS}]]"
-# A combining mark belongs to the letter before it. After an emoji it is no word.
-_LETTERS = rf"(?:{_LETTER}\p{{M}}*)+"
-_WORD = rf"[{_UNSPACED}]|{_UNSPACED_WITH_MARKS}\p{{M}}*|{_LETTERS}(?:'{_LETTERS})*"
-# Soft hyphens, joiners and direction marks, and the dot that a Turkish capital I leaves on its lower case.
-_INVISIBLE = "[\u00ad\u200d-\u200f\u2060\ufeff]|(?<=i)\u0307"
-_GREEK_FINAL_SIGMA = "(?<=\\p{Greek})\u03c3(?!\\p{L})"
+# In `model`, where `tokenizers` ignores an unknown key.
+_OWN_POST_PROCESSOR = "fedmeta_replaced_post_processor"
 
 
 class Vocabulary:
@@ -59,17 +50,26 @@ class Vocabulary:
     @classmethod
     def from_counts(cls, pieces: Mapping[str, int], size: int) -> Self:
         """The same, from how often each piece of text between two spaces occurs. Ties go by spelling."""
-        reader = _word_tokenizer({})
-        normalize, split = reader.normalizer.normalize_str, reader.pre_tokenizer.pre_tokenize_str
         counts: Counter[str] = Counter()
         for piece, count in pieces.items():
-            for word, _ in split(normalize(piece)):
+            for word in splitting.split_words(piece):
                 counts[word] += count
-        words = [UNKNOWN, START, *sorted(counts, key=lambda word: (-counts[word], word))][:size]
-        return cls(_word_tokenizer({word: index for index, word in enumerate(words)}))
+        return cls.from_words(sorted(counts, key=lambda word: (-counts[word], word))[: max(0, size - 2)])
+
+    @classmethod
+    def from_words(cls, words: Iterable[str]) -> Self:
+        """`[UNK]`, `[START]`, and then these tokens of `split_words` in their order."""
+        tokens = dict.fromkeys([UNKNOWN, START, *words])
+        return cls(splitting.word_tokenizer({token: index for index, token in enumerate(tokens)}))
 
     @classmethod
     def from_json(cls, text: str) -> Self:
+        """What `to_saved_json` changed is undone, so a saved copy has the same `to_json`."""
+        content = json.loads(text)
+        if _OWN_POST_PROCESSOR in content.get("model", ()):
+            text = json.dumps(content | {"post_processor": content["model"][_OWN_POST_PROCESSOR]})
+        elif content.get("post_processor") == _adding_start(1) and _has_built_rules(content | {"post_processor": None}):
+            text = json.dumps(content | {"post_processor": None})  # Another program has saved it again.
         return cls(Tokenizer.from_str(text))
 
     @classmethod
@@ -84,14 +84,27 @@ class Vocabulary:
             raise InputError(f"{path} is not a usable tokenizer.json: {error}") from error
 
     def to_json(self) -> str:
-        """A standard `tokenizer.json`."""
+        """What tells one vocabulary from another. Fingerprints and plans hold its hash."""
         return str(self._tokenizer.to_str())
+
+    def to_saved_json(self) -> str:
+        """A standard `tokenizer.json` that gives the ids of training: the start token, and then those of `encode`."""
+        content = json.loads(self.to_json())
+        content["model"] = {_OWN_POST_PROCESSOR: content["post_processor"], **content["model"]}
+        content["post_processor"] = _adding_start(self.start_id)
+        return json.dumps(content, ensure_ascii=False, separators=(",", ":"))
 
     @cached_property
     def splits_at_spaces(self) -> bool:
         """Whether a text's ids are surely those of its pieces between spaces, as with every built vocabulary."""
-        own, built = (json.loads(each.to_str()) for each in (self._tokenizer, _word_tokenizer({})))
-        return own["model"]["type"] == "WordLevel" and all(own[key] == built[key] for key in built if key != "model")
+        return _has_built_rules(json.loads(self.to_json()))
+
+    @cached_property
+    def unit(self) -> splitting.Unit:
+        """What its tokens are, to a reader."""
+        if not isinstance(self._tokenizer.model, models.WordLevel):
+            return "tokens"
+        return splitting.unit_of(map(self.word, self.word_ids())) if self.splits_at_spaces else "words"
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """The ids of each text, with nothing added before or after."""
@@ -120,13 +133,18 @@ class Vocabulary:
         )
         return list(dict.fromkeys(filter(None, unknown)))
 
-    def piece_after(self, ids: Sequence[int], token_id: int) -> tuple[str, bool]:
-        """The text that a token adds after these, without the tokenizer's marks, and whether it joins the last word."""
+    def piece_after(self, text: str, ids: Sequence[int], token_id: int) -> tuple[str, bool]:
+        """What a token adds after a text with these ids, without the tokenizer's marks, and whether it joins on."""
+        if self.splits_at_spaces:
+            word = self._tokenizer.decode([token_id])
+            return word, splitting.follows_without_space(text, word)
         last = list(ids[-_TOKENS_PER_CHARACTER:])
         before, after = (self._tokenizer.decode(each, skip_special_tokens=False) for each in (last, [*last, token_id]))
         piece = after.removeprefix(before) if after.startswith(before) else self._tokenizer.decode([token_id])
         joins = bool(before[-1:].strip() and piece[:1].strip())
-        return piece.strip() or piece or self.word(token_id), joins
+        return piece.strip() or piece or self.word(token_id), joins or splitting.follows_without_space(
+            text, piece.strip()
+        )
 
     def _without_start(self, ids: list[int]) -> list[int]:
         # A user's model may hold "[START]" as an ordinary word.
@@ -145,16 +163,17 @@ def _unknown_id(tokenizer: Tokenizer) -> int | None:
     return unknown
 
 
-def _word_tokenizer(ids: dict[str, int]) -> Tokenizer:
-    tokenizer = Tokenizer(models.WordLevel(ids, unk_token=UNKNOWN))
-    tokenizer.normalizer = normalizers.Sequence(
-        [
-            normalizers.NFKC(),
-            normalizers.Lowercase(),
-            normalizers.Replace(Regex("[\u2018\u2019\u02bc]"), "'"),
-            normalizers.Replace(Regex(_INVISIBLE), ""),
-            normalizers.Replace(Regex(_GREEK_FINAL_SIGMA), "\u03c2"),
-        ]
+def _has_built_rules(content: dict[str, Any]) -> bool:
+    blanks = (json.loads(each.to_str()) for each in splitting.blank_tokenizers())
+    return content["model"].get("type") == "WordLevel" and any(
+        all(content.get(key) == blank[key] for key in blank if key != "model") for blank in blanks
     )
-    tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(_WORD), behavior="removed", invert=True)
-    return tokenizer
+
+
+def _adding_start(start_id: int) -> object:
+    """A post-processor, as JSON."""
+    holder = Tokenizer(models.WordLevel())
+    holder.post_processor = processors.TemplateProcessing(
+        single=f"{START} $A", pair=f"{START} $A {START}:1 $B:1", special_tokens=[(START, start_id)]
+    )
+    return json.loads(holder.to_str())["post_processor"]
