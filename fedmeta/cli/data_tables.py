@@ -18,12 +18,12 @@ def show_description(description: DataDescription) -> None:
     show_table("Clients, and their sizes in records", headings, sizes)
     if description.vocabulary is not None:
         words = [
-            (name, f"{group.tokens:,}", "" if group.unknown_rate is None else f"{group.unknown_rate:.1%}")
+            (name, f"{group.tokens:,}", _percent(group.unknown_rate), _percent(group.repeat_rate))
             for name, group in description.groups.items()
         ]
         sample = f", estimated from up to {GENERATED_SAMPLE} clients a group" if description.generated else ""
-        title = f"Words, with a vocabulary of {description.vocabulary:,}{sample}"
-        show_table(title, ("group", "tokens", "unknown"), words)
+        title = f"{str(description.unit).capitalize()}, with a vocabulary of {description.vocabulary:,}{sample}"
+        show_table(title, ("group", "tokens", "unknown", "repeated records"), words)
     if description.suggested_nominal_records is None:
         console.print("\nNo nominal size is suggested", style="bold")
     else:
@@ -33,3 +33,7 @@ def show_description(description: DataDescription) -> None:
         console.print("\nThe tables count private data exactly. Do not publish them, or choose a setting from them.")
     for warning in description.warnings:
         warn(warning)
+
+
+def _percent(rate: float | None) -> str:
+    return "" if rate is None else f"{rate:.1%}"

@@ -10,6 +10,7 @@ from fedmeta.data.federation.loaded import Federation
 from fedmeta.data.readers.layout import fold
 from fedmeta.data.records import Records
 from fedmeta.data.settings import DataSettings
+from fedmeta.data.text.repeats import new_windows
 from fedmeta.evaluation.settings import EvaluationSettings
 from fedmeta.tasks.task import ScoredClient
 
@@ -84,9 +85,23 @@ class Holdout:
         return self.federation.test if self.settings.group == "test" else self.federation.validation
 
     def scored_clients(self) -> list[ScoredClient]:
-        return [self._split(client) for client in self.scored_group[: self.settings.clients]]
+        """A text that a client personalizes on is not scored again. Rows of numbers may well recur, and all count."""
+        optimum, words = self.federation.optimum, self.federation.vocabulary
+        return [
+            ScoredClient(
+                earlier.windows,
+                later.windows if words is None else new_windows(later, earlier, words.unknown_id),
+                optimum(client) if optimum else None,
+                client,
+            )
+            for client, (earlier, later) in self.scored_records().items()
+        ]
 
-    def _split(self, client: str) -> ScoredClient:
+    def scored_records(self) -> dict[str, tuple[Records, Records]]:
+        """By client, those that it personalizes on and those that are held out, copies included."""
+        return {client: self._split(client) for client in self.scored_group[: self.settings.clients]}
+
+    def _split(self, client: str) -> tuple[Records, Records]:
         records, held_back = self.federation.records(client), self.settings.records
         if self.settings.holdout == "clients":
             cut = int(len(records) * _SHARE_FOR_PERSONALIZING)
@@ -97,8 +112,7 @@ class Holdout:
         else:
             cut = max(0, len(records) - self._latest)
             records = records[: max(0, len(records) - self._latest + held_back)]
-        optimum = self.federation.optimum
-        return ScoredClient(records[:cut].windows, records[cut:].windows, optimum(client) if optimum else None, client)
+        return records[:cut], records[cut:]
 
     @property
     def _validates_on_earliest(self) -> bool:

@@ -7,6 +7,7 @@ from fedmeta.privacy.budgets import Budgets
 from fedmeta.privacy.guarantees import Guarantees
 from fedmeta.runs.server_rate import largest_weight
 from fedmeta.runs.sharing import chance_of_a_sum, lost_rounds
+from fedmeta.runs.text_cautions import text_cautions
 from fedmeta.scenario.schema import Scenario
 
 _LARGEST_DELTA_TIMES_UNITS = 0.1
@@ -48,3 +49,4 @@ def cautions(scenario: Scenario, holdout: Holdout, budgets: Budgets, guarantees:
             f"No client fell in the {evaluation.group} group, so nothing is scored. Raise "
             f'data.{evaluation.group}_fraction, or set evaluation.holdout = "records".'
         )
+    yield from text_cautions(scenario.data, holdout)

@@ -9,14 +9,18 @@ from pydantic import BaseModel, ConfigDict
 from fedmeta.data.federation.loaded import Federation
 from fedmeta.data.federation.loading import SAY_WHAT_IS_PUBLIC, lacks_public_text, public_corpus_sizes
 from fedmeta.data.federation.store import TokenStore
+from fedmeta.data.text.repeats import are_repeats
 from fedmeta.data.text.windows import count_tokens
 from fedmeta.evaluation.holdout import Holdout
 from fedmeta.runs.tasks import federation_of
+from fedmeta.runs.text_cautions import text_cautions
 from fedmeta.scenario.loading import ScenarioSource, load_scenario
 from fedmeta.scenario.schema import Scenario
 
 GENERATED_SAMPLE = 100
-_HIGH_UNKNOWN_RATE = 0.5
+_MOST_SEARCHED_FOR_REPEATS = 20_000
+# Few people type so many repeats. An export that holds each message twice has a half.
+_HIGH_REPEAT_RATE, _LEAST_REPEATS = 0.4, 5
 
 
 class _Part(BaseModel):
@@ -40,6 +44,10 @@ class GroupDescription(_Part):
     tokens: int | None
     """None where the records are not text. For generated text, this and the rate are estimates from a sample."""
     unknown_rate: float | None
+    repeat_rate: float | None = None
+    """The share of the records that repeat an earlier one of their client, among the first 20,000 clients."""
+    repetitive_clients: int = 0
+    """Those among them of whose records 40% or more, and at least 5, are repeats."""
 
 
 class DataDescription(_Part):
@@ -54,6 +62,8 @@ class DataDescription(_Part):
     left_off: int
     min_records: int
     vocabulary: int | None
+    unit: str | None = None
+    """What a token is: `words`, `characters`, `words and characters`, or a subword tokenizer's `tokens`."""
     groups: dict[str, GroupDescription]
     """Those that are not empty, out of `training`, `validation`, `test`, `public` and `public corpus`."""
     suggested_nominal_records: int | None
@@ -69,11 +79,12 @@ def describe_data(scenario: ScenarioSource = None, *, overrides: Mapping[str, An
     members = {name: getattr(federation, name) for name in ("training", "validation", "test", "public")}
     groups = {name: _describe_group(federation, clients) for name, clients in members.items() if clients}
     if not federation.public and federation.public_text is not None and federation.vocabulary is not None:
-        tokens, unknown = count_tokens(federation.public_text, federation.vocabulary)
+        tokens, unknown = count_tokens(federation.public_text.windows, federation.vocabulary)
         groups["public corpus"] = GroupDescription(
             clients=0, records=len(federation.public_text), sizes=None, tokens=tokens, unknown_rate=unknown / tokens
         )
-    suggestion, basis = _suggest_nominal_size(scenario, federation)
+    holdout = Holdout(federation, scenario.evaluation, scenario.data.max_records)
+    suggestion, basis = _suggest_nominal_size(scenario, holdout)
     return DataDescription(
         data=federation.name,
         generated=federation.generated,
@@ -82,10 +93,11 @@ def describe_data(scenario: ScenarioSource = None, *, overrides: Mapping[str, An
         left_off=federation.left_off,
         min_records=scenario.data.min_records,
         vocabulary=federation.vocabulary.size if federation.vocabulary else None,
+        unit=federation.vocabulary.unit if federation.vocabulary else None,
         groups=groups,
         suggested_nominal_records=suggestion,
         suggestion_basis=basis,
-        warnings=(*federation.warnings, *_doubts(scenario, groups["training"])),
+        warnings=(*federation.warnings, *_doubts(scenario, groups), *text_cautions(scenario.data, holdout)),
     )
 
 
@@ -98,10 +110,11 @@ def _describe_group(federation: Federation, clients: Sequence[str]) -> GroupDesc
             tokens = counted
         else:
             sample = clients[:GENERATED_SAMPLE]
-            counts = [count_tokens(federation.records(client), federation.vocabulary) for client in sample]
+            counts = [count_tokens(federation.records(client).windows, federation.vocabulary) for client in sample]
             counted, unknown = map(sum, zip(*counts, strict=True))
             tokens = round(counted * (sizes.sum() / sizes[: len(sample)].sum()))
         rate = unknown / counted if counted else None
+    repeat_rate, repetitive = _count_repeats(federation, clients)
     smallest, median, ninetieth, largest = np.quantile(sizes, [0, 0.5, 0.9, 1], method="inverted_cdf").tolist()
     return GroupDescription(
         clients=len(clients),
@@ -109,11 +122,24 @@ def _describe_group(federation: Federation, clients: Sequence[str]) -> GroupDesc
         sizes=Sizes(smallest=smallest, median=median, ninetieth_percentile=ninetieth, largest=largest),
         tokens=tokens,
         unknown_rate=rate,
+        repeat_rate=repeat_rate,
+        repetitive_clients=repetitive,
     )
 
 
-def _suggest_nominal_size(scenario: Scenario, federation: Federation) -> tuple[int | None, str]:
+def _count_repeats(federation: Federation, clients: Sequence[str]) -> tuple[float | None, int]:
+    if (vocabulary := federation.vocabulary) is None:
+        return None, 0
+    sample = clients[: GENERATED_SAMPLE if federation.generated else _MOST_SEARCHED_FOR_REPEATS]
+    sizes = np.fromiter(map(federation.size, sample), np.int64)
+    repeats = np.array([are_repeats(federation.records(client), vocabulary.unknown_id).sum() for client in sample])
+    are_repetitive = repeats >= np.maximum(_LEAST_REPEATS, _HIGH_REPEAT_RATE * sizes)
+    return float(repeats.sum() / max(1, sizes.sum())), int(are_repetitive.sum())
+
+
+def _suggest_nominal_size(scenario: Scenario, holdout: Holdout) -> tuple[int | None, str]:
     """A nominal size is published with the plan, so no private client's size may enter it."""
+    federation = holdout.federation
     if federation.public:
         sizes, whose = list(map(federation.size, federation.public)), "public clients"
         sizes = [size for size in sizes if size >= scenario.data.min_records] or sizes
@@ -127,20 +153,21 @@ def _suggest_nominal_size(scenario: Scenario, federation: Federation) -> tuple[i
             "source's client and record columns, or choose the size from what is known without this data."
         )
     median = int(np.quantile(sizes, 0.5, method="inverted_cdf"))
-    trained = Holdout(federation, scenario.evaluation, scenario.data.max_records).trained_of(median)
+    trained = holdout.trained_of(median)
     return max(1, trained), f"The median number of records to train on among {len(sizes):,} {whose}."
 
 
-def _doubts(scenario: Scenario, training: GroupDescription) -> list[str]:
+def _doubts(scenario: Scenario, groups: Mapping[str, GroupDescription]) -> list[str]:
     doubts = []
-    if training.tokens is not None and lacks_public_text(scenario.data):
+    if groups["training"].tokens is not None and lacks_public_text(scenario.data):
         doubts.append(
             "Nothing is public, so this vocabulary comes from the training clients, and a protected run will be "
             f"refused. {SAY_WHAT_IS_PUBLIC}."
         )
-    if (training.unknown_rate or 0) > _HIGH_UNKNOWN_RATE:
+    if repetitive := sum(group.repetitive_clients for group in groups.values()):
         doubts.append(
-            f"{training.unknown_rate:.0%} of the training clients' words are unknown. Raise data.vocabulary, or "
-            "choose public text that is more like theirs."
+            f"At {repetitive:,} of the clients, {_HIGH_REPEAT_RATE:.0%} or more of the records repeat an earlier one. "
+            "Each copy trains as a record of its own, so task-global privacy protects their text less well. If the "
+            "export made the copies, remove them."
         )
     return doubts

@@ -22,7 +22,7 @@ def test_the_description_counts_what_the_file_holds(command, tmp_path):
     save(tmp_path / "notes.csv", SIZES | {"small": 9})
     outcome = command("data", "notes.csv", "--set", "data.public_fraction=0.3", "--json")
     described, sizes = json.loads(outcome.out), [SIZES[client] for client in GROUPS.training]
-    assert (outcome.status, described["clients"], described["left_off"], described["warnings"]) == (0, 40, 1, [])
+    assert (outcome.status, described["clients"], described["left_off"]) == (0, 40, 1)
     training = described["groups"]["training"]
     assert (training["clients"], training["records"], training["tokens"]) == (len(sizes), sum(sizes), 4 * sum(sizes))
     expected = {"smallest": min(sizes), "median": statistics.median_low(sizes), "largest": max(sizes)}
@@ -72,3 +72,15 @@ def test_generated_sources_are_described(command):
     assert training.tokens / training.records == pytest.approx(9, rel=0.05)  # 4 to 14 words
     convex = fedmeta.describe_data({"data": {"source": "Quadratic", "clients": 30, "records": 12}})
     assert (convex.clients, convex.vocabulary, convex.suggested_nominal_records) == (30, None, 12)
+
+
+@pytest.mark.parametrize("doubled", [[], GROUPS.training[:1], CLIENTS])
+def test_repeats_are_counted(command, tmp_path, doubled):
+    lines = [f"{first} {second}" for first in "abcde" for second in "ab"]
+    rows = [f"{client},{line}\n" for client in CLIENTS for line in lines * (1 + (client in doubled))]
+    (tmp_path / "notes.csv").write_text("client,text\n" + "".join(rows))
+    described = fedmeta.describe_data({"data": {"source": tmp_path / "notes.csv", "public_fraction": 0.3}})
+    twice = len(set(doubled) & set(GROUPS.training))
+    assert described.groups["training"].repeat_rate == pytest.approx(twice / (twice + len(GROUPS.training)))
+    shown = command("data", "notes.csv", "--set", "data.public_fraction=0.3").out
+    assert (f"At {len(doubled)} of the clients" in shown) == bool(doubled)

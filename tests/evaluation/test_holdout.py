@@ -111,3 +111,17 @@ def test_tuning_never_sees_the_records_of_a_client_that_has_only_test_ones(holdo
     holdout = holdout_of(WORDS[:4], holdout="records", records=1, group="validation")
     holdout = replace(holdout, settings=holdout.settings.model_copy(update={"records": 5}))
     assert spell(holdout, holdout.scored_clients()[0].later) == []
+
+
+@pytest.mark.parametrize("evaluation", [{}, {"holdout": "records", "records": 2}])
+def test_a_copy_of_a_record_that_personalizes_is_not_scored_and_still_trains(holdout_of, evaluation):
+    lines = [*WORDS[:4], *WORDS[:4], WORDS[1].upper(), WORDS[9]]
+    holdout = holdout_of(lines, **evaluation)
+    scored = holdout.scored_clients()[0]
+    assert (spell(holdout, scored.earlier), spell(holdout, scored.later)) == (lines[:8], [WORDS[9]])
+    assert trained_words(holdout) == [each.lower() for each in (lines[2:8] if evaluation else lines)]
+
+
+def test_records_of_unknown_words_are_not_taken_for_copies(holdout_of):
+    holdout = holdout_of([*WORDS[:7], "zebra", "giraffe", "okapi"])
+    assert spell(holdout, holdout.scored_clients()[0].later) == ["[UNK]", "[UNK]"]

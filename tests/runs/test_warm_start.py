@@ -15,7 +15,8 @@ def empty_cache(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_a_run_that_does_not_move_is_the_public_baseline_and_has_the_same_guarantees(tmp_path):
-    data = own_file(tmp_path / "chat.jsonl", dict.fromkeys(chatter(), ("one two three four",) * 20))
+    lines = ["one two three four"] * 16 + ["one two three"] * 4
+    data = own_file(tmp_path / "chat.jsonl", dict.fromkeys(chatter(), lines))
     still = data | {"server.learning_rate": 1e-30, "evaluation": {"clients": 2, "baselines": ["public_only"]}}
     warm, cold = run_tiny(tmp_path / "warm", still | WARM), run_tiny(tmp_path / "cold", still)
     assert warm.metrics["accuracy"]["meta"] == 1 > cold.metrics["accuracy"]["meta"]

@@ -60,7 +60,7 @@ def tokenize(texts: Texts, vocabulary: Vocabulary, window: int) -> Records:
     )
 
 
-def count_tokens(records: Records, vocabulary: Vocabulary) -> tuple[int, int]:
+def count_tokens(windows: NDArray[np.integer], vocabulary: Vocabulary) -> tuple[int, int]:
     """All their tokens, and the unknown ones."""
-    targets = records.windows[:, 1:]
+    targets = windows[:, 1:]
     return int((targets != PADDING).sum()), int((targets == vocabulary.unknown_id).sum())
