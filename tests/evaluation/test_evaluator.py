@@ -98,7 +98,7 @@ def test_each_score_stays_with_its_client_when_jobs_hold_several():
 
 @pytest.mark.slow
 def test_the_trained_baselines_learn_a_repeated_phrase(baselines):
-    texts = dict.fromkeys(chatter(), ("one two three four",) * 20)
+    texts = dict.fromkeys(chatter(), ("one two three four",) * 16 + ("one two three",) * 4)
     scores, _ = baselines(["alone", "public_only", "bigram"], texts=texts)
     assert scores.keys() == {"alone", "public_only", "bigram"}
     assert all(0 < each["words"] == each["first_guesses"] for score in scores.values() for each in score.values())

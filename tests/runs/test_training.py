@@ -15,12 +15,13 @@ def published(folder):
 
 
 def test_a_small_private_run_learns_a_phrase(tmp_path):
-    data = own_file(tmp_path / "rows.jsonl", {f"user-{i}": ["one two three four five"] * 30 for i in range(40)})
+    lines = ["one two three four five"] * 24 + ["one two three four"] * 6  # A copy would not be scored.
+    data = own_file(tmp_path / "rows.jsonl", {f"user-{i}": lines for i in range(40)})
     client = {"nominal_records": 30, "batch_size": 30, "steps": 4, "learning_rate": 5.0}
     settings = {"client": client, "server": {"rounds": None, "cohort": 1}, "model": {"embedding": 16, "hidden": 16}}
     result = run_tiny(tmp_path / "run", data | settings | {"evaluation": {"clients": 3, "baselines": ["unigram"]}})
     assert result.guarantees["task_global"].epsilon < 5
-    assert result.metrics["accuracy"]["unigram"] == 0.2
+    assert result.metrics["accuracy"]["unigram"] == 0.25
     assert result.metrics["accuracy"]["meta"] == 1
 
 
