@@ -31,7 +31,7 @@ def show_run(result: "RunResult") -> None:
         console.print(f"Updates: {', '.join(missed)}.", soft_wrap=True)
     board = scoreboard(summary)
     if rows := [(title_of(name), *board.cells(summary, name)) for name in board.scored(summary)]:
-        words = f", {summary['scored_words']:,} words" if summary["scored_words"] else ""
+        words = f", {summary['scored_words']:,} {board.unit}" if summary["scored_words"] else ""
         title = f"{board.title} on {summary['data']} ({summary['scored']}{words})"
         show_table(title, ("model", *board.headings), rows)
         verdict = judge(summary, result.guarantees)

@@ -37,7 +37,7 @@ def _client_rows(summary: Entry) -> list[list[str]]:
     """The headings, and then a row a client."""
     board, names = scoreboard(summary), ("personalized", *_RIVALS)
     shown = [name for name in names if name in board.scored(summary)]
-    words = ["words"] if summary["scored_words"] else []
+    words = [board.unit] if summary["scored_words"] else []
     return [["client", *words, *shown]] + [
         [
             client["id"],

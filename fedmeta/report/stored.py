@@ -92,7 +92,16 @@ class RoundShape(Shape):
 
 def require_free_names(measures: Sequence[str]) -> None:
     """A task's measures become keys of the summary and of a round's line."""
-    taken = {*Summary.model_fields, *RoundShape.model_fields, "seconds", "cohort", "updates", "clip", "words"}
+    taken = {
+        *Summary.model_fields,
+        *RoundShape.model_fields,
+        "seconds",
+        "cohort",
+        "updates",
+        "clip",
+        "words",
+        "scored_unit",
+    }
     for name in measures:
         if (name in taken and name not in MEASURES) or measures.count(name) > 1:
             raise InputError(f"the task has a score named {name!r}, which a run's results use for another; rename it")

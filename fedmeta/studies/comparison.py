@@ -80,6 +80,8 @@ def _run_arms(
         enrolment.enter(folder)
         for arm, alone in prepared.items():
             preparation = enrolment.enrolled(alone)
+            if preparation.scenario.model.warm_start:
+                observer.working("Training the warm start on the public text")
             with open_run(preparation, RunFolder(folder / arm), read_total=enrolment.read_total) as opened:
                 observer.prepared(preparation, folder / arm)
                 results[arm] = opened.finish(pool, observer)

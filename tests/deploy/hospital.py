@@ -43,8 +43,10 @@ class Hospital:
     def __init__(self, path, study, policy=None, patients=10):
         self.path, self.plan, self.parameters = path, study.plan, study.plan.task.count_parameters()
         path.mkdir(exist_ok=True)
-        words = " ".join(study.vocabulary.word(index) for index in range(2, 7))
-        rows = ({"patient": patient, "text": words} for patient in range(patients) for _ in range(3))
+        words = [study.vocabulary.word(index) for index in range(2, 7)]
+        # The two that are held back differ from the others, since a copy is not scored.
+        notes = [" ".join(words if patient < patients - 2 else words[::-1]) for patient in range(patients)]
+        rows = ({"patient": patient, "text": note} for patient, note in enumerate(notes) for _ in range(3))
         (path / "notes.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
         (path / "tokenizer.json").write_text(study.tokenizer_json)
         self.write_policy(policy)

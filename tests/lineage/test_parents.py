@@ -76,7 +76,7 @@ def test_a_tokenizer_from_public_text_costs_nothing(run, plan, parent):
 
 def test_a_tokenizer_loads_in_plain_tokenizers_and_is_unknown_once_they_have_saved_it(tmp_path, run, plan, private):
     plain = Tokenizer.from_file(str(run("first") / "tokenizer.json"))
-    assert plain.to_str() == federation_of(tiny(private)).vocabulary.to_json()
+    assert Vocabulary.from_json(plain.to_str()).to_json() == federation_of(tiny(private)).vocabulary.to_json()
     plain.save(str(tmp_path / "saved.json"))
     given = {"data.tokenizer": str(tmp_path / "saved.json")}
     assert "unknown_origin" in plan(given | {"data.public": None}).reasons

@@ -249,3 +249,10 @@ def test_the_table_shows_joiners_as_they_are_and_no_direction_mark(tmp_path, cap
 def test_a_loaded_model_is_in_evaluation_mode(tmp_path):
     published(tmp_path)
     assert not any(layer.training for layer in fedmeta.load_model(tmp_path).modules())
+
+
+def test_a_runs_tokenizer_and_model_alone_give_the_chances_that_are_suggested(run):
+    tokenizer = Tokenizer.from_file(str(run / "tokenizer.json"))
+    plain = fedmeta.load_model(run)(torch.tensor([tokenizer.encode("red cat").ids]))[0, -1].softmax(0).tolist()
+    found = chances(fedmeta.suggest(run, "red cat").meta)
+    assert found == pytest.approx({word: plain[tokenizer.token_to_id(word)] for word in found}, rel=1e-5)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from flwr.app import Array
 
+from fedmeta.data.text.repeats import new_windows
 from fedmeta.data.text.vocabulary import Vocabulary
 from fedmeta.deploy.site.policy import SiteEvaluation
 from fedmeta.deploy.site.records import SiteRecords
@@ -42,7 +43,7 @@ def store_model(path: Path, task: TaskSpec, weights: Array, provenance: Provenan
 def tokenizer_to_store(vocabulary: Vocabulary, file: Path) -> str:
     """With the guarantee that the site's own copy carries."""
     provenance = tokenizer_mark(file)
-    return vocabulary.to_json() if provenance is None else marked_tokenizer(vocabulary, provenance)
+    return vocabulary.to_saved_json() if provenance is None else marked_tokenizer(vocabulary, provenance)
 
 
 def awaiting_personalization(models: Path) -> set[str]:
@@ -58,7 +59,8 @@ def personalize_model(path: Path, task: TaskSpec, records: SiteRecords, settings
         raise InputError(f"there is no {shared.model}: that study has not sent its final model")
     model = FlatModel(seeded_model(task, seed=0))
     load_weights(shared.model, model.module)
-    client = ScoredClient(records.training.windows, records.held_back.windows)
+    unknown_id = Vocabulary.from_file(shared.tokenizer).unknown_id
+    client = ScoredClient(records.training.windows, new_windows(records.held_back, records.training, unknown_id))
     before = task.score(model.module, client)
     personalize(task, model, client.earlier, settings)
     scores = figures(task, {"meta": {"": before}, "personalized": {"": task.score(model.module, client)}})

@@ -21,7 +21,7 @@ class ModelMark(BaseModel):
 
 def marked_tokenizer(vocabulary: Vocabulary, provenance: Provenance) -> str:
     """A standard `tokenizer.json`. `tokenizers` refuses an unknown key at the top, and ignores one in `model`."""
-    content = json.loads(vocabulary.to_json())
+    content = json.loads(vocabulary.to_saved_json())
     content["model"] = {KEY: provenance.model_dump(), **content["model"]}
     return json.dumps(content, ensure_ascii=False, separators=(",", ":"))
 
