@@ -4,6 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from fedmeta.data.file_format import Encoding, FileFormat, Name, Separator, TimeFormat, refuse_positions_under_a_header
 from fedmeta.settings import Settings
 
 CONVEX_SOURCES = ("quadratic", "logistic")
@@ -16,6 +17,7 @@ _SHARED_DEFAULTS = {"dimension": 16, "spread": 0.1, "centre": 1.0}
 _CONVEX_DEFAULTS = {"quadratic": {**_SHARED_DEFAULTS, "noise": 1.0}, "logistic": _SHARED_DEFAULTS}
 _TEXT_KEYS = (
     *("client_column", "text_column", "record_column", "time_column", "quotes", "sliding_windows"),
+    *("header", "encoding", "separator", "sheet", "time_format"),
     *("vocabulary", "window", "tokenizer", "public"),
     *("record_scope", "max_clients_per_record", "each_row_is_a_record", "merge_alike_clients"),
 )
@@ -47,11 +49,11 @@ class DataSettings(Settings):
     noise: float | None = Field(None, ge=0, le=1e6)
     """For `quadratic`, the standard deviation of each coordinate of a record around its client's optimum. The default
     is 1."""
-    client_column: str = "client"
+    client_column: Name = "client"
     """The column that says which client a row belongs to."""
-    text_column: str = "text"
+    text_column: Name = "text"
     """The column that holds a row's text."""
-    record_column: str | None = None
+    record_column: Name | None = None
     """Rows of a client that have the same value in this column form one record. By default, each row is a record."""
     record_scope: Literal["client", "federation"] | None = None
     """What it means when two clients have the same record id: `client` if each numbers its own records, and
@@ -63,8 +65,20 @@ class DataSettings(Settings):
     """If true, each row is protected on its own, even where a column such as `patient` ties rows together."""
     merge_alike_clients: bool | None = None
     """If true, client ids that differ only in case, spacing or the like are read as one client."""
-    time_column: str | None = None
+    time_column: Name | None = None
     """The column that orders each client's records. By default, they keep the order of the file."""
+    time_format: TimeFormat | None = None
+    """How `time_column` is written, in the codes of `strptime`, such as `"%d/%m/%Y %H:%M"`. It is needed only where
+    the column can be read in two ways, or in none."""
+    header: bool = True
+    """If false, a table has no header row, and each column is given by its position from 1, as in
+    `client_column = 3`."""
+    encoding: Encoding = "utf-8"
+    """The encoding of your text files and tables, such as `"cp1252"`, or `"utf-16"` for Excel's Unicode Text."""
+    separator: Separator | None = None
+    """What separates the fields of a CSV or TSV file. By default, the top of each file shows it."""
+    sheet: Name | None = None
+    """The sheet to read in an Excel workbook. By default, it is the only one that holds the table."""
     quotes: bool = True
     """Whether a field of a CSV or TSV file may be in quotes. If false, a quote is text like any other."""
     sliding_windows: bool | None = None
@@ -86,6 +100,8 @@ class DataSettings(Settings):
     public_clients: str | tuple[str, ...] | None = None
     """The clients who agreed to be public, and so get no guarantee: a list of ids, or a file with one id on each
     line."""
+    public_format: FileFormat | None = None
+    """How the files of `public` and `public_clients` were saved. By default, they are read as `source` is."""
     public_fraction: float | None = Field(None, gt=0, lt=1)
     """For research, the share of clients that a hash of their ids makes public. On your own file, it makes the model
     not publishable."""
@@ -93,6 +109,12 @@ class DataSettings(Settings):
     """The share of clients that are held out of training to tune settings on."""
     test_fraction: float = Field(0.1, ge=0, lt=1)
     """The share of clients that are held out of training for the final scores."""
+
+    _refuse_positions = model_validator(mode="before")(refuse_positions_under_a_header)
+
+    @property
+    def file_format(self) -> FileFormat:
+        return FileFormat(**{key: getattr(self, key) for key in FileFormat.model_fields})
 
     def resolved(self) -> Self:
         """With the defaults that only a convex source has."""
@@ -139,6 +161,12 @@ class DataSettings(Settings):
                 'data.record_scope = "federation" needs data.max_clients_per_record: the most clients that one person '
                 "is kept at. It is public, so choose it from what is known without this data"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _refuse_a_format_of_no_column(self) -> Self:
+        if self.time_format is not None and self.time_column is None:
+            raise ValueError("data.time_format needs data.time_column")
         return self
 
     @model_validator(mode="after")

@@ -17,6 +17,17 @@ def write_rows(tmp_path):
 
 
 @pytest.fixture
+def save(tmp_path):
+    def save(name, content):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return save
+
+
+@pytest.fixture
 def load_file():
     """Loads a file without privacy, so that every client trains and every word is known."""
 

@@ -55,10 +55,13 @@ def test_times_are_compared_by_value(write_rows, load_file, spell, times):
     assert spell(load_file(path, time_column="at"), "a") == ["x", "y", "z"]
 
 
-@pytest.mark.parametrize("time", ["01/02/2024", None, "inf", True, "2024-01-02"])
-def test_a_bad_time_is_named(write_rows, load_file, time):
+@pytest.mark.parametrize(
+    ("time", "shown"),
+    [("01/02/2024", "'01/02/2024'"), (None, "empty"), ("inf", "unusable"), (True, "unusable"), ("2024-01-02", "'2024")],
+)
+def test_a_bad_time_is_named(write_rows, load_file, time, shown):
     path = write_rows({"client": "a", "at": at, "text": "x"} for at in [1, time])
-    with pytest.raises(InputError, match=f"(?i)line 2: 'at' .*{'null' if time is None else time}"):
+    with pytest.raises(InputError, match=f"line 2: 'at' is {shown}"):
         load_file(path, time_column="at")
 
 
@@ -94,7 +97,8 @@ def test_a_row_without_a_record_id_is_refused(write_rows, load_file):
         (".", None, "holds no file"),
         ("a.jsonl", b"\n", "is empty"),
         ("a.csv", b"client,text\n", "is empty"),
-        ("a.xlsx", b"PK", "no known format"),
+        ("a.xls", b"PK", "no known format"),
+        ("a.xlsx", b"PK", "damaged, has a password"),
         ("a.jsonl.gz", GOOD, "Not a gzipped file"),
         ("a.jsonl.gz", gzip.compress(GOOD, mtime=0)[:-10], "cannot read"),
         ("a.jsonl", b'{"client": "a", "text": null}', "no word"),

@@ -16,17 +16,6 @@ from fedmeta.errors import InputError
 CLEAN = {"007": ["hello there", "bye"], "7": ["hi"]}
 
 
-@pytest.fixture
-def save(tmp_path):
-    def save(name, content):
-        path = tmp_path / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return path
-
-    return save
-
-
 @pytest.mark.parametrize(
     "content",
     [

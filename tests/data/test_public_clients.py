@@ -49,7 +49,7 @@ def test_a_list_saved_another_way_is_the_same(tmp_path, write_rows, content):
         (b"\n", "lists no client"),
         (b"client\n", "lists no client"),
         (b"3\n300\n400\n", "lists '300', which is no client of data.source, nor are 1 more"),
-        (b"3,yes\n14,no\n", "lists '3,yes', .* one id on each line"),
+        (b"3,yes\n14,no\n", "lists entry 1, .* one id on each line"),
         (b"003\n", "the source has '3'"),
         (b"ANN\n", "the source has 'ann'"),
         (b"id\n3\n", "may be a heading or the client of that name"),

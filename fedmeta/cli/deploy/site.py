@@ -32,6 +32,10 @@ def site(
     record_column: Annotated[str | None, typer.Option(help="The column that names a row's patient.")] = None,
     one_row_per_person: Annotated[bool, typer.Option("--one-row-per-person", help="Nobody has two rows.")] = False,
     text_column: Annotated[str, typer.Option(help="The column that holds the text.")] = "text",
+    no_header: Annotated[bool, typer.Option("--no-header", help="Columns are then positions, from 1.")] = False,
+    encoding: Annotated[str | None, typer.Option(help="Such as cp1252 or utf-16. Left out, UTF-8.")] = None,
+    separator: Annotated[str | None, typer.Option(help="Between fields, if the file leaves a doubt.")] = None,
+    sheet: Annotated[str | None, typer.Option(help="The sheet of an Excel workbook.")] = None,
     nominal_records: Annotated[int | None, typer.Option(help="A public size. Left out, the invitation's.")] = None,
     local: Annotated[bool, typer.Option("--local", help="Budget local privacy, in place of task-global.")] = False,
 ) -> None:
@@ -41,6 +45,7 @@ def site(
     from fedmeta.deploy.site.setup import SiteChoices, create_site
     from fedmeta.privacy.lifetime import Bound
 
+    file_keys = {"header": False if no_header else None, "encoding": encoding, "separator": separator, "sheet": sheet}
     choices = SiteChoices(
         data=data,
         budget=Bound(epsilon, delta),
@@ -49,6 +54,7 @@ def site(
         text_column=text_column,
         guarantee="local" if local else "task_global",
         nominal_records=nominal_records,
+        file_keys={key: value for key, value in file_keys.items() if value is not None},
     )
     create_site(invitation, folder, choices)
     created = SiteFolder(folder)

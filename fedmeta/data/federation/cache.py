@@ -3,7 +3,6 @@
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import astuple
 
 import tokenizers
 
@@ -30,7 +29,7 @@ def cached_store(
 
     `recipe` is JSON that holds all that `complete` and the checks depend on, apart from the table.
     """
-    reading = astuple(rows.layout), rows.file_names, is_public, merges_clients
+    reading = rows.layout.identity, rows.file_names, is_public, merges_clients
     entry = cache_entry("data", ".tokens", tokenizers.__version__, rows.fingerprint(), reading, recipe)
     with suppress(OSError, DamagedStoreError), entry.open("rb") as found:
         return TokenStore(found, name=rows.name, window=window)

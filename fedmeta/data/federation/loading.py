@@ -1,6 +1,5 @@
 """Loads the federation that a `[data]` table describes."""
 
-from dataclasses import replace
 from functools import lru_cache
 
 from fedmeta.data.digest import digest
@@ -11,6 +10,7 @@ from fedmeta.data.federation.public import load_public
 from fedmeta.data.federation.row_loader import RowLoader, layout_of
 from fedmeta.data.federation.shakespeare import ShakespeareRows
 from fedmeta.data.generated.corpus import GeneratedCorpus
+from fedmeta.data.readers.layout import Layout
 from fedmeta.data.readers.rows import SourceRows
 from fedmeta.data.readers.sources import find_source
 from fedmeta.data.settings import GENERATED_SOURCES, PUBLIC_CHOICES, DataSettings, is_built_in
@@ -52,11 +52,13 @@ def public_corpus_sizes(settings: DataSettings, federation: Federation) -> list[
     """The sizes of the clients in `data.public` that would be on a roster. Empty if it names no clients."""
     if settings.public is None or (vocabulary := federation.vocabulary) is None:
         return []
-    source = find_source(settings.public, "data.public")
-    if source.is_text and source.is_one_file:
-        return []
-    rows = SourceRows(source, replace(layout_of(settings), time=None))
+    saved = settings.public_format or settings.file_format
+    ids = {"client": settings.client_column, "record": settings.record_column}
     try:
+        layout = Layout.saved_as(saved, **ids, sliding_windows=settings.sliding_windows)
+        rows = SourceRows(find_source(settings.public, "data.public"), layout, text_only=True)
+        if rows.is_text and rows.source.is_one_file:
+            return []
         store = cached_store(rows, lambda _: vocabulary, vocabulary.to_json(), window=settings.window)
     except InputError:  # It was read without fault as plain text, so it only lacks usable ids.
         return []

@@ -1,21 +1,27 @@
 """Reads `data.public_clients`: the ids of the clients who agreed to be public."""
 
 import csv
+import re
 import unicodedata
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 import polars as pl
 
+from fedmeta.data.federation.public import reading_public
+from fedmeta.data.file_format import FileFormat
 from fedmeta.data.readers.ids import plain_ids
 from fedmeta.data.readers.layout import fold
 from fedmeta.data.readers.lines import read_lines
+from fedmeta.data.readers.sources import format_of
+from fedmeta.data.readers.workbook import read_sheet_lines
 from fedmeta.data.settings import DataSettings
 from fedmeta.errors import InputError
 
 _HEADINGS = ("id", "ids", "client", "clients", "client_id", "public_clients")
 _SEPARATORS = ",;\t"
+_ID = re.compile(r"[\w.@+/-]{1,64}", re.ASCII)
 
 
 class PublicList:
@@ -26,11 +32,9 @@ class PublicList:
         self.is_file = isinstance(listed, str)
         self._key = f"data.public_clients ({listed})" if self.is_file else "data.public_clients"
         self._headings = {*_HEADINGS, fold(settings.client_column)}
-        try:
-            lines = read_lines(Path(listed)) if isinstance(listed, str) else listed or ()
+        with reading_public("data.public_clients", settings) as saved:
+            lines = _lines(Path(listed), saved) if isinstance(listed, str) else listed or ()
             entries = [unicodedata.normalize("NFC", line.strip()) for line in lines]
-        except InputError as error:
-            raise InputError(f"data.public_clients: {error}") from None
         self.entries = [entry for entry in entries if entry.strip(_SEPARATORS)] if self.is_file else entries
         if listed is not None and not self.entries:
             raise InputError(f"{self._key} lists no client")
@@ -63,16 +67,24 @@ class PublicList:
             elif match is not None:
                 found.add(match)
             elif not (self.is_file and entry.startswith("#")):
-                unknown.append(readings[-1])
+                unknown.append((place, readings[-1]))
         if unknown:
             more = f", nor are {len(unknown) - 1:,} more of its ids" if len(unknown) > 1 else ""
+            place, first = unknown[0]
+            hint = _hint(first, known)
+            # The wrong file may have been named, and its rows are private.
+            shown = repr(first) if hint or not self.is_file or _ID.fullmatch(first) else f"entry {place + 1:,}"
             raise InputError(
-                f"{self._key} lists {unknown[0][:100]!r}, which is no client of data.source{more}. Give one id "
-                f"{'on each line' if self.is_file else 'in each item'}, spelt as there{_hint(unknown[0], known)}"
+                f"{self._key} lists {shown}, which is no client of data.source{more}. Give one id "
+                f"{'on each line' if self.is_file else 'in each item'}, spelt as there{hint}"
             )
         if not found:
             raise InputError(f"{self._key} lists no client")
         return found
+
+
+def _lines(path: Path, saved: FileFormat) -> Iterable[str]:
+    return read_sheet_lines(path, saved.sheet) if format_of(path) == "xlsx" else read_lines(path, saved.encoding)
 
 
 def _readings(line: str) -> Iterator[str]:

@@ -2,7 +2,6 @@
 
 import tempfile
 from collections.abc import Callable, Sequence
-from dataclasses import astuple
 from typing import Any
 
 from numpy.typing import NDArray
@@ -38,12 +37,12 @@ from fedmeta.errors import InputError
 
 def layout_of(settings: DataSettings, columns: Sequence[str] = (), *, whole: bool = False) -> Layout:
     """`columns` are a task's own, in place of the text."""
-    layout = Layout(
-        text=settings.text_column,
+    layout = Layout.saved_as(
+        settings.file_format,
         client=settings.client_column,
         record=settings.record_column,
         time=settings.time_column,
-        quotes=settings.quotes,
+        time_format=settings.time_format,
         sliding_windows=settings.sliding_windows,
     )
     return ColumnsLayout.of(layout, columns, whole=whole) if columns else layout
@@ -53,7 +52,7 @@ class RowLoader:
     def __init__(
         self, rows: Rows, source: Source | None, settings: DataSettings, hold_out_clients: bool, protected: bool
     ) -> None:
-        self._rows, self._source, self._settings = rows, source, settings
+        self._rows, self._settings = rows, settings
         self._holds_out, self._protected, self._merges = hold_out_clients, protected, bool(settings.merge_alike_clients)
         self._listed, self._public = PublicList(settings), load_public(settings, source)
         # A client's last records may be held back, and a blank among them would push another person's into training.
@@ -122,7 +121,8 @@ class RowLoader:
         return checks
 
     def _federation(self, store: TokenStore | ExampleStore, encoding: str) -> Federation:
-        rows, source, settings, findings = self._rows, self._source, self._settings, store.findings
+        rows, settings, findings = self._rows, self._settings, store.findings
+        files = rows if isinstance(rows, SourceRows) else None
         if self._protected:
             refuse_objections(findings, rows.name)
         groups = form_groups(store, settings, self._holds_out, findings.listed_public)
@@ -132,19 +132,19 @@ class RowLoader:
             raise InputError(
                 f"the public clients of {rows.name} hold no word{left}; name others, or check data.text_column"
             )
-        read = source.fingerprint(without=set(findings.copies)) if source else rows.fingerprint()
+        read = files.source.fingerprint(without=set(findings.copies)) if files else rows.fingerprint()
         # Stored runs resume by this fingerprint: what is read as it stands must add nothing to it.
-        content = read, astuple(rows.layout), store.record_unit, self._public.fingerprint, *findings.changes
+        content = read, rows.layout.identity, store.record_unit, self._public.fingerprint, *findings.changes
         objections = (f"A protected run will be refused. {objection}" for objection in findings.objections)
         return Federation(
             name=rows.name,
             generated=False,
-            record_unit=record_unit(settings, store.record_unit) if source else store.record_unit,
+            record_unit=record_unit(settings, store.record_unit) if files else store.record_unit,
             vocabulary=store.vocabulary,
             **groups._asdict(),
             public_text=public_text,
             fingerprint=digest(content, groups, encoding, settings.window),
-            warnings=(*(source.warnings() if source else ()), *findings.warnings, *objections),
+            warnings=(*(files.warnings() if files else ()), *findings.warnings, *objections),
             store=store,
             left_off=len(store.roster(0)) - sum(map(len, groups)),
             clients_per_record=settings.max_clients_per_record or 1,

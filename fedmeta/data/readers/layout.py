@@ -4,8 +4,9 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Self
+from typing import Any, Self
 
+from fedmeta.data.file_format import FileFormat
 from fedmeta.errors import InputError
 
 PERSON = "person:"
@@ -14,6 +15,7 @@ OWN = "own:"
 """Before a column's name, the role of one that a task reads for itself."""
 
 _MOST_COLUMNS_SHOWN = 40
+_HASHED_IF_CHANGED = ("header", "encoding", "separator", "sheet", "time_format")
 _ID = "(id|identifier|uuid|guid|key|code|ref|no|nr|nbr|num|number)"
 _NAMES_A_PERSON = re.compile(
     rf"(patient|person|participant|respondent|individual)({_ID}|name)?"
@@ -33,6 +35,17 @@ class Layout:
     time: str | None = None
     quotes: bool = True
     sliding_windows: bool | None = None
+    header: bool = True
+    """Without a header row, the columns' names are their positions: "1", "2" and so on."""
+    encoding: str = "utf-8"
+    separator: str | None = None
+    sheet: str | None = None
+    time_format: str | None = None
+
+    @classmethod
+    def saved_as(cls, saved: FileFormat, **others: Any) -> Self:
+        keys = {key: getattr(saved, key) for key in FileFormat.model_fields}
+        return cls(text=keys.pop("text_column"), **keys, **others)
 
     def __post_init__(self) -> None:
         if self.sliding_windows and self.record is not None:
@@ -40,6 +53,16 @@ class Layout:
                 "data.sliding_windows = true makes each sentence a record, and data.record_column names other "
                 "records; give one"
             )
+
+    @property
+    def changed_keys(self) -> list[tuple[str, object]]:
+        """Those that say how a file was saved, and are not at their defaults."""
+        return [(key, value) for key in _HASHED_IF_CHANGED if (value := getattr(self, key)) != getattr(Layout, key)]
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """For fingerprints. Stored ones must stay valid, so a key at its default may add nothing."""
+        return *(value for key, value in asdict(self).items() if key not in _HASHED_IF_CHANGED), *self.changed_keys
 
     @property
     def columns(self) -> dict[str, str]:

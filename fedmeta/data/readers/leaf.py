@@ -33,7 +33,7 @@ def _rows(user_data: dict[str, Any], path: Path) -> Iterator[Row]:
             labels = [None] * len(samples)
         for sample, label in zip(samples, labels, strict=True):
             if (text := _text(sample)) is None:
-                raise InputError(f"{path}: `x` of the user {user!r} holds {repr(sample)[:60]}, which is not text")
+                raise InputError(f"{path}: `x` of the user {user!r} holds a sample that is not text")
             yield number, (as_text(user, "client"), as_text(text, "text"), as_text(label, "next"))
 
 

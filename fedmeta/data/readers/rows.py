@@ -1,8 +1,6 @@
 """Reads a source's rows, whatever its format, and checks their ids, times and text."""
 
-import re
 from collections.abc import Iterator
-from datetime import UTC, datetime
 
 import polars as pl
 
@@ -16,6 +14,9 @@ from fedmeta.data.readers.lines import LONGEST_LINE
 from fedmeta.data.readers.parquet import read_parquet
 from fedmeta.data.readers.sources import Source
 from fedmeta.data.readers.text_files import read_text_files, text_record_unit
+from fedmeta.data.readers.text_tables import doubts_about_text, with_text_tables
+from fedmeta.data.readers.times import Times
+from fedmeta.data.readers.workbook import read_workbook
 from fedmeta.errors import InputError
 
 ONLY_CLIENT = "all"
@@ -27,14 +28,16 @@ _READERS = {
     "jsonl": read_json_lines,
     "json": read_json,
     "parquet": read_parquet,
+    "xlsx": read_workbook,
 }
-_YEAR_FIRST = re.compile(r"^(\d{4})[/.](\d\d)[/.](\d\d)")
 
 
 class SourceRows:
     """Tables with the columns `client`, `text` and `file` (a place), and any other role that the source has."""
 
-    def __init__(self, source: Source, layout: Layout) -> None:
+    def __init__(self, source: Source, layout: Layout, *, text_only: bool = False) -> None:
+        """`text_only` is for text with no record to protect, which may be plain whatever the layout says."""
+        source = with_text_tables(source, layout, text_only=text_only)
         self.name = source.name
         self.layout = layout
         self.is_text = source.is_text
@@ -43,13 +46,17 @@ class SourceRows:
             self.record_unit = f"all rows that share {layout.record!r}"
         else:
             self.record_unit = text_record_unit(source, layout) if source.is_text else "one row"
-        self._source = source
+        self.source = source
         self._stamps = source.stamps()
         self._copies = Copies(source)
-        self._times_are_numbers: bool | None = None
+        self._times = Times(layout, lambda: (batch for batch, _ in self._batches()))
 
     def fingerprint(self) -> str:
-        return self._source.fingerprint()
+        return self.source.fingerprint()
+
+    def warnings(self) -> list[str]:
+        """About the files, apart from their rows."""
+        return [*self.source.warnings(), *doubts_about_text(self.source, self.layout)]
 
     def tables(self) -> Iterator[pl.DataFrame]:
         rows = 0
@@ -61,10 +68,10 @@ class SourceRows:
                     self._copies.see(table)
                 yield table
         if not rows:
-            raise InputError(f"{self._source.path} is empty: it holds no row")
+            raise InputError(f"{self.source.path} is empty: it holds no row")
         # Else the cache would keep these rows under the hash of other content.
-        if self._source.stamps() != self._stamps:
-            raise InputError(f"{self._source.path} changed while it was read; try again when it is complete")
+        if self.source.stamps() != self._stamps:
+            raise InputError(f"{self.source.path} changed while it was read; try again when it is complete")
 
     def findings(self) -> Findings:
         self._copies.report(findings := Findings())
@@ -72,10 +79,10 @@ class SourceRows:
 
     def _batches(self) -> Iterator[tuple[Batch, pl.Expr]]:
         """Each with the place of its rows' files."""
-        if self._source.is_text:
-            yield from ((batch, pl.col("at") - 1) for batch in read_text_files(self._source, self.layout))
+        if self.source.is_text:
+            yield from ((batch, pl.col("at") - 1) for batch in read_text_files(self.source, self.layout))
         else:
-            for place, file in enumerate(self._source.files):
+            for place, file in enumerate(self.source.files):
                 yield from ((batch, pl.lit(place)) for batch in _READERS[file.format](file, self.layout))
 
     def _checked(self, batch: Batch) -> pl.DataFrame:
@@ -93,7 +100,7 @@ class SourceRows:
                 _refuse(batch, ids == "", f"{self.layout.columns.get(role, role)!r} is empty; every row needs this id")
                 columns.append(ids)
         if "time" in table.columns:
-            columns.append(self._times(batch))
+            columns.append(self._times.of(batch))
         table = table.with_columns(columns)
         if own := [role for role in table.columns if role.startswith(OWN)]:
             # As one JSON object, so that whatever compares or blanks a row's text covers them all.
@@ -101,40 +108,8 @@ class SourceRows:
             table = table.with_columns(text=pl.struct(values).struct.json_encode()).drop(own)
         return table if "client" in table.columns else table.with_columns(client=pl.lit(ONLY_CLIENT))
 
-    def _times(self, batch: Batch) -> pl.Series:
-        values = batch.table["time"]
-        if values.dtype in (pl.Date, pl.Datetime):
-            numbers, times = values.is_null(), values.dt.epoch("us") / 1e6
-        elif values.dtype != pl.String:
-            numbers = values.is_not_null()
-            times = (values.to_physical() if values.dtype.is_temporal() else values).cast(pl.Float64)
-        else:
-            values = values.str.strip_chars()
-            times = values.cast(pl.Float64, strict=False)
-            if not (numbers := times.is_not_null()).all():
-                dates = pl.Series([_seconds(value) for value in values.to_list()], dtype=pl.Float64)
-                times = times.zip_with(numbers, dates)
-        advice = "a time must be a number or ISO 8601, such as 2024-03-31T14:05:00"
-        _refuse(batch, ~times.is_finite().fill_null(False), f"{self.layout.time!r} is ", f"; {advice}")
-        if self._times_are_numbers is None:
-            self._times_are_numbers = numbers[0]
-        mixed = numbers != self._times_are_numbers
-        _refuse(batch, mixed, f"{self.layout.time!r} mixes numbers and dates at ", "; use one kind")
-        return times
 
-
-def _seconds(text: str | None) -> float | None:
-    try:
-        moment = datetime.fromisoformat(_YEAR_FIRST.sub(r"\1-\2-\3", text or "").removesuffix(" UTC"))
-    except ValueError:
-        return None
-    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
-
-
-def _refuse(batch: Batch, is_bad: pl.Series, problem: str, after_time: str | None = None) -> None:
-    """Names the first bad row. With `after_time`, its time stands between the two texts."""
+def _refuse(batch: Batch, is_bad: pl.Series, problem: str) -> None:
+    """Names the first bad row."""
     if is_bad.any():
-        row = batch.table.row(is_bad.arg_true()[0], named=True)
-        if after_time is not None:
-            problem += f"{'null' if row['time'] is None else repr(str(row['time'])[:60])}{after_time}"
-        raise InputError(f"{batch.where} {row['at']}: {problem}")
+        raise InputError(f"{batch.where} {batch.table['at'][is_bad.arg_true()[0]]}: {problem}")

@@ -15,7 +15,7 @@ from fedmeta.data.digest import digest
 from fedmeta.data.settings import BUILT_IN_SOURCES
 from fedmeta.errors import InputError
 
-Format = Literal["csv", "tsv", "jsonl", "json", "parquet", "text"]
+Format = Literal["csv", "tsv", "jsonl", "json", "parquet", "xlsx", "text"]
 
 _FORMATS: dict[str, Format] = {
     ".csv": "csv",
@@ -26,6 +26,8 @@ _FORMATS: dict[str, Format] = {
     ".json": "json",
     ".parquet": "parquet",
     ".pq": "parquet",
+    ".xlsx": "xlsx",
+    ".xlsm": "xlsx",
     ".txt": "text",
     ".text": "text",
     ".md": "text",
@@ -133,12 +135,19 @@ def plain_name(path: Path) -> Path:
     return Path(path.stem if path.suffix.lower() == ".gz" else path.name)
 
 
+def is_readme(path: Path) -> bool:
+    return path.name.lower().startswith(("readme", "licen"))
+
+
 def _of_many(path: Path, root: Path, found: list[Path], key: str) -> Source:
     found.sort(key=lambda file: (_natural(file), file))
     formats = {file: format_of(file) for file in found}
-    tables = [file for file, kind in formats.items() if kind not in (None, "text")]
+    tables = [file for file, kind in formats.items() if kind not in (None, "text", "xlsx")]
     texts = [file for file, kind in formats.items() if kind == "text" or not file.suffix]
-    if tables and (others := [file for file in texts if not file.name.lower().startswith(("readme", "licen"))]):
+    others = [file for file in texts if not is_readme(file)]
+    if not tables and not others:  # Beside other files, a workbook is most often what they were exported from.
+        tables = [file for file, kind in formats.items() if kind == "xlsx"]
+    if tables and others:
         raise InputError(
             f"{key}: {path} holds both tables ({tables[0].name}) and text files ({others[0].name}); "
             f'choose one kind with a glob, such as "{root / "*"}{tables[0].suffix}"'

@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fedmeta.data.readers.batches import Batch, Row, in_batches
+from fedmeta.data.readers.delimited import names_the_columns
 from fedmeta.data.readers.layout import Layout
 from fedmeta.data.readers.lines import read_lines
 from fedmeta.data.readers.sources import Source, SourceFile, plain_name
+from fedmeta.errors import InputError
 
 
 def read_text_files(source: Source, layout: Layout) -> Iterator[Batch]:
@@ -30,7 +32,9 @@ def _is_one_record(file: SourceFile, source: Source, layout: Layout) -> bool:
 def _rows(source: Source, layout: Layout) -> Iterator[Row]:
     for number, (file, name) in enumerate(zip(source.files, source.names, strict=True), 1):
         client = name.partition("/")[0] if len(file.parts) > 1 else plain_name(Path(name)).stem
-        lines = [line.rstrip("\r\n") for line in read_lines(file.path) if line.strip()]
+        lines = [line.rstrip("\r\n") for line in read_lines(file.path, layout.encoding) if line.strip()]
+        if layout.client and lines and names_the_columns(lines[0], layout):
+            raise InputError(f"{source.path} holds text files and a table ({name}); choose one kind with a glob")
         if _is_one_record(file, source, layout):
             yield from ((number, (client, str(number), line)) for line in lines or [""])
         else:

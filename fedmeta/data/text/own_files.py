@@ -42,11 +42,11 @@ def read_records(
     if layout.client is not None:
         raise ValueError("these are one client's records, so the layout names no client column")
     source = find_source(path, "data.source")
-    rows = SourceRows(source, layout)
+    rows = SourceRows(source, layout, text_only=warn is None)
     table = Table(rows, Spool(io.BytesIO()), checks=record_checks(rows) if warn else ())
     if warn:
         refuse_objections(table.findings, source.name)
-        for warning in (*source.warnings(), *table.findings.warnings):
+        for warning in (*rows.warnings(), *table.findings.warnings):
             warn(warning)
     (part,) = table.parts()
     tokens, row_lengths = Encoder(vocabulary).encode(part["text"])
@@ -54,9 +54,9 @@ def read_records(
 
 
 def read_own_text(text: OwnText, text_column: str, vocabulary: Vocabulary, window: int) -> Records:
-    """One record with all the rows. A file is plain text, a row a line, unless its name gives a table's format."""
+    """One record with all the rows. A file is plain text, a row a line, unless it is a table."""
     rows, characters = [], 0
-    for row in _rows_of(Path(text), text_column) if isinstance(text, str | os.PathLike) else text:
+    for row in _rows_of(Path(text), Layout(text=text_column)) if isinstance(text, str | os.PathLike) else text:
         if (characters := characters + len(row)) > MOST_CHARACTERS:
             raise InputError(f"{name_of(text)} is longer than the limit of {MOST_CHARACTERS:,} characters")
         if row.strip():
@@ -68,9 +68,10 @@ def name_of(text: OwnText) -> str:
     return os.fspath(text) if isinstance(text, str | os.PathLike) else "the text to personalize on"
 
 
-def _rows_of(path: Path, text_column: str) -> Iterator[str]:
-    if format_of(path) in (None, "text"):
-        yield from read_lines(path)
-    else:
-        for table in SourceRows(find_source(path, "--personalize"), Layout(text=text_column)).tables():
-            yield from table["text"]
+def _rows_of(path: Path, layout: Layout) -> Iterator[str]:
+    kind = format_of(path)
+    if kind is not None and (kind != "text" or path.is_file()):
+        rows = SourceRows(find_source(path, "--personalize"), layout, text_only=True)
+        if not rows.is_text:
+            return (text for table in rows.tables() for text in table["text"])
+    return read_lines(path, layout.encoding)

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, StringConstraints, ValidationError, model_validator
 
+from fedmeta.data.file_format import FileFormat, Name, TimeFormat
 from fedmeta.deploy.masking_keys import parse_key
 from fedmeta.errors import InputError
 from fedmeta.evaluation.settings import PersonalizationSettings
@@ -24,13 +25,13 @@ PlanHash = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True
 LOADER_UNIT = "one person: one item of the site's own loader, which the site declares to be all of that person's texts"
 
 
-class SiteData(Settings):
+class SiteData(FileFormat):
     file: str | None = None
     """Left out only where a loader supplies the records."""
-    text_column: str = "text"
-    record_column: str | None = None
+    record_column: Name | None = None
     one_row_per_person: bool = False
-    time_column: str | None = None
+    time_column: Name | None = None
+    time_format: TimeFormat | None = None
     nominal_records: int = Field(ge=1, le=MOST_NOMINAL_RECORDS)
     tokenizer: str = "tokenizer.json"
     window: int = Field(10, ge=1, le=1024)
@@ -52,6 +53,12 @@ class SiteData(Settings):
                 "data.record_column names the column that tells whose row it is. Give that or, if nobody has two "
                 "rows, data.one_row_per_person = true, and not both"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _refuse_a_format_of_no_column(self) -> Self:
+        if self.time_format is not None and self.time_column is None:
+            raise ValueError("data.time_format needs data.time_column")
         return self
 
 

@@ -49,7 +49,9 @@ def _read_file(policy: Policy, folder: Path, vocabulary: Vocabulary) -> Records:
     if data.file is None:
         raise InputError("data.file is missing from the policy")
     # What a record is must follow from the policy alone, and never from a guess at the content.
-    layout = Layout(text=data.text_column, record=data.record_column, time=data.time_column, sliding_windows=False)
+    layout = Layout.saved_as(
+        data, record=data.record_column, time=data.time_column, time_format=data.time_format, sliding_windows=False
+    )
     records = read_records(folder / data.file, layout, vocabulary, data.window, warn=logger.warning)
     if not len(records.windows):
         raise InputError(f"{data.file} holds no word; check data.text_column")

@@ -4,7 +4,7 @@ import os
 import shutil
 import ssl
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from fedmeta.deploy.containers import container_user, hand_to_containers, site_compose
@@ -34,6 +34,8 @@ class SiteChoices:
     nominal_records: int | None = None
     peers: Mapping[str, str] | None = None
     """For secure aggregation, each site's masking key by its name."""
+    file_keys: Mapping[str, str | bool] = field(default_factory=dict)
+    """Further keys of the policy's `[data]`, which say how the file was saved."""
 
 
 def create_site(invitation: Path, path: Path, choices: SiteChoices) -> None:
