@@ -12,7 +12,7 @@ class TableTask(ABC):
     """A learning problem in which each row of a file is one example. It is made with `task.options` as keywords."""
 
     columns: Sequence[str]
-    """The columns that `encode` reads."""
+    """The columns that `encode` reads. In a table without a header row they are positions, such as "2"."""
 
     @abstractmethod
     def encode(self, row: Mapping[str, str]) -> ArrayLike | None:

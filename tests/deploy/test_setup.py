@@ -261,6 +261,14 @@ def test_the_page_lists_every_policy_key():
     assert [key for key in leaves if f"`{key}`" not in page and f"`{key}." not in page] == []
 
 
+def test_a_site_keeps_how_its_file_was_saved(home, tmp_path, fedmeta_in):
+    (tmp_path / "notes.txt").write_text("".join(f"{i}\ta b\n" for i in range(30)), encoding="utf-16")
+    site = ("deploy", "site", home / "hub/invitations/study-1", "new", "--data", "notes.txt", *SITE[6:])
+    saved = ("--no-header", "--encoding", "utf-16", "--record-column", 1, "--text-column", 2)
+    assert 'share the column "1"' in fedmeta_in(tmp_path, *site, *saved).out
+    assert 'header = false\nencoding = "utf-16"\n' in (tmp_path / "new/policy.toml").read_text()
+
+
 def test_a_site_whose_patients_have_several_rows_cannot_call_each_row_a_person(home, tmp_path, fedmeta_in):
     def create(name, *unit):
         invitation = home / "hub/invitations/study-1"
