@@ -102,6 +102,7 @@ def test_a_doubt_about_the_separator_needs_the_key(save):
     with pytest.raises(InputError, match=r"',' or by ';'; set data\.separator"):
         rows_of(path, **BY_POSITION)
     assert rows_of(path, separator=";", **BY_POSITION) == [("ana", "hello, you"), ("ben", "thanks, bye")]
+    assert rows_of(save("a.csv", "sep=;\nana;hello, you\n"), **BY_POSITION) == [("ana", "hello, you")]
 
 
 @pytest.mark.parametrize(
@@ -109,6 +110,7 @@ def test_a_doubt_about_the_separator_needs_the_key(save):
     [
         ("a.csv", f"ana,{SECRET}\nben,x\n", {}, r"line 1: there is no column 'client' .*data\.header = false"),
         ("a.csv", f"client,{SECRET}\n", {}, r"no column 'text' .*data\.header = false"),
+        ("a.txt", f"ana,{SECRET}\n", {"record_column": "id"}, r"data\.header = false"),
         ("a.txt", f"ana\t{SECRET}\nben\tx\n", {}, r"data\.header = false"),
         ("a.csv", f"ana,{SECRET}\n", {"header": False}, "client_column is 'client'; .* from 1 to 2"),
         ("a.csv", f"ana,{SECRET}\n", BY_POSITION | {"text_column": 3}, "text_column is '3'; .* from 1 to 2"),

@@ -4,6 +4,7 @@ This finds the header in all 7 ways to save a table that the tests hold, and `cs
 """
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
@@ -18,6 +19,7 @@ from fedmeta.data.readers.sources import SourceFile
 from fedmeta.errors import InputError
 
 _SEPARATORS = {"csv": ",;\t|", "tsv": "\t,;|"}
+_EXCEL_SEPARATOR = re.compile(r"sep=([,;\t|])\s*")
 _QUOTING = (
     "put such a text in quotes and double the quotes inside it, or set data.quotes = false if the file quotes nothing"
 )
@@ -25,7 +27,7 @@ _QUOTING = (
 
 class _Header(NamedTuple):
     line: int
-    """0 in a table that has none."""
+    """The last line above the rows."""
     columns: list[str]
     dialect: dict[str, Any]
 
@@ -108,6 +110,9 @@ def _find_header(path: Path, separators: str, layout: Layout) -> _Header:
 
 def _without_header(path: Path, separators: str, layout: Layout) -> _Header:
     """By the one separator that cuts each row at the top into as many fields."""
+    top = _top(path, layout)
+    if declared := _EXCEL_SEPARATOR.fullmatch(top[0]):
+        return _Header(1, [], _dialect(declared[1], layout))
     candidates = [_Header(0, [], _dialect(separator, layout)) for separator in separators]
     even = [each for each in candidates if any(len(row) > 1 for row in _even_rows(path, each, layout))]
     # Texts hold commas by chance, but hardly tabs.
@@ -120,7 +125,6 @@ def _without_header(path: Path, separators: str, layout: Layout) -> _Header:
     if set(layout.columns.values()) == {"1"}:
         return candidates[0]
     # Reading by the likeliest one names the row that is at fault.
-    top = _top(path, layout)
     return max(candidates, key=lambda each: sum(each.dialect["delimiter"] in line for line in top))
 
 
@@ -148,9 +152,9 @@ def _rows(path: Path, header: _Header, layout: Layout) -> Iterator[tuple[int, li
                 continue
             if len(fields) != width and (len(fields) < width or any(map(str.strip, fields[width:]))):
                 raise InputError(
-                    f"{path}, line {first}: the {'header' if header.line else 'first row'} has {width} fields and this "
-                    f"row has {len(fields)}; a text that holds {header.dialect['delimiter']!r} or a line break must "
-                    "be in quotes"
+                    f"{path}, line {first}: the {'header' if layout.header else 'first row'} has {width} fields and "
+                    f"this row has {len(fields)}; a text that holds {header.dialect['delimiter']!r} or a line break "
+                    "must be in quotes"
                 )
             yield first, fields
     except csv.Error as error:

@@ -60,5 +60,5 @@ def _require_positions(positions: Sequence[str], layout: Layout, where: str) -> 
         if name not in positions:
             raise InputError(
                 f"{where}: {key_of(role)} is {name!r}; with data.header = false it must be a position from 1 to "
-                f"{len(positions)}, the number of fields in this row"
+                f"{len(positions)}, the number of fields in this row. If the row is a title, remove it"
             )

@@ -23,8 +23,8 @@ def with_text_tables(source: Source, layout: Layout, *, text_only: bool) -> Sour
         is_table = True
     else:
         # Read as a table, it is refused for the column that it lacks.
-        has_ids = layout.client is not None or layout.record is not None
-        is_table = has_ids and source.is_one_file and has_even_fields(first, layout)
+        needs_columns = layout.record is not None or layout.time is not None
+        is_table = source.is_one_file and (needs_columns or (bool(layout.client) and has_even_fields(first, layout)))
     return replace(source, files=tuple(replace(file, format="tsv") for file in files)) if is_table else source
 
 
