@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fedmeta.data.file_format import FileFormat
 from fedmeta.data.text.own_files import OwnText, name_of, read_own_text
 from fedmeta.data.text.vocabulary import Vocabulary
 from fedmeta.data.text.windows import PADDING, cut_windows
@@ -25,7 +26,10 @@ from fedmeta.tasks.next_word.task import NextWordTask
 from fedmeta.training.flat import FlatModel
 from fedmeta.training.threads import one_thread
 
-_CHANGEABLE = (*(f"evaluation.{key}" for key in PersonalizationSettings.model_fields), "data.text_column")
+_CHANGEABLE = (
+    *(f"evaluation.{key}" for key in PersonalizationSettings.model_fields),
+    *(f"data.{key}" for key in FileFormat.model_fields),
+)
 
 
 @dataclass(frozen=True)
@@ -105,7 +109,7 @@ class Suggester:
         )
 
     def _personalize(self, module: nn.Module, text: OwnText, scenario: Scenario) -> Coverage:
-        windows = read_own_text(text, scenario.data.text_column, self._vocabulary, self._task.window).windows
+        windows = read_own_text(text, scenario.data.file_format, self._vocabulary, self._task.window).windows
         targets = windows[:, 1:]
         coverage = Coverage(int((targets != PADDING).sum()), int(self._task.is_known(targets).sum()))
         if not coverage.learned_words:

@@ -39,6 +39,8 @@ _FIXED_KEYS = {
     "data.test_fraction": _MOVES_TEST_DATA,
     "data.client_column": _MOVES_TEST_DATA,
     "data.time_column": _MOVES_TEST_DATA,
+    "data.time_format": _MOVES_TEST_DATA,
+    **{f"data.{key}": _MOVES_TEST_DATA for key in ("header", "encoding", "separator", "sheet")},
     "data.merge_alike_clients": _MOVES_TEST_DATA,
     "data.record_column": _CHANGES_THE_UNIT,
     "data.record_scope": _CHANGES_THE_UNIT,

@@ -10,7 +10,8 @@ import pytest
 
 from fedmeta.data.federation.loading import load_federation
 from fedmeta.data.federation.row_loader import layout_of
-from fedmeta.data.federation.sketch import sketch_of
+from fedmeta.data.federation.sketch import sketch_of, views_of
+from fedmeta.data.file_format import FileFormat
 from fedmeta.data.readers.rows import SourceRows
 from fedmeta.data.readers.sources import find_source
 from fedmeta.data.settings import DataSettings
@@ -176,6 +177,19 @@ def test_the_same_rows_saved_another_way_are_the_same_data(save):
     assert [each.tolist() for each in other] == [each.tolist() for each in plain]
 
 
+def test_a_tasks_rows_are_the_same_data_without_their_header(save):
+    def sketches(rows, column, **keys):
+        layout = layout_of(DataSettings(**keys), [column], whole=True)
+        (table,) = SourceRows(find_source(save("a.csv", written(rows)), "data.source"), layout).tables()
+        return [sketch_of([view]) for view in views_of(table, layout)]
+
+    rows = [("north", 31, 1250), ("south", 48, 1720)]
+    named = sketches([("client", "size", "rent"), *rows], "rent")
+    for other, is_same in ((rows, True), ([("north", 35, 1250)], False)):
+        unnamed = sketches(other, "3", header=False, client_column=1)
+        assert any(one.overlaps(another) for one in named for another in unnamed) == is_same
+
+
 def test_public_files_are_read_as_the_source_is_or_by_their_own_keys(save):
     keys = {"source": str(save("a.txt", written(ROWS, "\t").encode("utf-16"))), "encoding": "utf-16", **BY_POSITION}
 
@@ -215,5 +229,5 @@ def test_a_policy_takes_the_same_keys(tmp_path, save):
 
 def test_a_text_to_personalize_on_may_be_a_table_saved_as_text(save):
     vocabulary = Vocabulary.build(["ana hello client"], 5)
-    records = read_own_text(save("mine.txt", "client\ttext\nana\thello\n"), "text", vocabulary, 1)
+    records = read_own_text(save("mine.txt", "client\ttext\nana\thello\n"), FileFormat(), vocabulary, 1)
     assert [vocabulary.word(token) for token in records.windows[:, 1]] == ["hello"]

@@ -116,6 +116,13 @@ def test_a_file_gives_what_its_rows_do(run, tmp_path, name):
     assert fedmeta.suggest(run, "red", personalize=tmp_path / name) == from_rows
 
 
+def test_a_file_is_read_as_the_keys_say(run, tmp_path):
+    (tmp_path / "mine.txt").write_text("ann\tred cat\nann\tblue dog\n", encoding="utf-16")
+    saved = {"data.encoding": "utf-16", "data.header": False, "data.text_column": 2}
+    from_rows = fedmeta.suggest(run, "red", personalize=["red cat", "blue dog"])
+    assert fedmeta.suggest(run, "red", personalize=tmp_path / "mine.txt", overrides=saved) == from_rows
+
+
 BAD_FILES = {
     "holds no word, so": b"",
     "holds no word,": b"... !\n\n",

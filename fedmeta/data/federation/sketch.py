@@ -39,13 +39,14 @@ class Sketch(NamedTuple):
 
 
 def count_views(layout: Layout) -> int:
-    return 3 if isinstance(layout, ColumnsLayout) else 1
+    return 4 if isinstance(layout, ColumnsLayout) else 1
 
 
 def views_of(table: pl.DataFrame, layout: Layout) -> list[pl.DataFrame]:
     """Its rows as texts, in each way that they are recognised by. None depends on the columns that a task reads.
 
     A table's are the whole rows, the rows without their client and time, and the single values with their `column`.
+    Last come the rows without their columns' names, which an export with no header row lacks.
     """
     if not isinstance(layout, ColumnsLayout):
         return [table]
@@ -58,7 +59,8 @@ def views_of(table: pl.DataFrame, layout: Layout) -> list[pl.DataFrame]:
     )
     cells = table.select("client", *(role for _, role in values))
     cells = cells.unpivot(index="client", variable_name="column", value_name="text")
-    return [*(table.select("client", text=each) for each in rows), cells]
+    unnamed = pl.concat_list(role for _, role in names).list.sort().list.join("")
+    return [*(table.select("client", text=each) for each in rows), cells, table.select("client", text=unnamed)]
 
 
 def sketch_of(tables: Iterable[pl.DataFrame]) -> Sketch:

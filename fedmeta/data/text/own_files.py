@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from fedmeta.data.checks.refusals import record_checks, refuse_objections
+from fedmeta.data.file_format import FileFormat
 from fedmeta.data.readers.layout import Layout
 from fedmeta.data.readers.lines import read_lines
 from fedmeta.data.readers.rows import SourceRows
@@ -53,10 +54,10 @@ def read_records(
     return cut_windows(tokens, row_lengths, count_rows(part), window=window, start_id=vocabulary.start_id)
 
 
-def read_own_text(text: OwnText, text_column: str, vocabulary: Vocabulary, window: int) -> Records:
+def read_own_text(text: OwnText, saved: FileFormat, vocabulary: Vocabulary, window: int) -> Records:
     """One record with all the rows. A file is plain text, a row a line, unless it is a table."""
     rows, characters = [], 0
-    for row in _rows_of(Path(text), Layout(text=text_column)) if isinstance(text, str | os.PathLike) else text:
+    for row in _rows_of(Path(text), Layout.saved_as(saved)) if isinstance(text, str | os.PathLike) else text:
         if (characters := characters + len(row)) > MOST_CHARACTERS:
             raise InputError(f"{name_of(text)} is longer than the limit of {MOST_CHARACTERS:,} characters")
         if row.strip():

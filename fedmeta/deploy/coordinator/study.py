@@ -51,7 +51,7 @@ class DeployedStudy:
         self.vocabulary, self._public_text = _public_side(scenario.data)
         self._evaluation = None
         if evaluation is not None:
-            layout = Layout(text=scenario.data.text_column)
+            layout = Layout.saved_as(scenario.data.public_format or scenario.data.file_format)
             self._evaluation = read_records(evaluation, layout, self.vocabulary, scenario.data.window)
         planned = scenario.client.nominal_records
         self._size = median_low(planned.values() or [_ANY_SIZE]) if isinstance(planned, dict) else int(planned)

@@ -1,7 +1,6 @@
 """Enters runs in the ledger of a user's data, and adds up what that data has spent."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import astuple
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
@@ -37,7 +36,7 @@ class Account:
         for source, layout in dict.fromkeys(readings):
             if not is_built_in(source):
                 rows = SourceRows(find_source(source, "data.source"), layout)
-                fingerprint, path = digest(rows.fingerprint(), astuple(layout)), str(Path(source).resolve())
+                fingerprint, path = digest(rows.fingerprint(), layout.identity), str(Path(source).resolve())
                 if (fingerprint, path) not in found:
                     for view in range(count_views(layout)):
                         key = digest(fingerprint, view) if view else fingerprint
