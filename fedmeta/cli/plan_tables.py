@@ -3,7 +3,14 @@
 from fedmeta.cli.console import console, show_table, warn
 from fedmeta.cli.run_tables import show_guarantees
 from fedmeta.report.wording import IF_HONEST, TITLES, format_percent
+from fedmeta.studies.noise_choice import Kind, NoiseChoice
 from fedmeta.studies.planning import Forecast
+
+_KINDS: dict[Kind, str] = {
+    "correlated": "correlated noise",
+    "independent_in_turns": "independent noise in turns",
+    "independent_sampled": "independent noise on a Poisson sample",
+}
 
 
 def show_forecast(forecast: Forecast) -> None:
@@ -20,6 +27,8 @@ def show_forecast(forecast: Forecast) -> None:
     show_table("Participation", ("", "planned"), rows)
     if forecast.noise:
         _show_noise(forecast)
+    if forecast.noise_choices:
+        _show_choices(forecast.noise_choices)
     detection = [
         (TITLES[name], format_percent(rate) + (f", {IF_HONEST}" if forecast.guarantees[name].assumes else ""))
         for name, rate in forecast.detection.items()
@@ -30,6 +39,19 @@ def show_forecast(forecast: Forecast) -> None:
     show_guarantees(forecast.guarantees, forecast.record)
     for warning in forecast.warnings:
         warn(warning)
+
+
+def _show_choices(choices: tuple[NoiseChoice, ...]) -> None:
+    rows = [
+        (_KINDS[each.kind] + (" (planned)" if each.is_planned else ""), each.setting, f"{each.noise_over_signal:.3g}")
+        for each in choices
+    ]
+    show_table("Kinds of global noise, at this budget", ("kind", "in [privacy.global]", "noise over signal"), rows)
+    best, *others = choices
+    advice = f"This scenario suits {_KINDS[best.kind]}, which leaves the least noise in the model."
+    if best.needs_secret_cohorts and others:
+        advice += f" That needs secret cohorts. A deployment has none, and suits {_KINDS[others[0].kind]}."
+    console.print(advice)
 
 
 def _show_noise(forecast: Forecast) -> None:

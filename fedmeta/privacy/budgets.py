@@ -9,11 +9,13 @@ from typing import NamedTuple
 
 from fedmeta.privacy.accounting import account
 from fedmeta.privacy.client_noise import Calibration
+from fedmeta.privacy.correlated import CorrelatedGaussian
 from fedmeta.privacy.event import Event
 from fedmeta.privacy.guarantees import Guarantee, Guarantees, Neighbours
 from fedmeta.privacy.mechanisms import CohortGaussian
 from fedmeta.privacy.settings import MechanismSettings, PrivacySettings, Sharing
 from fedmeta.privacy.shares import SharedGaussian
+from fedmeta.privacy.toeplitz import Turns
 
 
 class Spend(NamedTuple):
@@ -40,6 +42,16 @@ class Budgets:
     clients_per_record: int = 1
     """A record that is spread over several clients takes part in the releases of all of them."""
     sharing: Sharing | None = None
+
+    @property
+    def turns(self) -> Turns | None:
+        """The pattern that the global guarantee is accounted for, if it is accounted for one."""
+        return self.cohorts.turns if isinstance(self.cohorts, CorrelatedGaussian) else None
+
+    @property
+    def rounds_of_a_client(self) -> int:
+        """The most that it takes part in. Its turns may be fewer than its participations."""
+        return self.turns.max_participations if self.turns else self.participations
 
     @property
     def participations_of_a_record(self) -> int:
@@ -92,10 +104,15 @@ class Budgets:
         task_global = _spent(self.settings.task_global, calibration.task_global_event(of_a_record), used, of_a_record)
         if task_global is None:
             task_global = _spent(self.settings.local, calibration.local_event(of_a_record), used, of_a_record)
-        # The server's own mechanism charges every client on the roster for every round, chosen or not.
-        releases = (rounds, self.rounds) if self.cohorts else (participations, allowed)
-        global_ = _spent(self.settings.global_, self._global_event(), *releases)
+        global_ = self._global_spend(participations, rounds)
         return Spend(task_global, local, local if global_ is None else global_)
+
+    def _global_spend(self, participations: int, rounds: int) -> float | None:
+        # The server's own mechanism charges every client on the roster for every round, chosen or not.
+        if self.cohorts and self.turns:
+            return _spent(self.settings.global_, self.cohorts.event(max(rounds, 1)), min(rounds, 1), 1)
+        releases = (rounds, self.rounds) if self.cohorts else (participations, self.participations)
+        return _spent(self.settings.global_, self._global_event(), *releases)
 
     def _global_event(self) -> Event | None:
         if shared := self.typical.shared_update:

@@ -1,16 +1,18 @@
 """From the user's budgets to the mechanisms that keep them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fedmeta.errors import InputError
 from fedmeta.privacy.accounting import calibrate
 from fedmeta.privacy.client_noise import Calibration
+from fedmeta.privacy.correlated import CorrelatedGaussian
 from fedmeta.privacy.event import remaining_multiplier
 from fedmeta.privacy.mechanisms import AdaptiveClip, CohortGaussian, LocalGaussian, SampledGaussian, Sampling
 from fedmeta.privacy.selection import SparseGaussian
 from fedmeta.privacy.settings import AdaFestSettings, GlobalSettings, MechanismSettings, PrivacySettings, Sharing
 from fedmeta.privacy.shares import SharedGaussian
+from fedmeta.privacy.toeplitz import IDENTITY, PUBLISHED, Turns
 
 # Votes with this much more noise than the merged event leave the updates at most 2.4 times its noise.
 _LEAST_VOTE_MARGIN = 1.1
@@ -112,6 +114,25 @@ def calibrate_server(
         )
     multiplier = remaining_multiplier(merged, adaptive.noise_multiplier) * _SPLIT_MARGIN
     return CohortGaussian(rate, expected_cohort, settings.clip, multiplier, adaptive, secret_cohorts)
+
+
+def calibrate_turns(settings: GlobalSettings, roster_size: int, cohort: int, turns: Turns) -> CorrelatedGaussian:
+    """The mechanism that keeps the global budget for any client that keeps to these turns."""
+    cohort, matrix = min(cohort, roster_size), PUBLISHED if settings.noise == "correlated" else IDENTITY
+    mechanism = CorrelatedGaussian(
+        rate=cohort / roster_size,
+        divisor=cohort,
+        clip=settings.clip,
+        noise_multiplier=_multiplier(settings, 1.0, 1),
+        secret_cohorts=False,
+        matrix=matrix,
+        turns=turns,
+        clients=roster_size,
+    )
+    if settings.noise_multiplier is not None:
+        return mechanism
+    in_clips = mechanism.noise_multiplier * mechanism.run_sensitivity(turns.rounds) * _SPLIT_MARGIN
+    return replace(mechanism, noise_multiplier=in_clips)
 
 
 def _multiplier(settings: MechanismSettings, rate: float, compositions: int) -> float:

@@ -5,8 +5,21 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import Field
 
+from fedmeta.privacy.toeplitz import Toeplitz, Turns
+from fedmeta.settings import is_none
+
 if TYPE_CHECKING:
     from dp_accounting import DpEvent
+
+
+@dataclass(frozen=True, order=True)
+class Correlation:
+    """How a whole run comes to be one release. The event's multiplier is `deviation / sensitivity`, both in clips."""
+
+    deviation: float
+    sensitivity: float
+    matrix: Toeplitz
+    turns: Turns
 
 
 @dataclass(frozen=True, order=True)
@@ -18,6 +31,7 @@ class GaussianEvent:
     compositions: int
     kind: Annotated[Literal["gaussian"], Field(exclude=True)] = "gaussian"
     """In a file, an event that names no kind is this one."""
+    correlation: Annotated[Correlation | None, Field(exclude_if=is_none)] = None
 
     def repeated(self, compositions: int) -> Self:
         """The same release, composed another number of times."""

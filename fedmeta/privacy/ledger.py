@@ -3,7 +3,7 @@
 import json
 import sqlite3
 from collections.abc import Iterator, Sequence
-from dataclasses import fields
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -12,6 +12,7 @@ from fedmeta.files import PRIVATE_FILE
 from fedmeta.privacy.budgets import Budgets, Spend
 from fedmeta.privacy.event import Event
 from fedmeta.privacy.settings import GUARANTEE_NAMES
+from fedmeta.privacy.toeplitz import Turns
 
 FORMAT_VERSION = 1
 # With the events, these fix what a charge costs. A guarantee's other fields describe it or follow from these, and an
@@ -97,6 +98,9 @@ class Ledger:
             connection.execute("BEGIN IMMEDIATE")
             if round_ != self.rounds_charged() + 1 or round_ > budgets.rounds:
                 raise BudgetExceededError(f"round {round_} is charged already, or not the next of {budgets.rounds}")
+            if turns := budgets.turns:
+                for client in cohort:
+                    self._require_its_turn(round_, client, turns)
             unchosen = budgets.spend(next(iter(budgets.calibrations)), 0, round_)
             spends = [self._charge_client(round_, client) for client in cohort]
             earlier = self.highest_spend(round_ - 1) if round_ > 1 else unchosen
@@ -110,6 +114,16 @@ class Ledger:
             if not member.fetchall() or round_ != self.rounds_charged():
                 raise BudgetExceededError(f"client {client!r} is not in round {round_}, or that round is over")
             self._note_highest(round_, self.highest_spend(round_), self._charge_client(round_, client))
+
+    def _require_its_turn(self, round_: int, client: str, turns: Turns) -> None:
+        earlier = "SELECT count(DISTINCT round), max(round) FROM charges WHERE client = ?"
+        taken, latest = self._connection.execute(earlier, (client,)).fetchone()
+        if taken >= turns.max_participations:
+            raise BudgetExceededError(f"client {client!r} has used all {taken} of its turns")
+        if taken and round_ - latest < turns.min_separation:
+            raise BudgetExceededError(
+                f"client {client!r} was in round {latest}, and must wait until round {latest + turns.min_separation}"
+            )
 
     def _note_highest(self, round_: int, *spends: Spend) -> None:
         highest = (None if None in each else max(each) for each in zip(*spends, strict=True))
@@ -146,6 +160,10 @@ class Ledger:
         """The client of each charge, in the order in which they were made."""
         return (client for (client,) in self._connection.execute("SELECT client FROM charges ORDER BY rowid"))
 
+    def latest_rounds(self) -> Iterator[tuple[str, int]]:
+        """Each client that was ever charged, with the last round that it was in."""
+        return iter(self._connection.execute("SELECT client, max(round) FROM charges GROUP BY client"))
+
 
 def read_spending(path: Path) -> list[ClientSpending]:
     """What each client that was ever charged has spent, biggest users first."""
@@ -167,7 +185,8 @@ def _plan_row(budgets: Budgets) -> tuple[str, int]:
 
 def _without_defaults(event: Event) -> dict[str, Any]:
     """So that a field which `Event` gains leaves earlier ledgers valid."""
-    return {each.name: value for each in fields(event) if (value := getattr(event, each.name)) != each.default}
+    values = asdict(event)
+    return {each.name: values[each.name] for each in fields(event) if values[each.name] != each.default}
 
 
 def _terms_in(guarantees: str, participations: int) -> list[Any] | None:

@@ -185,6 +185,11 @@ class CohortGaussian(SampledGaussian):
         """The server adds updates without rounding."""
         return self.clip
 
+    @property
+    def lasting_share(self) -> float:
+        """Of the deviation, what later rounds leave in the running sum."""
+        return 1.0
+
     def event(self, releases: int) -> Event:
         multiplier = self.noise_multiplier
         if self.adaptive is not None:

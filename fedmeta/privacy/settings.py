@@ -64,6 +64,32 @@ class AdaptiveClipSettings(Settings):
 class GlobalSettings(MechanismSettings):
     adaptive: AdaptiveClipSettings | None = None
     """If this table is present, `clip` is only the first round's bound, and later bounds follow the updates' norms."""
+    noise: Literal["independent", "correlated"] = "independent"
+    """Whether each round's noise is `independent`, or [`correlated`](correlated-noise.md) so that later rounds cancel
+    part of it (DP-FTRL). With `correlated`, clients take turns and cohorts need not be secret. `noise_multiplier` is
+    then the deviation of a round's fresh noise divided by `clip`."""
+    min_separation: int | None = Field(None, ge=1)
+    """The least difference between two rounds in which one client takes part. Under correlated noise, the default
+    [follows from the roster](correlated-noise.md#turns). With independent noise, setting it makes clients take turns in
+    place of a Poisson sample."""
+
+    @property
+    def takes_turns(self) -> bool:
+        return self.noise == "correlated" or self.min_separation is not None
+
+    @property
+    def key_of_turns(self) -> str:
+        """The setting that asks for turns, for an error to name."""
+        return 'privacy.global.noise = "correlated"' if self.noise == "correlated" else "privacy.global.min_separation"
+
+    @model_validator(mode="after")
+    def _refuse_a_moving_clip_under_turns(self) -> Self:
+        if self.adaptive and self.takes_turns:
+            raise ValueError(
+                f"{self.key_of_turns} sizes the noise of all rounds for one clip, which privacy.global.adaptive "
+                "would move; clip at a fixed bound"
+            )
+        return self
 
 
 class SecureAggregationSettings(Settings):
@@ -115,6 +141,11 @@ class PrivacySettings(Settings):
             raise ValueError(
                 "privacy.global.adaptive reads the length of each update, which privacy.secure_aggregation hides; "
                 "clip at a fixed bound"
+            )
+        if self.shared == "global" and self.global_.takes_turns:
+            raise ValueError(
+                f"{self.global_.key_of_turns} is for a trusted server that adds the noise, and under "
+                "privacy.secure_aggregation the clients add it; leave one of them out"
             )
         return self
 

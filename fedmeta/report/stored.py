@@ -11,6 +11,7 @@ from fedmeta.privacy.guarantees import DataTotal, Guarantees, Reason, StudyCost
 from fedmeta.privacy.ledger import ClientSpending
 from fedmeta.privacy.settings import GUARANTEE_NAMES
 from fedmeta.scenario.schema import Arm
+from fedmeta.settings import is_none
 from fedmeta.tasks.scoreboard import MEASURES
 
 Entry = Mapping[str, Any]
@@ -49,6 +50,17 @@ class _Client(Shape):
     loss: _Figures
 
 
+class Stop(Shape):
+    """What early stopping kept, and what the plan had left. Nothing that is left lowers a guarantee."""
+
+    best_round: int | None
+    best_loss: float | None
+    unspent_rounds: int
+    unspent_participations: int
+    unspent_epsilon: Annotated[_Figures, _having(*GUARANTEE_NAMES)]
+    """The plan's own epsilon, less the most that the ledger has charged any client."""
+
+
 class Summary(Shape):
     """`summary.json`, as a run writes it and as every reader finds it. A task's further measures are extra keys."""
 
@@ -65,6 +77,7 @@ class Summary(Shape):
     """None in a deployment: a site picks its own path, and does not tell."""
     rounds: int
     stopped: str
+    early_stopping: Stop | None = Field(None, exclude_if=is_none)
     client_updates: int
     dropped_out: int
     redone: int

@@ -5,6 +5,7 @@ from decimal import ROUND_CEILING, Context, Decimal
 from typing import Any, NamedTuple
 
 from fedmeta.privacy.composition import compose
+from fedmeta.privacy.event import Correlation
 from fedmeta.privacy.guarantees import Cost, DataTotal, Guarantee, Guarantees, Reason, StudyCost, Total
 from fedmeta.privacy.settings import GuaranteeName
 from fedmeta.scenario.schema import Arm
@@ -47,9 +48,9 @@ _REASONS: dict[Reason, str] = {
     "other_unit": "An earlier run protected other records or clients than this one, so their guarantees do not add.",
     "uncovered_selection": "No guarantee covers the scores by which the sweep chose among its trials.",
     "selecting_data_trains": (
-        "It trains on data that has scored an earlier sweep or comparison; keep that study's evaluation.holdout, its "
-        "settings for clients and records and the order of its rows, and hold out at least as much. `fedmeta spent` "
-        "lists the studies."
+        "It trains on data that has scored an earlier sweep or comparison, or decided an early stop; keep that "
+        "study's evaluation.holdout, its settings for clients and records and the order of its rows, and hold out at "
+        "least as much. `fedmeta spent` lists the studies."
     ),
 }
 
@@ -102,9 +103,27 @@ def _meaning(name: GuaranteeName, guarantee: Guarantee | Total, record: str, glo
             f"Hides {hidden} from whoever sees the models, {condition} In any run that did not share its noise, the "
             "server is trusted, and cohorts stay secret."
         )
+    if isinstance(guarantee, Guarantee) and guarantee.own is None and _correlations(guarantee):
+        return f"Hides {hidden} from whoever sees the models. The server is trusted, and cohorts need not be secret."
     if name == "global":
         return f"Hides {hidden} from whoever sees the models. The server is trusted, and cohorts stay secret."
     return f"Hides from everyone, the server too, {hidden}."
+
+
+def _correlations(guarantee: Guarantee) -> list[Correlation]:
+    return [event.correlation for event in guarantee.events if event.correlation]
+
+
+def _describe_turns(correlation: Correlation) -> str:
+    turns = correlation.turns
+    apart = f", at least {turns.min_separation:,} apart" if turns.max_participations > 1 else ""
+    pattern = f"A client takes part in at most {_counted(turns.max_participations, 'round')}{apart}."
+    if not correlation.matrix.decays:
+        return pattern
+    return (
+        f"The global noise is correlated. {pattern} Until the last round, the folder `secret` holds the noise's "
+        "state, which is as secret as the data."
+    )
 
 
 def _without_assumption(guarantee: Guarantee | Total) -> str:
@@ -140,6 +159,7 @@ def comparison_limits(arms: Mapping[Arm, Guarantees]) -> list[str]:
 def _scope(guarantees: Guarantees) -> list[str]:
     lines = [] if guarantees.record is None else [f"A record is {guarantees.record}."]
     lines += [f"Shared noise assumes this. {each.assumes}" for _, each in guarantees.items() if each.assumes]
+    lines += map(_describe_turns, _correlations(guarantees.global_))
     lines += _inheritance(guarantees)
     public = f" ({_counted(guarantees.public_clients, 'public client')})" if guarantees.public_clients else ""
     lines.append(
@@ -222,8 +242,23 @@ def describe_progress(summary: Mapping[str, Any]) -> str:
     return (
         f"{summary['rounds']:,} rounds, {summary['client_updates']:,} client updates"
         f"{'' if speed is None else f' ({speed:,.1f} a second)'}{_mean_update(summary)}. "
-        f"Stopped because {summary['stopped']}."
+        f"Stopped because {summary['stopped']}.{_early_stop(summary.get('early_stopping'))}"
     )
+
+
+def _early_stop(stop: Mapping[str, Any] | None) -> str:
+    if stop is None:
+        return ""
+    kept = " No check found a finite validation loss."
+    if stop["best_round"] is not None:
+        kept = f" The model is that of round {stop['best_round']:,}, which did best on the validation clients."
+    if not stop["unspent_rounds"]:
+        return kept
+    left = [_counted(stop["unspent_rounds"], "round"), _counted(stop["unspent_participations"], "participation")]
+    epsilons = [f"{TITLES[name]} epsilon {each:.3g}" for name, each in stop["unspent_epsilon"].items() if each]
+    caveat = " The guarantees stay those of the whole plan, since the stop depended on the models."
+    is_private = any(each is not None for each in stop["unspent_epsilon"].values())
+    return f"{kept} Left unspent: {', '.join(left + epsilons)}.{caveat if is_private else ''}"
 
 
 def _mean_update(summary: Mapping[str, Any]) -> str:

@@ -35,6 +35,7 @@ from fedmeta.runs.resumption import origin_of, require_same_run, with_first_rate
 from fedmeta.runs.summary import round_entry, summarise
 from fedmeta.runs.tasks import reading_of
 from fedmeta.runs.tensorboard_log import Log, require_tensorboard, tensorboard_log
+from fedmeta.runs.validation import Validation, part_that_stops, stop_entries
 from fedmeta.scenario.loading import scenario_to_toml
 from fedmeta.server.aggregation.interface import Aggregator
 from fedmeta.server.app import Coordinator, RoundReport, build_server_app
@@ -84,13 +85,13 @@ class OpenRun:
         """The next round's time counts from now."""
         self._started = time.perf_counter()
 
-    def record_round(self, report: RoundReport, evaluator: Evaluator, **counts: int) -> None:
+    def record_round(self, report: RoundReport, evaluator: Evaluator, **further: Any) -> None:
         """Score the model if that is due, and write the round's line. Scoring is no part of any round's time."""
         seconds, every = time.perf_counter() - self._started, self.preparation.scenario.evaluation.every
         is_scored = report.round == self.preparation.budgets.rounds or (every and report.round % every == 0)
         self._latest_scores = evaluator.score(self.coordinator.meta.model.weights) if is_scored else {}
         self.restart_clock()
-        entry = round_entry(report, seconds, self.preparation.plan.task, self._latest_scores) | counts
+        entry = round_entry(report, seconds, self.preparation.plan.task, self._latest_scores) | further
         self._folder.append_metrics(entry)
         self._log(entry)
 
@@ -109,6 +110,7 @@ class OpenRun:
             write_atomically(folder.privacy, preparation.guarantees.to_json())
         history = folder.read_metrics()
         summary = summarise(preparation, history, scores, self.coordinator.sampler.all_spent)
+        summary |= stop_entries(self.coordinator, len(history))
         write_atomically(folder.summary, json.dumps(summary, indent=2) + "\n")
         if with_report:
             write_report(folder.path)
@@ -122,9 +124,20 @@ class OpenRun:
         attendance = Attendance(coordinator, keys, scenario.availability.dropout)
         grid = SimulationGrid(pool, roster, self._simulated_client, attendance, stacking=simulation.device != "cpu")
 
+        stopping = coordinator.stopping
+        validation = stopping and Validation(scenario, preparation.plan.task, preparation.holdout, pool)
+
+        def check(round_: int) -> dict[str, Any]:
+            if not (stopping and validation and stopping.is_due(round_)):
+                return {}
+            begun = time.perf_counter()
+            stopping.check(round_, loss := validation.loss(coordinator.meta.model.weights))
+            self._started += time.perf_counter() - begun
+            return {"early_stopping": {"loss": loss}}
+
         def record(report: RoundReport) -> None:
             observer.finished_round(report)
-            self.record_round(report, evaluator, **attendance.close_round())
+            self.record_round(report, evaluator, **attendance.close_round(), **check(report.round))
             if interrupt.is_set():
                 coordinator.save()
                 raise KeyboardInterrupt
@@ -132,6 +145,8 @@ class OpenRun:
         self.restart_clock()
         with deferred_interrupt() as interrupt:
             build_server_app(coordinator, grid.nodes, record)(grid, simulated_context())
+        if stopping:
+            self._latest_scores = {}  # They are of the last round's model, and the best one has taken its place.
 
     def _simulated_client(self, client: str) -> Admitted:
         records = self.preparation.holdout.training_records(client)
@@ -208,9 +223,9 @@ def open_run(
                 coordinator.save()
         if account:
             lineage, own = preparation.lineage, preparation.guarantees.own()
-            preparation = preparation.with_lineage(
-                lineage, account.enter([lineage.as_ancestor(own)], lineage, folder.path)
-            )
+            selected_on = part_that_stops(scenario, preparation.holdout)
+            total = account.enter([lineage.as_ancestor(own)], lineage, folder.path, selected_on)
+            preparation = preparation.with_lineage(lineage, total)
             write_atomically(folder.privacy, preparation.guarantees.to_json())
             read_total = partial(account.read_total, lineage.units)
         log = stack.enter_context(tensorboard_log(scenario.simulation, folder))

@@ -66,12 +66,15 @@ def _fixed_settings(scenario: Scenario) -> dict[str, Any]:
     """Workers, scoring and the places of files may change. The data's content is checked by its fingerprint."""
     # A seeded replay is free only if it repeats the lost rounds bit for bit.
     arithmetic = set() if scenario.seed is None else {"gradients", "device"}
+    # The losses that decide an early stop must stay comparable.
+    stopping = scenario.server.early_stopping
+    personalization = () if stopping and stopping.score == "personalized" else PersonalizationSettings.model_fields
     free: dict[str, Any] = {
         "simulation": SimulationSettings.model_fields.keys() - arithmetic,
         "compare": True,
         "sweep": True,
         "data": set(PLACES),
         "model": {"weights"},
-        "evaluation": {"clients", "every", "baselines", *PersonalizationSettings.model_fields},
+        "evaluation": {"clients", "every", "baselines", *personalization},
     }
     return {key: value for key, value in dotted(scenario.model_dump(exclude=free)) if value != {}}

@@ -77,7 +77,7 @@ def _variance_of_a_round(scenario: Scenario, budgets: Budgets) -> float | None:
         own = _weight(scenario, budgets, calibration) * (update_deviation(scenario.client, calibration) or 0)
         total += count * (min(own, typical) ** 2 + (calibration.local.deviation**2 if calibration.local else 0))
     total += clients * shared.share_deviation**2 if shared else 0
-    of_server = budgets.cohorts.mean_deviation if budgets.cohorts else 0
+    of_server = budgets.cohorts.mean_deviation * budgets.cohorts.lasting_share if budgets.cohorts else 0
     return total / clients / min(scenario.server.cohort, clients) + of_server**2
 
 

@@ -13,7 +13,7 @@ from fedmeta.server.settings import ServerSettings
 from fedmeta.settings import Settings
 from fedmeta.simulation.settings import AvailabilitySettings, SimulationSettings
 from fedmeta.tasks.settings import NEXT_WORD, TaskSettings
-from fedmeta.training.settings import ClientSettings
+from fedmeta.training.settings import MOST_PARTICIPATIONS, ClientSettings
 
 Arm = Literal["none", "global", "task_global", "local", "shared"]
 ARMS: tuple[Arm, ...] = get_args(Arm)
@@ -65,6 +65,9 @@ class Scenario(Settings):
         # Shared noise takes its batches from the roster.
         if isinstance(self.client.nominal_records, int) and self.privacy.shared != "task_global":
             defaults["batch_size"] = self.client.nominal_records
+        # No client's own noise depends on the count, and the server accounts only for the turns that the rounds give.
+        if self.privacy.protect == ("global",) and self.privacy.global_.takes_turns and self.server.rounds:
+            defaults["max_participations"] = min(self.server.rounds, MOST_PARTICIPATIONS)
         if self.client.optimizer != "sgd":
             defaults["learning_rate"] = _SCALE_FREE_RATE
         elif "task_global" in self.privacy.protect:
@@ -112,6 +115,15 @@ class Scenario(Settings):
         follows_the_roster = self.privacy.secure_aggregation and "cohort" not in server.model_fields_set
         if (server.quorum or 0) > server.cohort and not follows_the_roster:
             raise ValueError(f"server.quorum is {server.quorum}; it must be at most server.cohort, {server.cohort}")
+        return self
+
+    @model_validator(mode="after")
+    def _refuse_a_stop_that_training_clients_decide(self) -> Self:
+        if self.server.early_stopping and self.evaluation.holdout == "records":
+            raise ValueError(
+                'server.early_stopping needs validation clients, and under evaluation.holdout = "records" every '
+                "client trains: its records would decide the stop without noise"
+            )
         return self
 
     @model_validator(mode="after")

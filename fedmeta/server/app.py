@@ -8,17 +8,20 @@ import torch
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
+from fedmeta.errors import InputError
 from fedmeta.privacy.budgets import Spend
+from fedmeta.privacy.correlated import Buffers, CorrelatedGaussian
 from fedmeta.privacy.ledger import Ledger
 from fedmeta.privacy.randomness import KeySource
 from fedmeta.protocol.messages import write_request
 from fedmeta.protocol.plan import Plan
 from fedmeta.server.aggregation.interface import Aggregator, Round, Tally
 from fedmeta.server.aggregation.plain import PlainAggregator
-from fedmeta.server.checkpoint import Checkpoint, Saved
+from fedmeta.server.checkpoint import Checkpoint, Progress, Saved
 from fedmeta.server.meta_model import MetaModel
 from fedmeta.server.sampling import sampler_for
 from fedmeta.server.settings import ServerSettings
+from fedmeta.server.stopping import EarlyStopping
 from fedmeta.tasks.task import seeded_model
 from fedmeta.training.plugins.finding import Plugins
 
@@ -67,7 +70,15 @@ class Coordinator:
         model, weighs = self.meta.model, settings.weighting == "auto"
         self._total = torch.empty_like(model.weights, dtype=torch.float64 if self._mechanism else None)
         self.aggregator = aggregator or PlainAggregator(plan, self._budgets, model, plugins or Plugins(), weighs=weighs)
+        mechanism, stops = self._mechanism, settings.early_stopping
+        self._buffers = Buffers(mechanism, len(model.weights)) if isinstance(mechanism, CorrelatedGaussian) else None
+        self.stopping = EarlyStopping(stops, self._budgets.rounds, model.weights) if stops else None
+        """Whoever is told of a round gives it the validation loss, when that is due."""
         self.round = 0
+
+    @property
+    def is_finished(self) -> bool:
+        return self.round >= self._budgets.rounds or bool(self.stopping and self.stopping.has_stopped)
 
     @property
     def clip(self) -> float | None:
@@ -75,30 +86,51 @@ class Coordinator:
 
     def save(self) -> None:
         if self._checkpoint:
-            self._checkpoint.save(self.round, self.clip, self._state())
+            self._checkpoint.save(self.round, self.clip, self._state(), self._secret_state())
 
     def restore(self, saved: Saved) -> None:
         progress = saved.progress
         self.ledger.require_rounds(progress.round)
-        saved.require_shapes_of(self._state())
-        for name, own in self._state().items():
-            own.copy_(saved.state[name])
+        saved.copy_into(self._state())
         if self._mechanism and progress.clip:
             self._mechanism = replace(self._mechanism, clip=progress.clip)
         self.round = progress.round
+        self._restore_secret(progress)
+
+    def _restore_secret(self, progress: Progress) -> None:
+        if not (self._checkpoint and (state := self._secret_state())):
+            return
+        if saved := self._checkpoint.load_secret(progress):
+            saved.copy_into(state)
+        elif self._budgets.seeded:
+            raise InputError(
+                "cannot resume: the state of the correlated noise is gone from the run's folder `secret`, and a "
+                "seeded replay without it would release other sums under the same noise"
+            )
+        else:
+            logger.warning(
+                "the state of the correlated noise is gone from the run's folder `secret`: the guarantee holds, but "
+                "the noise of the first %d rounds is cancelled no further",
+                progress.round,
+            )
 
     def _state(self) -> dict[str, torch.Tensor]:
-        return self.meta.state | self.aggregator.state()
+        return self.meta.state | self.aggregator.state() | (self.stopping.state if self.stopping else {})
+
+    def _secret_state(self) -> dict[str, torch.Tensor] | None:
+        return self._buffers.state if self._buffers and self._buffers.remembers and not self.is_finished else None
 
     def rounds(self, grid: Grid, nodes: Mapping[str, int]) -> Iterator[RoundReport]:
-        """Run every planned round that is left, an empty one too."""
+        """Run every planned round that is left, an empty one too, unless validation clients stop the run."""
         if not self._budgets.seeded:
             # Rounds that were charged and then lost stay spent. Only a seeded replay sends nothing new.
             self.round = self.ledger.rounds_charged()
-        while self.round < self._budgets.rounds:
+        while not self.is_finished:
             yield self._run_round(self.round + 1, grid, nodes)
             if self._checkpoint and self._checkpoint.is_due:
                 self.save()
+        if self.stopping:
+            self.stopping.restore_best()
         self.save()
 
     def _run_round(self, round_: int, grid: Grid, nodes: Mapping[str, int]) -> RoundReport:
@@ -120,7 +152,9 @@ class Coordinator:
         return RoundReport(round_, cohort, tally.updates, spend, clip, tally.bytes_sent, tally.rows_sent)
 
     def _step(self, round_: int, tally: Tally, cohort: int) -> None:
-        if self._mechanism:
+        if self._buffers:
+            self._buffers.release(round_, self._total, self._keys.stream(round_, "global noise"))
+        elif self._mechanism:
             self._mechanism.release(self._total, self._keys.stream(round_, "global noise"))
             self._mechanism = self._mechanism.adapted(tally.votes, self._keys.stream(round_, "vote noise"))
         else:

@@ -1,16 +1,18 @@
-"""The server's state on disk. It holds no secret key."""
+"""The server's state on disk. It holds no secret key, and only the name of the state of correlated noise."""
 
 import time
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import safetensors.torch
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from fedmeta.errors import InputError
 from fedmeta.files import write_atomically
+from fedmeta.server.secret_state import NAME_PATTERN, SecretState
+from fedmeta.settings import is_none
 
 # Saving takes at most one part in this many of a run's time.
 _WORK_PER_SAVE = 100
@@ -30,6 +32,8 @@ class Progress(BaseModel):
     clip: float | None
     """The global clip bound for the next round, which adaptive clipping moves."""
     origin: Origin
+    secret: str | None = Field(None, pattern=NAME_PATTERN, exclude_if=is_none)
+    """The file with the buffers of correlated noise, while a round is left that needs them."""
 
 
 class Saved(NamedTuple):
@@ -37,28 +41,33 @@ class Saved(NamedTuple):
     progress: Progress
     state: dict[str, Tensor]
 
-    def require_shapes_of(self, needed: dict[str, Tensor]) -> None:
+    def copy_into(self, needed: dict[str, Tensor]) -> None:
         def described(state: dict[str, Tensor], name: str) -> str:
             return f"of shape {list(state[name].shape)}" if name in state else "absent"
 
         for name in needed | self.state:
             if (stored := described(self.state, name)) != (own := described(needed, name)):
                 raise _unusable(self.path, f"its {name!r} is {stored}, and this run's is {own}")
+        for name, tensor in needed.items():
+            tensor.copy_(self.state[name])
 
 
 class Checkpoint:
     def __init__(self, path: Path, origin: Origin) -> None:
         self._path, self._origin = path, origin
+        self._secrets = SecretState(path.with_name("secret"))
         self._next_save = 0.0
 
     @property
     def is_due(self) -> bool:
         return time.monotonic() >= self._next_save
 
-    def save(self, round_: int, clip: float | None, state: dict[str, Tensor]) -> None:
+    def save(self, round_: int, clip: float | None, state: dict[str, Tensor], secret: dict[str, Tensor] | None) -> None:
         started = time.monotonic()
-        progress = Progress(round=round_, clip=clip, origin=self._origin)
+        name = self._secrets.write(secret) if secret else None
+        progress = Progress(round=round_, clip=clip, origin=self._origin, secret=name)
         write_atomically(self._path, safetensors.torch.save(state, {"fedmeta": progress.model_dump_json()}))
+        self._secrets.keep_only(name)
         self._next_save = started + (time.monotonic() - started) * _WORK_PER_SAVE
 
     def load(self) -> Saved:
@@ -69,6 +78,17 @@ class Checkpoint:
         except (OSError, SafetensorError, ValidationError) as error:
             raise _unusable(self._path, str(error)) from None
         return Saved(self._path, progress, state)
+
+    def load_secret(self, progress: Progress) -> Saved | None:
+        """None if it has been deleted."""
+        if progress.secret is None:
+            return None
+        path = self._secrets.folder / progress.secret
+        try:
+            state = self._secrets.read(progress.secret)
+        except (OSError, SafetensorError) as error:
+            raise _unusable(path, str(error)) from None
+        return None if state is None else Saved(path, progress, state)
 
 
 def _unusable(path: Path, cause: str) -> InputError:

@@ -1,4 +1,4 @@
-"""Chooses each round's clients among those with budget left, in a time that does not depend on the roster."""
+"""Chooses each round's clients among those with budget left."""
 
 from abc import ABC, abstractmethod
 from functools import cached_property
@@ -8,13 +8,14 @@ from scipy.stats import binom
 
 from fedmeta.privacy.ledger import Ledger
 from fedmeta.privacy.randomness import Stream
+from fedmeta.privacy.toeplitz import Turns
 
 
 class Sampler(ABC):
     """Each client can be reached in a round with the chance `online`. The others are not chosen."""
 
     def __init__(self, ledger: Ledger, online: float) -> None:
-        self._online, self._participations = online, ledger.budgets.participations
+        self._online, self._participations = online, ledger.budgets.rounds_of_a_client
         self._roster = list(ledger.budgets.calibrations)
         self._used = np.zeros(len(self._roster), np.int64)
         # In the order of the charges, since a resumed run must choose as an unbroken one does.
@@ -24,6 +25,10 @@ class Sampler(ABC):
     @property
     def all_spent(self) -> bool:
         return bool(self._used.min() >= self._participations)
+
+    @property
+    def participations_left(self) -> int:
+        return int((self._participations - self._used).clip(min=0).sum())
 
     def choose(self, stream: Stream) -> list[str]:
         """The next cohort, whose participations now count as used."""
@@ -96,10 +101,45 @@ class LeastUsedSampler(Sampler):
         super()._count(index)
 
 
+class TurnSampler(Sampler):
+    """Turns go round the roster, `cohort` a round. A client that is offline or must still wait keeps its turn.
+
+    Whether a client is chosen follows from its own place and past alone, so no client can change who else is.
+    """
+
+    def __init__(self, ledger: Ledger, cohort: int, turns: Turns, online: float) -> None:
+        clients = len(ledger.budgets.calibrations)
+        self._cohort, self._separation, self._round = (
+            min(cohort, clients),
+            turns.min_separation,
+            ledger.rounds_charged(),
+        )
+        # The first round of each client's next turn, and the first in which it has waited long enough.
+        self._turn, self._rested = np.arange(clients) // self._cohort + 1, np.zeros(clients, np.int64)
+        super().__init__(ledger, online)
+        for client, round_ in ledger.latest_rounds():
+            self._rested[self._indices[client]] = round_ + self._separation
+
+    def _draw(self, stream: Stream) -> list[int]:
+        self._round += 1
+        is_chosen = (self._turn <= self._round) & (self._rested <= self._round) & (self._used < self._participations)
+        if self._online < 1:
+            is_chosen &= stream.uniform(len(self._roster)) <= self._online
+        chosen = np.flatnonzero(is_chosen)
+        self._rested[chosen] = self._round + self._separation
+        return list(map(int, chosen))
+
+    def _count(self, index: int) -> None:
+        super()._count(index)
+        self._turn[index] = (self._used[index] * len(self._roster) + index) // self._cohort + 1
+
+
 def sampler_for(ledger: Ledger, cohort: int, online: float = 1.0) -> Sampler:
     """By the ledger's own budgets, so that the pattern that is accounted is the one that is enforced."""
     if (mechanism := ledger.budgets.cohorts) is None:
         return LeastUsedSampler(ledger, cohort, online)
+    if turns := ledger.budgets.turns:
+        return TurnSampler(ledger, round(mechanism.divisor), turns, online)
     return PoissonSampler(ledger, mechanism.rate, online)
 
 

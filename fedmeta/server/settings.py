@@ -10,6 +10,19 @@ from fedmeta.settings import Settings
 Decay = Annotated[float, Field(ge=0, lt=1, strict=True)]
 
 
+class EarlyStoppingSettings(Settings):
+    patience: int = Field(3, ge=1)
+    """The run stops after this many checks in a row that do not lower the best validation loss."""
+    every: int | None = Field(None, ge=1)
+    """The number of rounds between two checks. The default is a twentieth of the planned rounds."""
+    min_gain: float = Field(0.0, ge=0)
+    """A loss counts as lower only if it is below the best one by more than this."""
+    score: Literal["personalized", "meta"] = "personalized"
+    """Whose loss is checked: that of the `personalized` models, or that of the `meta`-model, which is quicker."""
+    clients: int = Field(100, ge=1)
+    """At most this many validation clients are scored in a check."""
+
+
 class ServerSettings(Settings):
     rounds: int | None = Field(None, ge=1, le=10_000_000)
     """The largest number of rounds. By default, there are as many as it takes to use every client's participations."""
@@ -41,6 +54,9 @@ class ServerSettings(Settings):
     schedule: Literal["constant", "linear", "cosine", "inverse"] = "linear"
     """How the server's learning rate changes over the planned rounds: `constant`, `linear`, `cosine`, or `inverse`,
     which divides it by the round's number."""
+    early_stopping: EarlyStoppingSettings | None = None
+    """If `true` or a table, the run [stops once the loss on validation clients no longer
+    falls](running.md#stopping-early), and keeps its best model. The guarantees stay those of the whole plan."""
 
     def decay(self, round_: int, rounds: int) -> float:
         """The schedule's factor on the learning rate. Rounds count from 1."""
@@ -52,6 +68,13 @@ class ServerSettings(Settings):
             "inverse": 1 / round_,
         }
         return by_schedule[self.schedule]
+
+    @field_validator("early_stopping", mode="before")
+    @classmethod
+    def _read_a_switch(cls, value: Any) -> Any:
+        if not isinstance(value, bool | dict | EarlyStoppingSettings | None):
+            raise ValueError(f"server.early_stopping is {value!r}; it must be true, false or a table")
+        return {} if value is True else None if value is False else value
 
     @field_validator("learning_rate", mode="before")
     @classmethod

@@ -9,6 +9,7 @@ from fedmeta.privacy.provenance import Lineage, Provenance
 from fedmeta.runs.lineage.spending import Account
 from fedmeta.runs.preparation import Preparation
 from fedmeta.runs.tasks import reading_of
+from fedmeta.runs.validation import part_that_stops
 
 
 class TrialFacts:
@@ -18,7 +19,8 @@ class TrialFacts:
         self.own: Guarantees = preparation.guarantees.own()
         self.lineage: Lineage = preparation.lineage
         self.reading, data = reading_of(preparation.scenario), preparation.scenario.data
-        self.scored: HeldOut = preparation.holdout.scored_part(data)
+        self.stops_on = part_that_stops(preparation.scenario, preparation.holdout)
+        self.scored: HeldOut = self.stops_on or preparation.holdout.scored_part(data)
         self.never_trained: HeldOut = preparation.holdout.never_trained(data)
 
 
@@ -66,7 +68,8 @@ class Enrolment:
     def enter(self, folder: Path) -> None:
         """Before any trial is charged. Doing it again changes nothing."""
         runs = [each.lineage.model_copy(update={"id": self.lineage.id}).as_ancestor(each.own) for each in self._trials]
-        selected_on = self._selects_on if len(runs) > 1 else None
+        selects = len(runs) > 1 or any(each.stops_on for each in self._trials)
+        selected_on = self._selects_on if selects else None
         self.all_runs = self._account.enter(runs, self.lineage, folder, selected_on)
 
     def read_total(self) -> DataTotal | None:

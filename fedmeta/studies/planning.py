@@ -2,10 +2,8 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
-
-from scipy.stats import binom
 
 from fedmeta.privacy.budgets import Budgets
 from fedmeta.privacy.detection import best_detection
@@ -17,7 +15,8 @@ from fedmeta.runs.lineage.spending import Account
 from fedmeta.runs.preparation import Preparation, prepare, with_forecast
 from fedmeta.runs.tasks import reading_of
 from fedmeta.scenario.loading import ScenarioSource, load_scenario
-from fedmeta.simulation.settings import AvailabilitySettings
+from fedmeta.studies.noise_choice import NoiseChoice, noise_choices
+from fedmeta.studies.participation import expected_updates
 
 FALSE_ALARMS = 0.01
 _LARGEST_EXPONENT = 700
@@ -35,11 +34,13 @@ class NoiseForecast:
     largest_signal: float
     releases: float
     """Expected over the whole run. Their noise adds in squares, and their signal at best in a line."""
+    lasting_share: float = 1.0
+    """Of the noise, what later releases do not cancel. It is below 1 for correlated noise."""
 
     @property
     def noise_over_signal(self) -> float:
         """For the whole run."""
-        return self.noise_norm / self.largest_signal / math.sqrt(self.releases)
+        return self.lasting_share * self.noise_norm / self.largest_signal / math.sqrt(self.releases)
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,8 @@ class Forecast:
     detection: dict[GuaranteeName, float]
     """The best rate at which any attacker tells neighbours apart, at 1% false alarms. 1 without a guarantee."""
     warnings: tuple[str, ...]
+    noise_choices: tuple[NoiseChoice, ...] = ()
+    """Where the server adds noise: each kind that it could add at the same budget, the one that leaves least first."""
 
 
 def plan(scenario: ScenarioSource = None, *, overrides: Mapping[str, Any] | None = None) -> Forecast:
@@ -70,8 +73,9 @@ def plan(scenario: ScenarioSource = None, *, overrides: Mapping[str, Any] | None
     preparation = prepare(load_scenario(scenario, overrides))
     preparation = with_forecast(preparation, Account([reading_of(preparation.scenario)]))
     budgets, federation, guarantees = preparation.budgets, preparation.federation, preparation.guarantees
-    updates = _client_updates(budgets, preparation.scenario.server.cohort, preparation.scenario.availability)
+    updates = expected_updates(budgets, preparation.scenario)
     noise = tuple(_noise(budgets, preparation.parameters, updates))
+    participations, clients = budgets.rounds_of_a_client, len(federation.training)
     return Forecast(
         guarantees=guarantees,
         data=federation.name,
@@ -79,27 +83,15 @@ def plan(scenario: ScenarioSource = None, *, overrides: Mapping[str, Any] | None
         training_clients=len(federation.training),
         parameters=preparation.parameters,
         rounds=budgets.rounds,
-        affordable_rounds=affordable_rounds(preparation.scenario, len(federation.training)),
-        participations=budgets.participations,
+        affordable_rounds=affordable_rounds(preparation.scenario, clients, participations),
+        participations=participations,
         cohort=min(preparation.scenario.server.cohort, len(federation.training)),
         client_updates=updates,
         noise=noise,
         detection={name: _detection(guarantees, name) for name, _ in guarantees.items()},
         warnings=(*preparation.warnings, *_doubts(preparation, noise)),
+        noise_choices=noise_choices(preparation),
     )
-
-
-def _client_updates(budgets: Budgets, cohort: int, availability: AvailabilitySettings) -> float:
-    clients, sampled = len(budgets.calibrations), budgets.cohorts.rate if budgets.cohorts else 1.0
-    charged = clients * _capped_mean(budgets.rounds, sampled * availability.online, budgets.participations)
-    if budgets.cohorts is None:
-        charged = min(charged, budgets.rounds * _capped_mean(clients, availability.online, cohort))
-    return charged * (1 - availability.dropout)
-
-
-def _capped_mean(trials: int, chance: float, cap: int) -> float:
-    """The expected number of successes, of which only the first `cap` count."""
-    return float(binom.sf(range(min(cap, trials)), trials, chance).sum())
 
 
 def _noise(budgets: Budgets, parameters: int, updates: float) -> Iterator[NoiseForecast]:
@@ -121,7 +113,8 @@ def _noise(budgets: Budgets, parameters: int, updates: float) -> Iterator[NoiseF
         yield forecast(name, shared.event(budgets.participations), deviation, signal, budgets.rounds)
     if cohorts is not None:
         signal = cohorts.clip * updates / budgets.rounds
-        yield forecast("global", cohorts.event(budgets.rounds), cohorts.deviation, signal, budgets.rounds)
+        of_server = forecast("global", cohorts.event(budgets.rounds), cohorts.deviation, signal, budgets.rounds)
+        yield replace(of_server, lasting_share=cohorts.lasting_share)
 
 
 def _detection(guarantees: Guarantees, name: GuaranteeName) -> float:

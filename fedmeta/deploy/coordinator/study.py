@@ -113,6 +113,8 @@ def _refuse_what_only_a_simulation_has(scenario: Scenario) -> None:
         raise InputError(f"the task is {scenario.task_name!r}, and sites hold text, for {NEXT_WORD!r} alone")
     if scenario.client.nominal_records == "actual":
         raise InputError('client.nominal_records is "actual", and no site tells its true size; give a number')
+    if scenario.server.early_stopping:
+        raise InputError("server.early_stopping needs validation clients, and a coordinator holds none; leave it out")
     if scenario.privacy.secure_aggregation and "cohort" not in scenario.server.model_fields_set:
         raise InputError(
             "with privacy.secure_aggregation, the plan that the sites approve says how many of them share the noise; "

@@ -15,6 +15,7 @@ from fedmeta.studies.auditing.client_games import LocalGame, TaskGlobalGame
 from fedmeta.studies.auditing.game import Contest, Game
 from fedmeta.studies.auditing.server_game import GlobalGame
 from fedmeta.studies.auditing.sharing import contest_on_the_sum
+from fedmeta.studies.auditing.turns_game import contest_on_turns
 from fedmeta.training.threads import one_thread
 
 _GAMES: dict[GuaranteeName, Callable[[Preparation], Game]] = {
@@ -74,7 +75,8 @@ def audit(
     """A 95% lower bound on the epsilon of each mechanism that is on, beside its claim.
 
     The scenario's data gives only the roster: no record of it is trained on. `trials` is the number in each
-    of the two worlds; left out, enough for 5,000 releases, or 2,000 sums with shared noise.
+    of the two worlds; left out, enough for 5,000 releases, or 2,000 sums with shared noise, or 2,000
+    short runs where clients take turns.
     """
     observer = observer or Observer()
     if trials is not None and trials < _FEWEST_TRIALS:
@@ -93,6 +95,8 @@ def _audit_one(preparation: Preparation, name: GuaranteeName, trials: int | None
     assert guarantee.delta is not None
     if name == preparation.scenario.privacy.shared:
         contest = contest_on_the_sum(preparation, min(guarantee.events))
+    elif name == "global" and preparation.budgets.turns:
+        contest = contest_on_turns(preparation)
     else:
         contest = Contest([_GAMES[name](preparation)])
     trials = trials or contest.releases // contest.games[0].played.compositions
@@ -131,5 +135,5 @@ def _assumptions(game: Game) -> Iterator[str]:
         f"The trade-off between false alarms and detections has the shape of a Gaussian mechanism's{sampled}, "
         "so that one measured point gives the noise multiplier, and so epsilon at delta."
     )
-    if game.played != game.claimed:
+    if game.played.compositions != game.claimed.compositions:
         yield f"All {game.claimed.compositions:,} releases leak like the {game.played.compositions} that were run."

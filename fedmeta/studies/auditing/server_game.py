@@ -4,13 +4,14 @@ import math
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from flwr.app import Message
+from torch import Tensor
 
 from fedmeta.privacy.client_noise import Calibration
 from fedmeta.privacy.ledger import Ledger
-from fedmeta.privacy.mechanisms import Sampling
+from fedmeta.privacy.mechanisms import CohortGaussian, Sampling
 from fedmeta.privacy.randomness import key_source
 from fedmeta.protocol.messages import WHOLE, Update, read_request, write_update
 from fedmeta.runs.preparation import Preparation
@@ -50,26 +51,35 @@ class _CanaryGrid(SimulationGrid):
         raise LookupError(f"{client} holds no data")
 
 
-class GlobalGame:
-    """A client that sends a huge update whenever it is sampled, and one that contributes nothing.
+class Release(NamedTuple):
+    round: int
+    move: Tensor
+    """Of the weights. It is valid until the next release."""
+    along: list[float]
+    """The noised sum along each of the canary's two directions, in clips."""
+    clip: float
+    next_clip: float
+
+
+class CanaryServer:
+    """The real server, with a client that sends a huge update whenever it is chosen, or contributes nothing.
 
     The other clients are left out, since the attacker may know their updates. Rate and divisor stay the plan's.
     """
 
-    def __init__(self, preparation: Preparation) -> None:
-        budgets, self._seed = preparation.budgets, preparation.scenario.seed
-        assert budgets.cohorts is not None
-        self._mechanism, rounds = budgets.cohorts, min(budgets.rounds, MOST_RELEASES)
-        self.claimed, self.played = self._mechanism.event(budgets.rounds), self._mechanism.event(rounds)
+    def __init__(self, preparation: Preparation, mechanism: CohortGaussian, rounds: int, *, alternates: bool) -> None:
+        self._mechanism, self._seed = mechanism, preparation.scenario.seed
         roster = {CANARY: Calibration(1, Sampling(rate=1, divisor=1))}
-        self._budgets = replace(budgets, calibrations=roster, participations=rounds, rounds=rounds)
+        self._budgets = replace(
+            preparation.budgets, calibrations=roster, participations=rounds, rounds=rounds, cohorts=mechanism
+        )
         self._plan, self._grid = shrunk(preparation.plan), _CanaryGrid()
         model = FlatModel(seeded_model(self._plan.task, seed=0))
         self._directions = two_directions(len(model.weights))
-        self._updates: list[Update] = [{WHOLE: each * (OVERSHOOT * self._mechanism.clip)} for each in self._directions]
+        sent = self._directions if alternates else self._directions[[0, 0]]
+        self._updates: list[Update] = [{WHOLE: each * (OVERSHOOT * mechanism.clip)} for each in sent]
 
-    def play(self, trial: int, present: bool) -> View:
-        view = View([], [])
+    def releases(self, trial: int, present: bool) -> Iterator[Release]:
         self._grid.updates = self._updates if present else []
         keys = key_source(None if self._seed is None else self._seed << 32 | trial)
         with closing(Ledger.create(None, self._budgets)) as ledger:
@@ -78,12 +88,28 @@ class GlobalGame:
             for report in server.rounds(self._grid, self._grid.nodes):
                 assert report.clip is not None
                 assert server.clip is not None
-                turn = report.round % 2
                 along = (self._directions @ weights * (self._mechanism.divisor / report.clip)).tolist()
-                view.aimed.append(along[turn])
-                # An adaptive bound is published too, and it carries the votes.
-                view.other.extend([along[1 - turn], math.log(server.clip / report.clip)])
-                deviation = replace(self._mechanism, clip=report.clip).deviation
-                view.other.append(beyond_pure_noise(weights, deviation, 1 / self._mechanism.divisor))
+                yield Release(report.round, weights, along, report.clip, server.clip)
                 weights.zero_()
+
+
+class GlobalGame:
+    """For a Poisson sample, with independent noise."""
+
+    def __init__(self, preparation: Preparation) -> None:
+        budgets = preparation.budgets
+        assert budgets.cohorts is not None
+        self._mechanism, rounds = budgets.cohorts, min(budgets.rounds, MOST_RELEASES)
+        self.claimed, self.played = self._mechanism.event(budgets.rounds), self._mechanism.event(rounds)
+        self._server = CanaryServer(preparation, self._mechanism, rounds, alternates=True)
+
+    def play(self, trial: int, present: bool) -> View:
+        view = View([], [])
+        for release in self._server.releases(trial, present):
+            turn = release.round % 2
+            view.aimed.append(release.along[turn])
+            # An adaptive bound is published too, and it carries the votes.
+            view.other.extend([release.along[1 - turn], math.log(release.next_clip / release.clip)])
+            deviation = replace(self._mechanism, clip=release.clip).deviation
+            view.other.append(beyond_pure_noise(release.move, deviation, 1 / self._mechanism.divisor))
         return view

@@ -68,7 +68,8 @@ def read_outcome(
     # Shared noise has no invalid update, and a round that lacks a sum has none at all.
     if not is_finite or (not shares_noise and any(map(_shows_divergence, history))):
         score = loss = None
-    return Outcome(trial, score, loss, summary, planned_rounds - len(history), folder.path)
+    unspent = summary.get("early_stopping", {}).get("unspent_rounds", 0)
+    return Outcome(trial, score, loss, summary, planned_rounds - unspent - len(history), folder.path)
 
 
 def _shows_divergence(round_: dict[str, Any]) -> bool:
