@@ -46,7 +46,9 @@ def _show_choices(choices: tuple[NoiseChoice, ...]) -> None:
         (_KINDS[each.kind] + (" (planned)" if each.is_planned else ""), each.setting, f"{each.noise_over_signal:.3g}")
         for each in choices
     ]
-    show_table("Kinds of global noise, at this budget", ("kind", "in [privacy.global]", "noise over signal"), rows)
+    show_table(
+        "Global noise at this budget and these participations", ("kind", "privacy.global", "noise over signal"), rows
+    )
     best, *others = choices
     advice = f"This scenario suits {_KINDS[best.kind]}, which leaves the least noise in the model."
     if best.needs_secret_cohorts and others:

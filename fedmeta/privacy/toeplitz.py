@@ -22,7 +22,7 @@ class Toeplitz:
             raise ValueError(f"the sensitivity needs coefficients that fall and are not negative, unlike {self}")
 
     def coefficients(self, count: int) -> Numbers:
-        column = np.eye(1, count)[0]
+        column: Numbers = np.eye(1, count)[0]
         for decay, scale in zip(self.decays, self.scales, strict=True):
             column[1:] += scale * decay ** np.arange(count - 1)
         return column

@@ -60,7 +60,8 @@ def _choices(preparation: Preparation, epsilon: float) -> Iterator[NoiseChoice]:
             assert noise is not None
             gathered = noise.noise_multiplier * noise.lasting_share * math.sqrt(preparation.parameters * budgets.rounds)
             ratio = gathered / expected_updates(budgets, scenario)
-            yield NoiseChoice(kind, setting, ratio, noise.secret_cohorts and noise.rate < 1, is_planned)
+            keys = setting + (", no adaptive" if given.adaptive and "adaptive" in changes else "")
+            yield NoiseChoice(kind, keys, ratio, noise.secret_cohorts and noise.rate < 1, is_planned)
 
 
 def _budgets_with(preparation: Preparation, changes: dict[str, Any]) -> Budgets:
