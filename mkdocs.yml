@@ -48,6 +48,7 @@ nav:
       - privacy.md
       - shared-noise.md
       - secure-aggregation.md
+      - correlated-noise.md
       - data.md
       - models.md
       - tasks.md
