@@ -36,6 +36,7 @@ from fedmeta.runs.summary import round_entry, summarise
 from fedmeta.runs.tasks import reading_of
 from fedmeta.runs.tensorboard_log import Log, require_tensorboard, tensorboard_log
 from fedmeta.runs.validation import Validation, part_that_stops, stop_entries
+from fedmeta.runs.whitening import whitening_fit
 from fedmeta.scenario.loading import scenario_to_toml
 from fedmeta.server.aggregation.interface import Aggregator
 from fedmeta.server.app import Coordinator, RoundReport, build_server_app
@@ -194,6 +195,7 @@ def open_run(
                 online=scenario.availability.online,
                 warns_of_absence=preparation.is_deployed,  # A simulation expects absences, and counts them.
                 aggregator=aggregator or aggregator_for(preparation),
+                whiten=whitening_fit(scenario, preparation.plan.task, preparation.federation),
             )
 
         if saved is not None:

@@ -22,6 +22,7 @@ from fedmeta.runs.model_check import ModelCheck, check_model
 from fedmeta.runs.server_rate import with_server_rate
 from fedmeta.runs.sharing_defaults import with_sharing_defaults
 from fedmeta.runs.tasks import federation_of, task_of
+from fedmeta.runs.whitening import with_whitening
 from fedmeta.scenario.schema import Scenario
 from fedmeta.training.plugins.finding import Plugins
 from fedmeta.training.plugins.loading import load_plugins
@@ -104,6 +105,7 @@ def prepare(
         )
     if scenario.privacy.secure_aggregation:
         scenario = with_sharing_defaults(scenario, federation, nominal_sizes(scenario, holdout), expected_records)
+    scenario = with_whitening(scenario, federation)
     task = plugins.with_code(task_of(scenario, federation))
     require_free_names(task.measures)
     model = check_model(task, scenario.model, scenario.client, scenario.simulation.gradients, federation, plugins)

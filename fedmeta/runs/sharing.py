@@ -28,7 +28,7 @@ def sharing_of(
         ) from None
     if (chance := chance_of_a_sum(scenario, tolerance, len(sizes))) < 1 / 2:
         raise InputError(lost_rounds(tolerance, chance))
-    whole_updates = MechanismSettings(**privacy.global_.model_dump(exclude={"adaptive"}))
+    whole_updates = MechanismSettings(**privacy.global_.model_dump(include=set(MechanismSettings.model_fields)))
     return Sharing(
         tolerance=tolerance,
         nominal_records=common_size(sizes, expected_records),

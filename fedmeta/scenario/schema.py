@@ -23,7 +23,7 @@ _CLIPPED_DISTANCE = 10.0
 _SCALE_FREE_RATE = 0.01
 # Only the LSTM skips the slots that a short record leaves empty.
 _LSTM_WINDOWS = 4
-_BETAS_OF_FEW_ROUNDS = (0.7, 0.9)
+_BETAS_OF_FEW_ROUNDS = (0.5, 0.9)
 
 
 class Scenario(Settings):

@@ -18,7 +18,7 @@ from fedmeta.protocol.plan import Plan
 from fedmeta.server.aggregation.interface import Aggregator, Round, Tally
 from fedmeta.server.aggregation.plain import PlainAggregator
 from fedmeta.server.checkpoint import Checkpoint, Progress, Saved
-from fedmeta.server.meta_model import MetaModel
+from fedmeta.server.meta_model import MetaModel, WhiteningFit
 from fedmeta.server.sampling import sampler_for
 from fedmeta.server.settings import ServerSettings
 from fedmeta.server.stopping import EarlyStopping
@@ -59,6 +59,7 @@ class Coordinator:
         online: float = 1.0,
         warns_of_absence: bool = True,
         aggregator: Aggregator | None = None,
+        whiten: WhiteningFit | None = None,
     ) -> None:
         self._plan, self.ledger, self._keys, self._checkpoint = plan, ledger, keys, checkpoint
         self._budgets, self._warns_of_absence = ledger.budgets, warns_of_absence
@@ -66,7 +67,7 @@ class Coordinator:
         self._mechanism = self._budgets.cohorts
         self.sampler = sampler_for(ledger, settings.cohort, online)
         module = seeded_model(plan.task, keys.stream("initial weights").integer())
-        self.meta = MetaModel(module, settings, self._budgets.rounds)
+        self.meta = MetaModel(module, settings, self._budgets.rounds, whiten)
         model, weighs = self.meta.model, settings.weighting == "auto"
         self._total = torch.empty_like(model.weights, dtype=torch.float64 if self._mechanism else None)
         self.aggregator = aggregator or PlainAggregator(plan, self._budgets, model, plugins or Plugins(), weighs=weighs)
@@ -135,7 +136,8 @@ class Coordinator:
 
     def _run_round(self, round_: int, grid: Grid, nodes: Mapping[str, int]) -> RoundReport:
         cohort, clip = self._charged_cohort(round_), self.clip
-        exchanges = Round(round_, cohort, write_request(self._plan, round_, self.meta.model.weights), grid, nodes)
+        request = write_request(self._plan, round_, self.meta.model.weights, self.meta.whitening())
+        exchanges = Round(round_, cohort, request, grid, nodes)
         tally, absent = self.aggregator.add_up(exchanges, self._total, clip), list(exchanges.absent)
         if absent and self._warns_of_absence:
             more = f", nor did those of {len(absent) - 1:,} more" if absent[1:] else ""

@@ -50,7 +50,10 @@ class ServerSettings(Settings):
     """The momentum of the server's `sgd`."""
     betas: tuple[Decay, Decay] = Field((0.9, 0.999), strict=False)
     """The decay rates of the two moments of the server's `adam`. With `privacy.secure_aggregation`, whose rounds are
-    few and large, the default is `[0.7, 0.9]`."""
+    few and large, the default is `[0.5, 0.9]`."""
+    whitening: bool = False
+    """Whether clients take their gradients in [coordinates fitted to the public text](shared-noise.md#whitening), in
+    which noise does less harm. It is on by default if the built-in LSTM starts warm and shares task-global noise."""
     schedule: Literal["constant", "linear", "cosine", "inverse"] = "linear"
     """How the server's learning rate changes over the planned rounds: `constant`, `linear`, `cosine`, or `inverse`,
     which divides it by the round's number."""
