@@ -11,6 +11,13 @@ def is_none(value: object) -> bool:
     return value is None
 
 
+def table_of_switch(key: str, value: object) -> object:
+    """For an optional table that `true` turns on with its defaults."""
+    if not isinstance(value, bool | dict | Settings | None):
+        raise ValueError(f"{key} is {value!r}; it must be true, false or a table")
+    return {} if value is True else None if value is False else value
+
+
 class Settings(BaseModel):
     """Frozen and strict: an unknown key, a quoted number or a NaN is an error, never a guess."""
 

@@ -14,8 +14,10 @@ _KINDS: dict[Kind, str] = {
 
 
 def show_forecast(forecast: Forecast) -> None:
+    at_most = "at most " if any(each.vocabulary for _, each in forecast.guarantees.items()) else ""
     console.print(
-        f"Plan for {forecast.data}: {forecast.training_clients:,} training clients, {forecast.parameters:,} parameters."
+        f"Plan for {forecast.data}: {forecast.training_clients:,} training clients, "
+        f"{at_most}{forecast.parameters:,} parameters."
     )
     rows = [
         ("participations a client", f"{forecast.participations:,}"),

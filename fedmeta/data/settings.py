@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from fedmeta.data.file_format import Encoding, FileFormat, Name, Separator, TimeFormat, refuse_positions_under_a_header
-from fedmeta.settings import Settings
+from fedmeta.settings import Settings, table_of_switch
 
 CONVEX_SOURCES = ("quadratic", "logistic")
 GENERATED_SOURCES = ("phones", "hospitals", *CONVEX_SOURCES)
@@ -26,6 +26,23 @@ _MOST_VALUES_PER_CLIENT = 2**28
 
 def is_built_in(source: str) -> bool:
     return source.lower() in BUILT_IN_SOURCES
+
+
+class PrivateVocabularySettings(Settings):
+    epsilon: float | None = Field(None, ge=1e-3, le=10_000)
+    """The part of the run's epsilon that choosing the words takes. The default is a quarter. It also takes half of
+    delta."""
+    words: int | None = Field(None, ge=1, le=LARGEST_VOCABULARY // 2)
+    """The most words to choose. By default they fill `data.vocabulary`, or add a quarter of that number to a public
+    vocabulary."""
+    counting: Literal["pooled", "separate"] | None = None
+    """[Who sees the words](private-vocabulary.md#who-sees-the-words): one trusted party that counts them all
+    (`pooled`), or only each client itself (`separate`). A simulation pools by default, and a deployment never does."""
+    least_clients: int = Field(2, ge=1, le=2)
+    """At 2, a word that only one client has is never chosen, however many of its records hold it. 1 suits a few sites
+    whose records are different people."""
+    only_if_needed: bool = False
+    """If true, a run that has public text or a tokenizer uses that alone, and spends nothing on words."""
 
 
 class DataSettings(Settings):
@@ -85,7 +102,10 @@ class DataSettings(Settings):
     """If true, rows are overlapping windows of text, which are joined and cut into sentences. If false, rows are taken
     as they are. By default, a run is refused if its rows look like such windows."""
     vocabulary: int = Field(2000, ge=3, le=LARGEST_VOCABULARY)
-    """The largest number of tokens in a vocabulary that is built from public text."""
+    """The largest number of tokens in a vocabulary that is built from public text, or chosen without any."""
+    private_vocabulary: PrivateVocabularySettings | None = None
+    """If `true` or a table, a protected run [chooses words from its private text](private-vocabulary.md), for a part of
+    its budget. They are added to those of any public text."""
     window: int = Field(10, ge=1, le=1024)
     """The number of tokens that the model predicts in one window, which is one training sequence."""
     min_records: int = Field(10, ge=0)
@@ -116,6 +136,23 @@ class DataSettings(Settings):
     def file_format(self) -> FileFormat:
         return FileFormat(**{key: getattr(self, key) for key in FileFormat.model_fields})
 
+    @property
+    def names_public_text(self) -> bool:
+        return any(getattr(self, key) is not None for key in PUBLIC_CHOICES)
+
+    @property
+    def lacks_public_text(self) -> bool:
+        """And a public tokenizer too."""
+        return not is_built_in(self.source) and not self.names_public_text
+
+    @property
+    def most_private_words(self) -> int:
+        """That a protected run would choose."""
+        if (table := self.private_vocabulary) is None or (table.only_if_needed and not self.lacks_public_text):
+            return 0
+        by_default = self.vocabulary - 2 if self.lacks_public_text else max(1, self.vocabulary // 4)
+        return table.words or min(by_default, LARGEST_VOCABULARY // 2)
+
     def resolved(self) -> Self:
         """With the defaults that only a convex source has."""
         defaults = _CONVEX_DEFAULTS.get(self.source, {})
@@ -125,6 +162,11 @@ class DataSettings(Settings):
     @classmethod
     def _spell_built_in_names_alike(cls, source: str) -> str:
         return source.lower() if is_built_in(source) else source
+
+    @field_validator("private_vocabulary", mode="before")
+    @classmethod
+    def _read_a_switch(cls, value: Any) -> Any:
+        return table_of_switch("data.private_vocabulary", value)
 
     @field_validator("records", mode="before")
     @classmethod

@@ -14,6 +14,7 @@ from fedmeta.deploy.logs import show_logs
 from fedmeta.deploy.site.app import Site, log_failure
 from fedmeta.deploy.site.personalizing import personalizing_afterwards
 from fedmeta.protocol.masking import SECURE_STAGES
+from fedmeta.protocol.study import WORDS
 
 server_app = ServerApp()
 
@@ -39,6 +40,6 @@ def client_app(load: Callable[[Context], Iterable[str | Sequence[str]]] | None =
             return site.client_app()(message, context)
 
     app = ClientApp()
-    for register in (app.query(), *map(app.train, SECURE_STAGES), app.evaluate()):
+    for register in (app.query(), app.query(WORDS), *map(app.train, SECURE_STAGES), app.evaluate()):
         register(hiding_failures(answer, log_failure))
     return app

@@ -24,6 +24,10 @@ class SiteFolder:
         self.ledger = path / "ledger" / "ledger.sqlite"
         self.models = path / "models"
 
+    def named_words(self, study: str) -> Path:
+        """Beside the ledger, which has charged for them."""
+        return self.ledger.with_name(f"words-{checked_name(study, 'study')}.json")
+
 
 class CoordinatorFolder:
     def __init__(self, path: Path) -> None:

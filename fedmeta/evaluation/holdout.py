@@ -58,8 +58,11 @@ class Holdout:
         return size if self.max_records is None else min(size, self.max_records)
 
     def training_records(self, client: str) -> Records:
-        records = self.federation.records(client)
-        return records[_after_worded(records, self._earliest) : self._earliest + self.training_size(client)]
+        return self.federation.records(client)[self.training_span(client)]
+
+    def training_span(self, client: str) -> slice:
+        start = _after_worded(self.federation.records(client), self._earliest) if self._earliest else 0
+        return slice(start, self._earliest + self.training_size(client))
 
     def never_trained(self, data: DataSettings) -> HeldOut:
         ids = [fold(data.client_column), bool(data.merge_alike_clients)]

@@ -1,6 +1,6 @@
 """The `[model]` table."""
 
-from typing import Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -59,13 +59,20 @@ class ModelSettings(Architecture):
     weights: str | None = None
     """A safetensors file or a run folder to start from. If fedmeta wrote that model, its privacy cost is added to this
     run's."""
-    warm_start: bool = False
+    warm_start: bool | Literal["auto"] = False
     """If true, training starts from a model that was trained on the public text alone. That costs no budget. With
-    `privacy.secure_aggregation` it is the default, if there is public text."""
+    `privacy.secure_aggregation` it is the default, if there is public text. `"auto"` is true wherever there is."""
+
+    @field_validator("warm_start", mode="before")
+    @classmethod
+    def _refuse_other_answers(cls, value: Any) -> Any:
+        if not isinstance(value, bool) and value != "auto":
+            raise ValueError(f'model.warm_start is {value!r}; it must be true, false or "auto"')
+        return value
 
     @model_validator(mode="after")
     def _refuse_two_starts(self) -> Self:
-        if self.warm_start and self.weights is not None:
+        if self.warm_start is True and self.weights is not None:
             raise ValueError("model.weights and model.warm_start each say what to start from; give one")
         return self
 

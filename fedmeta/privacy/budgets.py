@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -13,9 +13,10 @@ from fedmeta.privacy.correlated import CorrelatedGaussian
 from fedmeta.privacy.event import Event
 from fedmeta.privacy.guarantees import Guarantee, Guarantees, Neighbours
 from fedmeta.privacy.mechanisms import CohortGaussian
-from fedmeta.privacy.settings import MechanismSettings, PrivacySettings, Sharing
+from fedmeta.privacy.settings import GuaranteeName, MechanismSettings, PrivacySettings, Sharing
 from fedmeta.privacy.shares import SharedGaussian
 from fedmeta.privacy.toeplitz import Turns
+from fedmeta.privacy.vocabulary import VocabularyNoise
 
 
 class Spend(NamedTuple):
@@ -29,6 +30,7 @@ class Spend(NamedTuple):
 @dataclass(frozen=True)
 class Budgets:
     settings: PrivacySettings
+    """The budgets of training, without the part that a private vocabulary takes."""
     calibrations: Mapping[str, Calibration]
     """One for each client on the training roster."""
     participations: int
@@ -42,6 +44,11 @@ class Budgets:
     clients_per_record: int = 1
     """A record that is spread over several clients takes part in the releases of all of them."""
     sharing: Sharing | None = None
+    vocabulary: VocabularyNoise | None = None
+
+    @property
+    def of_training(self) -> "Budgets":
+        return replace(self, vocabulary=None)
 
     @property
     def turns(self) -> Turns | None:
@@ -88,6 +95,8 @@ class Budgets:
             global_ = _with_assumption(global_, shared_update, self.participations)
         elif shared := self.typical.shared:
             task_global = _with_assumption(task_global, shared, of_a_record)
+        if words := self.vocabulary:
+            task_global, global_ = words.added_to(task_global, "task_global"), words.added_to(global_, "global")
         return Guarantees(
             noise="seeded" if self.seeded else "secret",
             task_global=_or_implied(task_global, local_of_a_record, "record_added_or_removed"),
@@ -105,7 +114,16 @@ class Budgets:
         if task_global is None:
             task_global = _spent(self.settings.local, calibration.local_event(of_a_record), used, of_a_record)
         global_ = self._global_spend(participations, rounds)
+        task_global, global_ = self._with_words("task_global", task_global), self._with_words("global", global_)
         return Spend(task_global, local, local if global_ is None else global_)
+
+    def _with_words(self, name: GuaranteeName, spent: float | None) -> float | None:
+        """Every client's words were counted before the first round."""
+        return spent if spent is None or self.vocabulary is None else spent + self._spent_on_words[name]
+
+    @cached_property
+    def _spent_on_words(self) -> dict[GuaranteeName, float]:
+        return {name: self.vocabulary.part(name).epsilon for name in self.vocabulary.protect} if self.vocabulary else {}
 
     def _global_spend(self, participations: int, rounds: int) -> float | None:
         # The server's own mechanism charges every client on the roster for every round, chosen or not.

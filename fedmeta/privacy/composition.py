@@ -52,8 +52,10 @@ def _total(guarantees: Sequence[Guarantee | Total]) -> Total:
         delta += each.delta * (1 + is_two_steps * math.exp(min(each.epsilon, 700)))
     if delta >= 1:
         return Total()
-    total = Total(epsilon=epsilon, delta=delta, neighbours=common or kinds.pop())
+    trusts = next((each.trusts for each in guarantees if each.trusts), None)
+    total = Total(epsilon=epsilon, delta=delta, neighbours=common or kinds.pop(), trusts=trusts)
     if not (assumptions := {each.assumes for each in guarantees if each.assumes}):
         return total
     assumes = assumptions.pop() if len(assumptions) == 1 else _SEVERAL_ASSUMPTIONS
-    return total.model_copy(update={"assumes": assumes, "epsilon_alone": alone if alone < math.inf else None})
+    is_any_left = alone < math.inf and not trusts
+    return total.model_copy(update={"assumes": assumes, "epsilon_alone": alone if is_any_left else None})

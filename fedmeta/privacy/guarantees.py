@@ -1,6 +1,7 @@
 """The three guarantees of a run: the contents of `privacy.json`."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, computed_field
@@ -18,6 +19,8 @@ Neighbours = Literal[
 ]
 Basis = Literal["mechanism", "implied", "none"]
 Noise = Literal["seeded", "secret"]
+Unit = Literal["record", "client"]
+Counting = Literal["pooled", "separate"]
 Input = Literal["model.weights", "data.tokenizer"]
 Reason = Literal[
     "seeded",
@@ -46,12 +49,37 @@ class Total(Published):
     """Where noise is shared, what `epsilon` rests on."""
     epsilon_alone: float | None = Field(None, ge=0, exclude_if=is_none)
     """What is left, at the same delta, if that assumption fails. None if nothing is."""
+    trusts: str | None = Field(None, exclude_if=is_none)
+    """Someone whom this kind of guarantee does not trust otherwise, and against whom `epsilon` does not hold."""
 
 
 class OwnPart(Total):
     """A guarantee without what the run inherits."""
 
     basis: Basis = "none"
+
+
+@dataclass(frozen=True)
+class Pass:
+    """One of the noised counts of a private vocabulary."""
+
+    deviation: float
+    threshold: float
+
+
+class VocabularyPart(Published):
+    """What a private vocabulary takes of a guarantee. `epsilon` is the event's at `delta - threshold_delta`."""
+
+    epsilon: float
+    delta: float
+    event: Event
+    threshold_delta: float
+    unit: Unit
+    counting: Counting
+    words_per_unit: int
+    reach: int
+    """The most units that differ between neighbours."""
+    passes: tuple[Pass, ...]
 
 
 class Guarantee(Published):
@@ -64,11 +92,14 @@ class Guarantee(Published):
     neighbours: Neighbours = "none"
     accountant: str | None = None
     events: tuple[Event, ...] = ()
-    """One for each distinct plan among the clients. The run's own epsilon is the largest of theirs."""
+    """One for each distinct plan among the clients. The epsilon of training is the largest of theirs."""
+    vocabulary: VocabularyPart | None = Field(None, exclude_if=is_none)
+    """Its epsilon and delta are inside the run's own, and training has the rest."""
     own: OwnPart | None = None
     """Set when the run has ancestors."""
     assumes: str | None = Field(None, exclude_if=is_none)
     epsilon_alone: float | None = Field(None, exclude_if=is_none)
+    trusts: str | None = Field(None, exclude_if=is_none)
 
 
 class Cost(Published):
@@ -126,6 +157,8 @@ class Ancestor(StudyCost):
     public_clients: int = 0
     alone: Cost | None = None
     """One trial's own part, where its study as a whole has no guarantee."""
+    part_of: str | None = Field(None, exclude_if=is_none)
+    """For a private vocabulary, the id of its run, whose cost includes it."""
 
 
 class Guarantees(Published):

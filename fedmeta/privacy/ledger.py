@@ -179,6 +179,9 @@ def _plan_row(budgets: Budgets) -> tuple[str, int]:
         name: {term: getattr(each, term) for term in _TERMS} | {"events": list(map(_without_defaults, each.events))}
         for name, each in guarantees.items()
     }
+    for name, each in guarantees.items():
+        if each.vocabulary:
+            plan[name]["vocabulary"] = each.vocabulary.model_dump(exclude={"epsilon", "passes"})
     facts = {"noise": guarantees.noise, "charges_everyone": budgets.cohorts is not None}
     return json.dumps(facts | plan), budgets.participations
 
@@ -194,7 +197,7 @@ def _terms_in(guarantees: str, participations: int) -> list[Any] | None:
     try:
         plan = json.loads(guarantees)
         terms = [plan[name][term] for name in GUARANTEE_NAMES for term in (*_TERMS, "events")]
-        return [plan["noise"], participations, *terms]
+        return [plan["noise"], participations, *terms, *(plan[name].get("vocabulary") for name in GUARANTEE_NAMES)]
     except (ValueError, KeyError, TypeError):
         return None
 

@@ -36,8 +36,9 @@ class Provenance(Published):
     def merged(cls, parts: Iterable["Provenance"]) -> Self:
         """With each ancestor once."""
         parts = list(parts)
+        ancestors = {each.id or each: each for part in parts for each in part.ancestors}
         return cls(
-            ancestors=tuple({each.id or each: each for part in parts for each in part.ancestors}.values()),
+            ancestors=tuple(each for each in ancestors.values() if each.part_of not in ancestors),
             reasons=tuple(dict.fromkeys(each for part in parts for each in part.reasons)),
             declared_public=tuple(dict.fromkeys(each for part in parts for each in part.declared_public)),
         )
@@ -116,8 +117,29 @@ class Lineage(Published):
         update = {"ancestors": (*self.inherited.ancestors, newest), "reasons": self.state(own).reasons}
         return self.inherited.model_copy(update=update)
 
+    def vocabulary_as_ancestor(self, own: Guarantees) -> Ancestor:
+        """The run's private vocabulary alone."""
+        cost = Cost.model_validate({name: _of_vocabulary(each) for name, each in own.items()})
+        # A random id would make two runs with one seed differ.
+        ids = {"id": f"{self.id}-words", "part_of": self.id} if own.noise == "secret" else {"id": None}
+        return self.as_ancestor(own).model_copy(update={**dict(cost), **ids})
+
+    def of_tokenizer(self, own: Guarantees, *, has_private_words: bool) -> Provenance:
+        if not has_private_words:
+            return self.tokenizer
+        model = self.of_model(own)
+        if self.study:  # Its trial was chosen by the scores of all the trials' models.
+            return model
+        return model.model_copy(update={"ancestors": (*self.inherited.ancestors, self.vocabulary_as_ancestor(own))})
+
     def _with_ancestors(self, own: Guarantees | Cost) -> Cost:
         return compose([*(cost_for(self.units, each) for each in self.inherited.ancestors), own])
+
+
+def _of_vocabulary(guarantee: Guarantee) -> Total:
+    if (part := guarantee.vocabulary) is None:
+        return Total()
+    return Total(epsilon=part.epsilon, delta=part.delta, neighbours=guarantee.neighbours, trusts=guarantee.trusts)
 
 
 def _as_stated(ancestor: Ancestor) -> Ancestor:

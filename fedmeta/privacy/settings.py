@@ -6,7 +6,7 @@ from typing import Any, Literal, Self, get_args
 from pydantic import Field, field_validator, model_validator
 
 from fedmeta.privacy.tolerance import Tolerance
-from fedmeta.settings import Settings
+from fedmeta.settings import Settings, table_of_switch
 
 GuaranteeName = Literal["task_global", "local", "global"]
 GUARANTEE_NAMES: tuple[GuaranteeName, ...] = get_args(GuaranteeName)
@@ -125,9 +125,7 @@ class PrivacySettings(Settings):
     @field_validator("secure_aggregation", mode="before")
     @classmethod
     def _read_a_switch(cls, value: Any) -> Any:
-        if not isinstance(value, bool | dict | SecureAggregationSettings | None):
-            raise ValueError(f"privacy.secure_aggregation is {value!r}; it must be true, false or a table")
-        return {} if value is True else None if value is False else value
+        return table_of_switch("privacy.secure_aggregation", value)
 
     @model_validator(mode="after")
     def _refuse_what_cannot_be_shared(self) -> Self:

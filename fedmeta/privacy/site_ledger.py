@@ -13,6 +13,8 @@ from fedmeta.privacy.lifetime import SITE_GUARANTEES, Basis, Bound, Bounds, Refu
 
 FORMAT_VERSION = 2
 _BUSY_SECONDS = 60
+# A private vocabulary is charged as the round before the first, and is no participation.
+_ROUND_OF_WORDS = 0
 
 _SCHEMA = """
 BEGIN;
@@ -108,6 +110,17 @@ class SiteLedger:
             connection.execute("INSERT INTO charges (study, round) VALUES (?, ?)", (study, round_))
             return len(rounds) + 1
 
+    def charge_words(self, study: str) -> None:
+        """Charge the one draw of an accepted study's private vocabulary. It is on disk when this returns."""
+        with self._transaction() as connection:
+            if _has_charged_words(connection, study):
+                raise RefusalError(f"the words for the study {study!r} have been chosen before, and that list is lost")
+            connection.execute("INSERT INTO charges (study, round) VALUES (?, ?)", (study, _ROUND_OF_WORDS))
+
+    def has_charged_words(self, study: str) -> bool:
+        with self._transaction() as connection:
+            return _has_charged_words(connection, study)
+
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
         if not self.path.is_file():
@@ -162,7 +175,13 @@ def _has_bases(connection: sqlite3.Connection) -> bool:
 
 
 def _rounds(connection: sqlite3.Connection, study: str) -> list[int]:
-    return [round_ for (round_,) in connection.execute("SELECT round FROM charges WHERE study = ?", (study,))]
+    rows = connection.execute("SELECT round FROM charges WHERE study = ? AND round != ?", (study, _ROUND_OF_WORDS))
+    return [round_ for (round_,) in rows]
+
+
+def _has_charged_words(connection: sqlite3.Connection, study: str) -> bool:
+    charge = "SELECT 1 FROM charges WHERE study = ? AND round = ?"
+    return bool(connection.execute(charge, (study, _ROUND_OF_WORDS)).fetchall())
 
 
 def _digest(connection: sqlite3.Connection) -> str:

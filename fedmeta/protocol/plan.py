@@ -2,13 +2,16 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from fedmeta.data.settings import LARGEST_VOCABULARY
 from fedmeta.privacy.settings import MechanismSettings, PrivacySettings, Sharing
 from fedmeta.protocol.names import NAME_PATTERN
 from fedmeta.settings import Settings, is_none
+from fedmeta.tasks.next_word.task import NextWordTask
 from fedmeta.tasks.spec import TaskSpec
 from fedmeta.training.settings import ClientSettings, TrainingSettings
 
@@ -26,6 +29,27 @@ _ALWAYS_HASHED = {
 }
 
 
+class WordRequest(Settings):
+    """Asks each site for the words that pass its own threshold, at this task-global cost beside that of training."""
+
+    epsilon: float = Field(ge=1e-3, le=10_000)
+    delta: float = Field(ge=1e-18, lt=1)
+    words: int = Field(ge=1, le=LARGEST_VOCABULARY)
+    """The most that a site names, and that the tokenizer gains."""
+    chosen: tuple[str, ...] | None = Field(None, exclude_if=is_none)
+    """Those that it has gained, once the sites have answered. No guarantee depends on them."""
+
+    @property
+    def added(self) -> int:
+        return self.words if self.chosen is None else len(self.chosen)
+
+    @model_validator(mode="after")
+    def _keep_to_the_offer(self) -> Self:
+        if self.added > self.words:
+            raise ValueError(f"{self.added} words were chosen, and at most {self.words} were asked for")
+        return self
+
+
 class Plan(Settings):
     """Public, and a request only: it holds no seed, path or noise, and a client's gate decides what it allows."""
 
@@ -39,6 +63,16 @@ class Plan(Settings):
     tokenizer: str | None = None
     """In a deployment, the hash of the tokenizer that every site must hold."""
     sharing: Sharing | None = Field(None, exclude_if=is_none)
+    private_vocabulary: WordRequest | None = Field(None, exclude_if=is_none)
+    """Only in a deployment. `tokenizer` is then that of the public words."""
+
+    @model_validator(mode="after")
+    def _refuse_words_that_a_guarantee_hides(self) -> Self:
+        hides_whole_sites = self.local or (self.sharing and self.sharing.global_)
+        is_text = isinstance(self.task, NextWordTask)
+        if self.private_vocabulary and (hides_whole_sites or not self.task_global or not is_text):
+            raise ValueError("a site names its words only for next-word prediction, under task-global privacy alone")
+        return self
 
     @model_validator(mode="after")
     def _require_a_linear_reply(self) -> Self:
@@ -46,12 +80,22 @@ class Plan(Settings):
             self.training.require_a_plain_gradient()
         return self
 
+    def with_words(self, chosen: Sequence[str] | None) -> Self:
+        """With a model of the size that these give. None gives the plan as it was offered."""
+        if (request := self.private_vocabulary) is None:
+            return self
+        assert isinstance(self.task, NextWordTask)
+        settled = request.model_copy(update={"chosen": None if chosen is None else tuple(chosen)})
+        task = self.task.model_copy(update={"vocabulary": self.task.vocabulary - request.added + settled.added})
+        return self.model_copy(update={"task": task, "private_vocabulary": settled})
+
     def digest(self) -> str:
-        """What a site approves. Any change to the plan changes it.
+        """What a site approves. Any change to the plan changes it, but for the words that are chosen later.
 
         A field added after the first release counts only away from its default, so that default can never change.
         """
-        whole, changed = (json.loads(self.model_dump_json(exclude_defaults=each)) for each in (False, True))
+        offered = self.with_words(None)
+        whole, changed = (json.loads(offered.model_dump_json(exclude_defaults=each)) for each in (False, True))
         return hash_of_json(json.dumps(_hashed_part(whole, changed)))
 
     @classmethod

@@ -1,14 +1,17 @@
-"""What a study sends besides its rounds: the offer, a site's acceptance, and the final model's guarantee."""
+"""What a study sends besides its rounds: the offer, a site's acceptance and words, and the final model's guarantee."""
 
 from collections.abc import Iterable
 
 from flwr.app import ConfigRecord, Message, RecordDict
 
+from fedmeta.data.text.word_lists import LONGEST_WORD, is_word
 from fedmeta.privacy.provenance import UNKNOWN, Provenance
 from fedmeta.protocol.arrays import MalformedMessageError
 from fedmeta.protocol.plan import Plan
 from fedmeta.training.settings import MOST_NOMINAL_RECORDS
 
+WORDS = "words"
+"""The action of the query that asks for a site's words."""
 _PROVENANCE, _NAMES = "provenance", "names"
 
 
@@ -45,6 +48,23 @@ def read_acceptance(message: Message) -> int:
     if type(size) is not int or not 1 <= size <= MOST_NOMINAL_RECORDS:
         raise MalformedMessageError("it gave no usable nominal size")
     return size
+
+
+def write_words(words: Iterable[str]) -> RecordDict:
+    return RecordDict({WORDS: ConfigRecord({WORDS: " ".join(words)})})
+
+
+def read_words(message: Message, most: int) -> list[str]:
+    """They are untrusted text, and each must be a token that splitting could have given."""
+    if message.has_error():
+        raise MalformedMessageError("it refused, and its own log says why")
+    text = message.content.config_records.get(WORDS, ConfigRecord()).get(WORDS)
+    if not isinstance(text, str) or len(text) > most * (LONGEST_WORD + 1):
+        raise MalformedMessageError("it gave no list of words of the size that was asked for")
+    words = text.split(" ") if text else []
+    if len(words) > most or not all(map(is_word, words)):
+        raise MalformedMessageError("it gave too many words, or something that is no word")
+    return words
 
 
 def attach_provenance(final_model: RecordDict, provenance: Provenance) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
+from fedmeta.privacy.guarantees import Guarantee
 from fedmeta.privacy.ledger import ClientSpending
 from fedmeta.privacy.settings import GUARANTEE_NAMES
 from fedmeta.report import verdict, wording
@@ -76,7 +77,7 @@ def budget_charts(run: StoredRun) -> dict[str, Chart | None]:
     for name, guarantee in run.guarantees.own().items():
         spent = [Point(each["round"], each["epsilon"][name]) for each in run.history if each["epsilon"][name]]
         levels = {} if guarantee.budget is None else {"budget": guarantee.budget}
-        chart = Chart("round", "epsilon", {"most spent": thinned([Point(0, 0), *spent])}, levels)
+        chart = Chart("round", "epsilon", {"most spent": thinned([Point(0, _on_words(guarantee)), *spent])}, levels)
         charts[wording.TITLES[name]] = None if guarantee.epsilon is None else chart
     return charts
 
@@ -96,8 +97,13 @@ def spending_table(run: StoredRun) -> tuple[list[str], list[Bar]]:
     if unchosen := run.summary["groups"]["training"] - len(run.spending):
         # The epsilon of sampled cohorts holds for every client, chosen or not.
         sampled = own.global_.epsilon if own.global_.basis == "mechanism" and not own.global_.assumes else 0
-        bars.append(bar("0", unchosen, (sampled if name == "global" else 0 for name in given)))
+        bars.append(bar("0", unchosen, ((name == "global" and sampled) or _on_words(own[name]) for name in given)))
     return ["participations", "clients", *(f"{wording.TITLES[name]} epsilon" for name in given)], bars
+
+
+def _on_words(guarantee: Guarantee) -> float:
+    """What every client has spent before the first round."""
+    return guarantee.vocabulary.epsilon if guarantee.vocabulary else 0
 
 
 def _by_participations(spending: Sequence[ClientSpending]) -> Iterator[tuple[str, list[ClientSpending]]]:

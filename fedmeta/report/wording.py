@@ -18,6 +18,7 @@ TITLES = {
     "shared": "shared noise",
 }
 IF_HONEST = "if enough clients are honest"
+WORD_COUNTER = "whoever counts the vocabulary's words"
 GENERATED = "The data is generated, so these scores say little about real clients."
 
 _PUBLISHABLE = "The noise is secret. Only model.safetensors, privacy.json and any tokenizer.json are publishable."
@@ -94,10 +95,11 @@ def _meaning(name: GuaranteeName, guarantee: Guarantee | Total, record: str, glo
     hidden = _NEIGHBOURS[guarantee.neighbours].format(record=record)
     if isinstance(guarantee, Guarantee) and guarantee.basis == "implied":
         return f"Implied by local privacy: hides from everyone, the server too, {hidden}."
+    everyone = f"everyone but {WORD_COUNTER}" if guarantee.trusts else "everyone, the server too"
     if guarantee.assumes:
         condition = f"{IF_HONEST}. If not, {_without_assumption(guarantee)}."
         if name != "global" or (isinstance(guarantee, Guarantee) and guarantee.own is None):
-            return f"Hides from everyone, the server too, {hidden}, {condition}"
+            return f"Hides from {everyone}, {hidden}, {condition}"
         # A total may hold a run whose server added the global noise itself.
         return (
             f"Hides {hidden} from whoever sees the models, {condition} In any run that did not share its noise, the "
@@ -107,7 +109,7 @@ def _meaning(name: GuaranteeName, guarantee: Guarantee | Total, record: str, glo
         return f"Hides {hidden} from whoever sees the models. The server is trusted, and cohorts need not be secret."
     if name == "global":
         return f"Hides {hidden} from whoever sees the models. The server is trusted, and cohorts stay secret."
-    return f"Hides from everyone, the server too, {hidden}."
+    return f"Hides from {everyone}, {hidden}."
 
 
 def _correlations(guarantee: Guarantee) -> list[Correlation]:
@@ -160,6 +162,7 @@ def _scope(guarantees: Guarantees) -> list[str]:
     lines = [] if guarantees.record is None else [f"A record is {guarantees.record}."]
     lines += [f"Shared noise assumes this. {each.assumes}" for _, each in guarantees.items() if each.assumes]
     lines += map(_describe_turns, _correlations(guarantees.global_))
+    lines += _private_vocabulary(guarantees)
     lines += _inheritance(guarantees)
     public = f" ({_counted(guarantees.public_clients, 'public client')})" if guarantees.public_clients else ""
     lines.append(
@@ -168,6 +171,18 @@ def _scope(guarantees: Guarantees) -> list[str]:
     if guarantees.study is not None:
         lines.append(describe_study(guarantees.study))
     return lines + describe_data_total(guarantees.all_runs)
+
+
+def _private_vocabulary(guarantees: Guarantees) -> Iterator[str]:
+    parts = {name: each.vocabulary for name, each in guarantees.items() if each.vocabulary}
+    if part := next(iter(parts.values()), None):
+        costs = " and ".join(f"{TITLES[name]} epsilon {format_epsilon(each.epsilon)}" for name, each in parts.items())
+        where = "among all clients" if part.counting == "pooled" else "at one client, which chooses alone"
+        yield (
+            f"The figures include the private vocabulary, at {costs}, delta {part.delta:g}. To be chosen, a word needs "
+            f"at least about {part.passes[-1].threshold:,.0f} {part.unit}s {where}, and more if they hold many words."
+        )
+    yield from dict.fromkeys(each.trusts for _, each in guarantees.items() if each.trusts)
 
 
 def _why_not_publishable(subject: str, reasons: Sequence[Reason]) -> str:
@@ -197,6 +212,7 @@ def _figures(cost: Cost) -> str:
     totals = [
         f"{TITLES[name]}: epsilon {format_epsilon(total.epsilon)}, delta {total.delta:g}"
         + (f" (if too few clients that share noise are honest, {_without_assumption(total)})" if total.assumes else "")
+        + (f" (trusting {WORD_COUNTER})" if total.trusts else "")
         for name, total in cost.items()
         if total.epsilon is not None
     ]

@@ -46,11 +46,15 @@ def run(
         from fedmeta.runs.execution import open_run
         from fedmeta.runs.lineage.identity import sets_validation_aside
         from fedmeta.runs.preparation import prepare
+        from fedmeta.runs.resumption import federation_as_begun
 
         as_new = out is None or not resume or sets_validation_aside(RunFolder(out))
-        preparation = prepare(settings, sets_validation_aside=as_new)
+        begun = federation_as_begun(settings, [RunFolder(out)]) if resume and out is not None else None
+        preparation = prepare(settings, begun, sets_validation_aside=as_new)
         folder = RunFolder(out or fresh_path(label_of(settings)))
-        if settings.model.warm_start and not resume:
+        if preparation.federation.awaited_words and not resume:
+            observer.working("Choosing the words of the private vocabulary")
+        elif preparation.scenario.model.warm_start and not resume:
             observer.working("Training the warm start on the public text")
         with open_run(preparation, folder, resume=resume) as opened:
             observer.prepared(opened.preparation, folder.path)

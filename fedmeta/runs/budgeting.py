@@ -13,6 +13,7 @@ from fedmeta.privacy.mechanisms import CohortGaussian
 from fedmeta.privacy.toeplitz import Turns
 from fedmeta.runs.sharing import sharing_of
 from fedmeta.runs.validation import require_validation_clients
+from fedmeta.runs.vocabulary.budget import vocabulary_noise
 from fedmeta.scenario.schema import Scenario
 
 # In mean waits of an offline client. With less, a client that was late once would stay late.
@@ -31,6 +32,8 @@ def affordable_rounds(scenario: Scenario, clients: int, participations: int) -> 
 
 
 def calibrate_budgets(scenario: Scenario, holdout: Holdout, deployed: bool, expected_records: int | None) -> Budgets:
+    if words := vocabulary_noise(scenario, holdout.federation, deployed=deployed):
+        scenario = scenario.model_copy(update={"privacy": words.left_of(scenario.privacy)})
     client, server, privacy = scenario.client, scenario.server, scenario.privacy
     roster = holdout.federation.training
     if server.quorum is not None and server.quorum > len(roster):
@@ -73,6 +76,7 @@ def calibrate_budgets(scenario: Scenario, holdout: Holdout, deployed: bool, expe
         seeded=scenario.seed is not None,
         clients_per_record=spread,
         sharing=sharing,
+        vocabulary=words,
     )
 
 

@@ -36,6 +36,7 @@ from fedmeta.runs.summary import round_entry, summarise
 from fedmeta.runs.tasks import reading_of
 from fedmeta.runs.tensorboard_log import Log, require_tensorboard, tensorboard_log
 from fedmeta.runs.validation import Validation, part_that_stops, stop_entries
+from fedmeta.runs.vocabulary.drawing import SimulatedWords, WordSource, with_drawn_words, with_stored_words
 from fedmeta.runs.whitening import whitening_fit
 from fedmeta.scenario.loading import scenario_to_toml
 from fedmeta.server.aggregation.interface import Aggregator
@@ -169,6 +170,7 @@ def open_run(
     resume: bool = False,
     read_total: ReadTotal | None = None,
     aggregator: Aggregator | None = None,
+    words: WordSource | None = None,
 ) -> Iterator[OpenRun]:
     require_machine(preparation.scenario.simulation)
     # A study has entered all its trials already, and a deployment's data is in its sites' ledgers.
@@ -176,8 +178,13 @@ def open_run(
         None if preparation.lineage.study or preparation.is_deployed else Account([reading_of(preparation.scenario)])
     )
     with folder.locked(), ExitStack() as stack:
-        saved = None
-        if resume and not is_unbegun(folder.path):
+        saved, goes_on = None, resume and not is_unbegun(folder.path)
+        if preparation.federation.awaited_words and goes_on:
+            preparation = with_stored_words(preparation, words or SimulatedWords(), folder)
+        elif preparation.federation.awaited_words:
+            folder.require_unused()
+            preparation = with_drawn_words(preparation, words or SimulatedWords(), folder, account)
+        if goes_on:
             saved = Checkpoint(folder.checkpoint, origin_of(preparation)).load()
             preparation = with_first_rate(preparation, saved.progress.origin)
         scenario, origin = preparation.scenario, origin_of(preparation)
@@ -238,5 +245,5 @@ def _write_statements(preparation: Preparation, folder: RunFolder) -> None:
     write_atomically(folder.scenario, scenario_to_toml(preparation.scenario))
     write_lineage(folder, preparation.lineage)
     if (vocabulary := preparation.federation.vocabulary) is not None:
-        write_atomically(folder.tokenizer, marked_tokenizer(vocabulary, preparation.lineage.tokenizer))
+        write_atomically(folder.tokenizer, marked_tokenizer(vocabulary, preparation.tokenizer_provenance))
     write_atomically(folder.privacy, preparation.guarantees.to_json())

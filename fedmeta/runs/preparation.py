@@ -22,6 +22,7 @@ from fedmeta.runs.model_check import ModelCheck, check_model
 from fedmeta.runs.server_rate import with_server_rate
 from fedmeta.runs.sharing_defaults import with_sharing_defaults
 from fedmeta.runs.tasks import federation_of, task_of
+from fedmeta.runs.vocabulary.budget import counting_of
 from fedmeta.runs.whitening import with_whitening
 from fedmeta.scenario.schema import Scenario
 from fedmeta.training.plugins.finding import Plugins
@@ -60,6 +61,10 @@ class Preparation:
         """What the run's model says of where it came from."""
         return self.lineage.of_model(self.guarantees.own())
 
+    @property
+    def tokenizer_provenance(self) -> Provenance:
+        return self.lineage.of_tokenizer(self.guarantees.own(), has_private_words=self.budgets.vocabulary is not None)
+
     def with_lineage(self, lineage: Lineage, all_runs: DataTotal | None) -> Self:
         guarantees = lineage.state(self.guarantees.own()).model_copy(update={"all_runs": all_runs})
         holdout = replace(self.holdout, sets_validation_aside=lineage.sets_validation_aside)
@@ -93,8 +98,10 @@ def prepare(
     """Raises `InputError` for whatever would make the run impossible. It writes only to the cache of tokens.
 
     Where sites declare the nominal sizes, `expected_records` is the one that the coordinator planned for.
+    A private vocabulary is not drawn here, so the model is planned at its largest.
     """
     scenario = scenario.resolved()
+    counting_of(scenario, deployed=deployed)  # Its refusals come before any data is read.
     plugins = load_plugins(scenario.client, scenario.simulation.plugin_folder, scenario.model.name, scenario.task.name)
     federation = federation or federation_of(scenario)
     holdout = Holdout(federation, scenario.evaluation, scenario.data.max_records, sets_validation_aside)
@@ -120,5 +127,5 @@ def prepare(
         deployed=deployed,
         sets_validation_aside=sets_validation_aside,
     )
-    plan, guarantees = Plan.of(task, scenario.client, scenario.privacy, budgets.sharing), lineage.state(own)
+    plan, guarantees = Plan.of(task, scenario.client, budgets.settings, budgets.sharing), lineage.state(own)
     return Preparation(scenario, holdout, plan, model, budgets, guarantees, warnings, plugins, lineage, is_automatic)

@@ -1,13 +1,18 @@
 """What may change between a run and its resumption."""
 
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from fedmeta.data.federation.loaded import Federation
+from fedmeta.data.text.vocabulary import Vocabulary
 from fedmeta.errors import InputError
 from fedmeta.evaluation.settings import PersonalizationSettings
+from fedmeta.runs.folder import RunFolder
 from fedmeta.runs.preparation import Preparation
+from fedmeta.runs.tasks import federation_of
 from fedmeta.scenario.loading import load_scenario, scenario_to_toml
 from fedmeta.scenario.schema import Scenario
 from fedmeta.scenario.sweep import dotted
@@ -25,6 +30,22 @@ Another value would change the records or the noise, and claim for the earlier r
 
 def origin_of(preparation: Preparation) -> Origin:
     return Origin(scenario=scenario_to_toml(preparation.scenario), data=preparation.federation.fingerprint)
+
+
+def federation_as_begun(scenario: Scenario, runs: Iterable[RunFolder]) -> Federation:
+    """With the vocabulary that these runs built, though a later version may build another from the same text.
+
+    The fingerprint still covers that text, and the stored vocabulary too.
+    """
+    federation = federation_of(scenario)
+    if federation.vocabulary is None or federation.awaited_words or scenario.data.tokenizer is not None:
+        return federation
+    stored = None
+    with suppress(InputError):  # A damaged one is built and written again.
+        stored = next((Vocabulary.from_file(each.tokenizer) for each in runs if each.checkpoint.is_file()), None)
+    if stored is None or stored.to_json() == federation.vocabulary.to_json():
+        return federation
+    return federation_of(scenario, vocabulary=stored)
 
 
 def with_first_rate(preparation: Preparation, stored: Origin) -> Preparation:

@@ -2,6 +2,7 @@
 
 from fedmeta.data.federation.loaded import Federation
 from fedmeta.data.federation.row_loader import layout_of
+from fedmeta.data.text.vocabulary import Vocabulary
 from fedmeta.errors import InputError
 from fedmeta.runs.lineage.spending import Reading
 from fedmeta.scenario.schema import Scenario
@@ -13,8 +14,11 @@ from fedmeta.training.plugins.finding import LateName, Plugins
 from fedmeta.training.plugins.loading import as_bad_input
 
 
-def federation_of(scenario: Scenario, *, protected: bool | None = None) -> Federation:
+def federation_of(
+    scenario: Scenario, *, protected: bool | None = None, vocabulary: Vocabulary | None = None
+) -> Federation:
     kind, tables = _found(scenario)
+    tables = tables._replace(vocabulary=vocabulary)
     protected = bool(scenario.privacy.protect) if protected is None else protected
     return kind.load(tables, protected=protected, hold_out_clients=scenario.evaluation.holdout == "clients")
 

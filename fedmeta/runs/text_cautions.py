@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from fedmeta.data.federation.loading import lacks_public_text
 from fedmeta.data.records import Records
 from fedmeta.data.settings import DataSettings
+from fedmeta.data.text.vocabulary import START, UNKNOWN
 from fedmeta.data.text.windows import count_tokens
 from fedmeta.evaluation.holdout import Holdout
 
@@ -14,8 +14,10 @@ _LEAST_TOKENS = 100
 
 
 def text_cautions(data: DataSettings, holdout: Holdout) -> Iterator[str]:
-    vocabulary = holdout.federation.vocabulary
-    if vocabulary is None or holdout.federation.generated or not (parts := holdout.scored_records()):
+    federation, vocabulary = holdout.federation, holdout.federation.vocabulary
+    if vocabulary is None or federation.generated or federation.awaited_words:
+        return
+    if not (parts := holdout.scored_records()):
         return
     tokens, unknown = count_tokens(Records.concatenate([later for _, later in parts.values()]).windows, vocabulary)
     if tokens >= _LEAST_TOKENS and unknown > _HIGH_UNKNOWN_RATE * tokens:
@@ -32,7 +34,11 @@ def text_cautions(data: DataSettings, holdout: Holdout) -> Iterator[str]:
 
 
 def _ways_to_more_words(data: DataSettings, size: int) -> str:
-    if data.tokenizer is None and lacks_public_text(data):
+    if data.private_vocabulary and data.most_private_words:
+        if data.lacks_public_text and size >= data.most_private_words + len((UNKNOWN, START)):
+            return "Raise data.vocabulary, or data.private_vocabulary.words if it is set."
+        return "More words pass with a larger data.private_vocabulary.epsilon, up to data.private_vocabulary.words."
+    if data.lacks_public_text:
         return "Raise data.vocabulary."
     is_full = data.tokenizer is None and size >= data.vocabulary
     return (

@@ -4,10 +4,11 @@ from typing import Any, Literal, Self, get_args
 
 from pydantic import Field, model_validator
 
-from fedmeta.data.settings import CONVEX_SOURCES, DataSettings
+from fedmeta.data.settings import CONVEX_SOURCES, DataSettings, PrivateVocabularySettings
 from fedmeta.evaluation.settings import EvaluationSettings
 from fedmeta.models.settings import ModelSettings
 from fedmeta.privacy.settings import PrivacySettings
+from fedmeta.scenario.private_vocabulary import refuse_conflicts, settled
 from fedmeta.scenario.sweep import SweepSettings
 from fedmeta.server.settings import ServerSettings
 from fedmeta.settings import Settings
@@ -50,7 +51,16 @@ class Scenario(Settings):
         """With the defaults that depend on other settings."""
         client = self.client.with_defaults(self._client_defaults())
         server = self.server.with_defaults(self._server_defaults())
-        return self.model_copy(update={"data": self.data.resolved(), "client": client, "server": server})
+        data = self.data.resolved().model_copy(update={"private_vocabulary": self.private_vocabulary})
+        model = self.model
+        if model.warm_start == "auto":
+            model = model.model_copy(update={"warm_start": self._has_public_text and model.weights is None})
+        return self.model_copy(update={"data": data, "model": model, "client": client, "server": server})
+
+    @property
+    def private_vocabulary(self) -> PrivateVocabularySettings | None:
+        """With its defaults. None if this run chooses no words."""
+        return settled(self.data, self.privacy) if self.task_name == NEXT_WORD else None
 
     @property
     def task_name(self) -> str:
@@ -59,6 +69,13 @@ class Scenario(Settings):
     @property
     def trains_the_lstm(self) -> bool:
         return self.model.name == "lstm" and self.task_name == NEXT_WORD
+
+    @property
+    def _has_public_text(self) -> bool:
+        data = self.data
+        if data.public or data.public_clients or data.public_fraction:
+            return True
+        return self.task_name == NEXT_WORD and not data.lacks_public_text and data.tokenizer is None
 
     def _client_defaults(self) -> dict[str, Any]:
         defaults: dict[str, Any] = {"windows": _LSTM_WINDOWS} if self.trains_the_lstm else {}
@@ -91,6 +108,14 @@ class Scenario(Settings):
             raise ValueError(f"task.name is {name!r} and data.source is {source!r}; a convex task makes its own data")
         if self.task.options and name in (NEXT_WORD, *CONVEX_SOURCES):
             raise ValueError(f"task.options is for a task of your own, and the task is {name!r}")
+        return self
+
+    @model_validator(mode="after")
+    def _refuse_words_that_cannot_be_chosen(self) -> Self:
+        if words := self.private_vocabulary:
+            refuse_conflicts(words, self.privacy, self.model)
+        elif (asked := self.data.private_vocabulary) and not asked.only_if_needed and self.task_name != NEXT_WORD:
+            raise ValueError(f"data.private_vocabulary is for {NEXT_WORD!r}, and the task is {self.task_name!r}")
         return self
 
     @model_validator(mode="after")

@@ -26,9 +26,11 @@ from fedmeta.scenario.schema import ARMS, Arm, Scenario
 from fedmeta.simulation.launch import launching
 from fedmeta.simulation.pool import Pool
 from fedmeta.studies.enrolment import Enrolment, TrialFacts
+from fedmeta.tasks.settings import NEXT_WORD
 
 FORMAT_VERSION = 1
 _ASSUMED = ("assumes", "epsilon_alone")
+_TRUSTED = ("trusts",)
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,11 @@ def compare(
     if settings.evaluation.holdout == "records":
         # The scores rank the arms, and a test score would personalize on training records without noise.
         settings = load_scenario(settings, {"evaluation.group": "validation"})
+    if settings.data.most_private_words and settings.task_name == NEXT_WORD:
+        raise InputError(
+            "the arms of a comparison share one vocabulary, and no one draw of data.private_vocabulary keeps all "
+            "their guarantees. Give public text in its place, or compare budgets and settings with `fedmeta sweep`"
+        )
     folder = Path(out or fresh_path(f"{label_of(settings)}-compare"))
     require_empty(folder)
     require_machine(settings.simulation)
@@ -121,6 +128,7 @@ def _to_json(comparison: Comparison, scored_clients: list[dict[str, Any]]) -> st
         arm: {
             "epsilon": {name: guarantee.epsilon for name, guarantee in result.guarantees.items()},
             **{key: getattr(each, key) for _, each in result.guarantees.items() if each.assumes for key in _ASSUMED},
+            **{key: getattr(each, key) for _, each in result.guarantees.items() if each.trusts for key in _TRUSTED},
             **{key: result.metrics[key] for key in ("rounds", "client_updates", *comparison.baselines)},
         }
         for arm, result in comparison.arms.items()

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from fedmeta.data.federation.loaded import Federation
-from fedmeta.data.federation.loading import SAY_WHAT_IS_PUBLIC, lacks_public_text, public_corpus_sizes
+from fedmeta.data.federation.loading import SAY_WHAT_IS_PUBLIC, public_corpus_sizes
 from fedmeta.data.federation.store import TokenStore
 from fedmeta.data.text.repeats import are_repeats
 from fedmeta.data.text.windows import count_tokens
@@ -159,7 +159,9 @@ def _suggest_nominal_size(scenario: Scenario, holdout: Holdout) -> tuple[int | N
 
 def _doubts(scenario: Scenario, groups: Mapping[str, GroupDescription]) -> list[str]:
     doubts = []
-    if groups["training"].tokens is not None and lacks_public_text(scenario.data):
+    if scenario.private_vocabulary:
+        doubts.append("A run chooses words under data.private_vocabulary, so its share of unknown ones will differ.")
+    elif groups["training"].tokens is not None and scenario.data.lacks_public_text:
         doubts.append(
             "Nothing is public, so this vocabulary comes from the training clients, and a protected run will be "
             f"refused. {SAY_WHAT_IS_PUBLIC}."

@@ -29,7 +29,7 @@ class NoiseChoice(NamedTuple):
 
 def noise_choices(preparation: Preparation) -> tuple[NoiseChoice, ...]:
     """Least noise first. Empty unless the server adds noise."""
-    own = preparation.guarantees.own().global_
+    own = preparation.budgets.of_training.guarantees().global_
     if preparation.budgets.cohorts is None or own.basis != "mechanism" or not own.epsilon:
         return ()
     return tuple(sorted(_choices(preparation, own.budget or own.epsilon), key=lambda each: each.noise_over_signal))
@@ -66,7 +66,7 @@ def _choices(preparation: Preparation, epsilon: float) -> Iterator[NoiseChoice]:
 
 def _budgets_with(preparation: Preparation, changes: dict[str, Any]) -> Budgets:
     scenario, budgets = preparation.scenario, preparation.budgets
-    privacy = scenario.privacy.model_copy(update={"global_": scenario.privacy.global_.model_copy(update=changes)})
+    privacy = budgets.settings.model_copy(update={"global_": budgets.settings.global_.model_copy(update=changes)})
     other = scenario.model_copy(update={"privacy": privacy})
     rounds, cohorts = rounds_and_server_noise(other, len(budgets.calibrations), deployed=False)
     return replace(budgets, settings=privacy, rounds=rounds, cohorts=cohorts)

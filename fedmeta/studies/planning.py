@@ -51,6 +51,7 @@ class Forecast:
     record: str
     training_clients: int
     parameters: int
+    """With a private vocabulary, the most that there can be."""
     rounds: int
     """The rounds that will run."""
     affordable_rounds: int
@@ -122,8 +123,8 @@ def _detection(guarantees: Guarantees, name: GuaranteeName) -> float:
     if stated.epsilon is None or stated.delta is None:
         return 1.0
     guarantee = own.local if stated.basis == "implied" else own[name]
-    # Events do not cover an ancestor, nor what local privacy implies for a person at several clients.
-    if stated.epsilon != guarantee.epsilon:
+    # Events do not cover an ancestor, a vocabulary, or what local privacy implies for a person at several clients.
+    if stated.epsilon != guarantee.epsilon or guarantee.vocabulary:
         odds = math.exp(min(stated.epsilon, _LARGEST_EXPONENT))
         return min(1.0, odds * FALSE_ALARMS + stated.delta, 1 - (1 - stated.delta - FALSE_ALARMS) / odds)
     assert guarantee.delta is not None

@@ -7,7 +7,7 @@ from fedmeta.data.settings import is_built_in
 from fedmeta.errors import InputError
 from fedmeta.privacy.guarantees import DataTotal, Published
 from fedmeta.runs.lineage.data_ledger import Entry, ledger_path, read_entries
-from fedmeta.runs.lineage.spending import Account, total_of
+from fedmeta.runs.lineage.spending import Account, total_of, without_parts
 from fedmeta.runs.tasks import reading_of
 from fedmeta.scenario.loading import ScenarioSource, load_scenario
 
@@ -22,10 +22,10 @@ class Spending(Published):
 def spent(scenario: ScenarioSource = None, *, overrides: Mapping[str, Any] | None = None) -> Spending:
     """The runs that have read the scenario's data, or with no scenario all runs on users' data. It writes nothing."""
     if scenario is None and not overrides:
-        return Spending(ledger=str(ledger_path()), entries=read_entries(), total=None)
+        return Spending(ledger=str(ledger_path()), entries=without_parts(read_entries()), total=None)
     data = reading_of(load_scenario(scenario, overrides))
     if is_built_in(data.source):
         raise InputError(f"data.source is {data.source!r}, which is built in and public, so no ledger is kept for it")
-    entries = Account([data]).entries
+    entries = without_parts(Account([data]).entries)
     total = total_of(entries, entries[-1].run.units if entries else None)
     return Spending(ledger=str(ledger_path()), entries=entries, total=total)

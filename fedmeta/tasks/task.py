@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from fedmeta.data.federation.loaded import Federation
 from fedmeta.data.settings import DataSettings
+from fedmeta.data.text.vocabulary import Vocabulary
 from fedmeta.errors import InputError
 from fedmeta.models.parts import trained_parameters, untrained_tensors
 from fedmeta.models.settings import ModelSettings
@@ -57,6 +58,8 @@ class TaskTables(NamedTuple):
     task: TaskSettings
     data: DataSettings
     model: ModelSettings
+    vocabulary: Vocabulary | None = None
+    """One that the run has already settled."""
 
 
 class Task(Settings):

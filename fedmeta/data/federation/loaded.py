@@ -49,6 +49,8 @@ class Federation:
     """How many records were emptied for that. If any, one client's data has changed another's. Never publish it."""
     is_refused_if_protected: bool = False
     """If so, its public text may hold what a protected run would have kept out."""
+    awaited_words: int = 0
+    """The most that a private vocabulary has yet to add. Until then, `vocabulary` holds public words alone."""
 
     def records(self, client: str) -> Records:
         """All of a client's records, in order. The arrays are shared: do not write to them."""

@@ -1,5 +1,7 @@
 """Loads the federation that a `[data]` table describes."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
 
 from fedmeta.data.digest import digest
@@ -13,7 +15,7 @@ from fedmeta.data.generated.corpus import GeneratedCorpus
 from fedmeta.data.readers.layout import Layout
 from fedmeta.data.readers.rows import SourceRows
 from fedmeta.data.readers.sources import find_source
-from fedmeta.data.settings import GENERATED_SOURCES, PUBLIC_CHOICES, DataSettings, is_built_in
+from fedmeta.data.settings import GENERATED_SOURCES, PUBLIC_CHOICES, DataSettings
 from fedmeta.data.text.vocabulary import Vocabulary
 from fedmeta.data.text.windows import tokenize
 from fedmeta.errors import InputError
@@ -21,31 +23,35 @@ from fedmeta.errors import InputError
 SHAKESPEARE_PUBLIC_FRACTION = 0.1
 SAY_WHAT_IS_PUBLIC = (
     "Say what is public: data.tokenizer (a ready tokenizer.json), data.public (a public corpus) or "
-    "data.public_clients (the ids of clients who agreed to have no guarantee)"
+    "data.public_clients (the ids of clients who agreed to have no guarantee). Or set data.private_vocabulary = true, "
+    "which chooses the words for a part of the budget"
 )
 
 
-def load_federation(settings: DataSettings, *, protected: bool, hold_out_clients: bool = True) -> Federation:
+def load_federation(
+    settings: DataSettings, *, protected: bool, hold_out_clients: bool = True, vocabulary: Vocabulary | None = None
+) -> Federation:
     """When `protected`, the vocabulary depends on no training, validation or test client's text, and data
     that would be protected less than a guarantee says is refused.
 
-    Without `hold_out_clients`, the validation and test clients train too.
+    Without `hold_out_clients`, the validation and test clients train too. `vocabulary` is one that a run has already
+    settled. Without it, a private vocabulary is only awaited: loading never draws it.
     """
-    if settings.source in GENERATED_SOURCES:
-        reads_files = any(isinstance(getattr(settings, key), str) for key in PUBLIC_CHOICES)
-        return (_load_generated if reads_files else _load_generated_again)(settings, hold_out_clients)
-    if settings.source == "shakespeare":
-        if not _names_public_text(settings):
-            settings = settings.model_copy(update={"public_fraction": SHAKESPEARE_PUBLIC_FRACTION})
-        return RowLoader(ShakespeareRows(), None, settings, hold_out_clients, protected).as_text()
-    source = find_source(settings.source, "data.source")
-    if protected and lacks_public_text(settings):
-        raise InputError(f"a vocabulary built from {source.name} would reveal its private words. {SAY_WHAT_IS_PUBLIC}")
-    return RowLoader(SourceRows(source, layout_of(settings)), source, settings, hold_out_clients, protected).as_text()
+    if vocabulary is not None or not (protected and settings.most_private_words):
+        return _load(settings, protected, hold_out_clients, vocabulary)
+    if settings.tokenizer is not None:
+        Vocabulary.from_file(settings.tokenizer).require_extendable()
+    no_words = Vocabulary.from_words(()) if settings.lacks_public_text else None
+    return replace(_load(settings, protected, hold_out_clients, no_words), awaited_words=settings.most_private_words)
 
 
-def lacks_public_text(settings: DataSettings) -> bool:
-    return not is_built_in(settings.source) and not _names_public_text(settings)
+def training_texts(settings: DataSettings, *, hold_out_clients: bool) -> Iterator[tuple[str, list[list[str]]]]:
+    """Each training client of a protected run, with the rows of each of its records."""
+    if settings.source not in GENERATED_SOURCES:
+        return _row_loader(settings, True, hold_out_clients, None).training_texts()
+    corpus = GeneratedCorpus(settings)
+    clients = form_generated_groups(corpus, settings, hold_out_clients).training
+    return ((client, corpus.texts([client]).by_record()) for client in clients)
 
 
 def public_corpus_sizes(settings: DataSettings, federation: Federation) -> list[int]:
@@ -65,11 +71,30 @@ def public_corpus_sizes(settings: DataSettings, federation: Federation) -> list[
     return list(map(store.size, store.roster(settings.min_records)))
 
 
-def _load_generated(settings: DataSettings, hold_out_clients: bool) -> Federation:
-    vocabulary, public_text, public_fingerprint, _ = load_public(settings, None)
+def _load(settings: DataSettings, protected: bool, hold_out_clients: bool, given: Vocabulary | None) -> Federation:
+    if settings.source not in GENERATED_SOURCES:
+        return _row_loader(settings, protected, hold_out_clients, given).as_text()
+    if given or any(isinstance(getattr(settings, key), str) for key in PUBLIC_CHOICES):
+        return _load_generated(settings, hold_out_clients, given)
+    return _load_generated_again(settings, hold_out_clients)
+
+
+def _row_loader(settings: DataSettings, protected: bool, hold_out_clients: bool, given: Vocabulary | None) -> RowLoader:
+    if settings.source == "shakespeare":
+        if not settings.names_public_text:
+            settings = settings.model_copy(update={"public_fraction": SHAKESPEARE_PUBLIC_FRACTION})
+        return RowLoader(ShakespeareRows(), None, settings, hold_out_clients, protected, given)
+    source = find_source(settings.source, "data.source")
+    if protected and settings.lacks_public_text and not settings.most_private_words:
+        raise InputError(f"a vocabulary built from {source.name} would reveal its private words. {SAY_WHAT_IS_PUBLIC}")
+    return RowLoader(SourceRows(source, layout_of(settings)), source, settings, hold_out_clients, protected, given)
+
+
+def _load_generated(settings: DataSettings, hold_out_clients: bool, given: Vocabulary | None = None) -> Federation:
+    vocabulary, public_text, public_fingerprint, _ = load_public(settings, None, given)
     corpus = GeneratedCorpus(settings)
     groups = form_generated_groups(corpus, settings, hold_out_clients)
-    if groups.public or vocabulary is None:
+    if groups.public or vocabulary is None or not (settings.tokenizer or settings.public):
         texts = corpus.texts(groups.public) if groups.public else corpus.public_texts()
         vocabulary = vocabulary or Vocabulary.build(texts.rows, settings.vocabulary)
         public_text = tokenize(texts, vocabulary, settings.window)
@@ -88,7 +113,3 @@ def _load_generated(settings: DataSettings, hold_out_clients: bool) -> Federatio
 
 # Spelling and tokenising the public text takes a third of a second, which is most of a small run.
 _load_generated_again = lru_cache(maxsize=2)(_load_generated)
-
-
-def _names_public_text(settings: DataSettings) -> bool:
-    return any(getattr(settings, key) is not None for key in PUBLIC_CHOICES)

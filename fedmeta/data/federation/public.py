@@ -24,8 +24,10 @@ class Public(NamedTuple):
     rows: SourceRows | None = None
 
 
-def load_public(settings: DataSettings, private: Source | None) -> Public:
-    given = None if settings.tokenizer is None else Vocabulary.from_file(settings.tokenizer)
+def load_public(settings: DataSettings, private: Source | None, given: Vocabulary | None = None) -> Public:
+    """`given` takes the place of the vocabulary that the settings name or build."""
+    if given is None and settings.tokenizer is not None:
+        given = Vocabulary.from_file(settings.tokenizer)
     if settings.public is None:
         return Public(given)
     source = find_source(settings.public, "data.public")

@@ -1,7 +1,7 @@
 """Forms the rows of a source into records and groups, with the same checks whatever a task encodes them as."""
 
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from numpy.typing import NDArray
@@ -28,7 +28,7 @@ from fedmeta.data.readers.layout import ColumnsLayout, Layout
 from fedmeta.data.readers.rows import SourceRows
 from fedmeta.data.readers.sources import Source
 from fedmeta.data.readers.spool import Spool
-from fedmeta.data.readers.table import Rows, Table
+from fedmeta.data.readers.table import Rows, Table, rows_by_record
 from fedmeta.data.settings import DataSettings
 from fedmeta.data.text.encoding import build_vocabulary
 from fedmeta.data.text.vocabulary import START, UNKNOWN, Vocabulary
@@ -50,11 +50,17 @@ def layout_of(settings: DataSettings, columns: Sequence[str] = (), *, whole: boo
 
 class RowLoader:
     def __init__(
-        self, rows: Rows, source: Source | None, settings: DataSettings, hold_out_clients: bool, protected: bool
+        self,
+        rows: Rows,
+        source: Source | None,
+        settings: DataSettings,
+        hold_out_clients: bool,
+        protected: bool,
+        vocabulary: Vocabulary | None = None,
     ) -> None:
         self._rows, self._settings = rows, settings
         self._holds_out, self._protected, self._merges = hold_out_clients, protected, bool(settings.merge_alike_clients)
-        self._listed, self._public = PublicList(settings), load_public(settings, source)
+        self._listed, self._public = PublicList(settings), load_public(settings, source, vocabulary)
         # A client's last records may be held back, and a blank among them would push another person's into training.
         # Under a cap, neighbours differ by a blank anyway.
         spans_clients = settings.record_scope == "federation"
@@ -85,6 +91,14 @@ class RowLoader:
             self._settle_records(table)
             store = ExampleStore(table, new_encoder, like)
         return self._federation(store, store.fingerprint)
+
+    def training_texts(self) -> Iterator[tuple[str, list[list[str]]]]:
+        """Each training client, with the rows of each of its records."""
+        with tempfile.TemporaryFile() as scratch:
+            table = Table(self._rows, Spool(scratch), merges_clients=self._merges, checks=self._checks())
+            training = set(self._settle_records(table).training)
+            for part in table.parts():
+                yield from (each for each in rows_by_record(part) if each[0] in training)
 
     def _vocabulary(self, table: Table) -> Vocabulary:
         groups = self._settle_records(table)

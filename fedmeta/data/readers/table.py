@@ -1,6 +1,8 @@
 """Groups rows into clients and records, whatever format they were read from."""
 
 from collections.abc import Collection, Iterator, Sequence
+from itertools import groupby
+from operator import itemgetter
 from typing import NoReturn, Protocol
 
 import numpy as np
@@ -131,6 +133,14 @@ class Table:
 def count_rows(part: pl.DataFrame) -> NDArray[np.integer]:
     """Of each record in turn."""
     return part["record"].rle().struct.field("len").to_numpy()
+
+
+def rows_by_record(part: pl.DataFrame) -> Iterator[tuple[str, list[list[str]]]]:
+    """Each client, with the texts of each of its records."""
+    texts, records = part["text"].to_list(), part["record"].to_list()
+    for client, span in _by_client(part):
+        runs = groupby(zip(records[span], texts[span], strict=True), key=itemgetter(0))
+        yield client, [[text for _, text in rows] for _, rows in runs]
 
 
 def _arranged(part: pl.DataFrame) -> pl.DataFrame:

@@ -5,6 +5,8 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+import polars as pl
+
 from fedmeta.data.checks.refusals import record_checks, refuse_objections
 from fedmeta.data.file_format import FileFormat
 from fedmeta.data.readers.layout import Layout
@@ -40,6 +42,18 @@ def read_records(
     With `warn` the files are private, and are refused where a person would be in several records. Without it they
     are public text, which has no one to protect.
     """
+    part = _read_rows(path, layout, warn)
+    tokens, row_lengths = Encoder(vocabulary).encode(part["text"])
+    return cut_windows(tokens, row_lengths, count_rows(part), window=window, start_id=vocabulary.start_id)
+
+
+def read_texts(path: str | Path, layout: Layout, *, warn: Callable[[str], object]) -> Texts:
+    """The private records that `read_records` gives, as they are written."""
+    part = _read_rows(path, layout, warn)
+    return Texts(part["text"].to_list(), count_rows(part).tolist())
+
+
+def _read_rows(path: str | Path, layout: Layout, warn: Callable[[str], object] | None) -> pl.DataFrame:
     if layout.client is not None:
         raise ValueError("these are one client's records, so the layout names no client column")
     source = find_source(path, "data.source")
@@ -50,8 +64,7 @@ def read_records(
         for warning in (*rows.warnings(), *table.findings.warnings):
             warn(warning)
     (part,) = table.parts()
-    tokens, row_lengths = Encoder(vocabulary).encode(part["text"])
-    return cut_windows(tokens, row_lengths, count_rows(part), window=window, start_id=vocabulary.start_id)
+    return part
 
 
 def read_own_text(text: OwnText, saved: FileFormat, vocabulary: Vocabulary, window: int) -> Records:

@@ -104,7 +104,7 @@ class Vocabulary:
         """What its tokens are, to a reader."""
         if not isinstance(self._tokenizer.model, models.WordLevel):
             return "tokens"
-        return splitting.unit_of(map(self.word, self.word_ids())) if self.splits_at_spaces else "words"
+        return splitting.unit_of(self.words()) if self.splits_at_spaces else "words"
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """The ids of each text, with nothing added before or after."""
@@ -123,6 +123,20 @@ class Vocabulary:
         """Those that stand for text: not the unknown token, the start token or a tokenizer's other special ones."""
         special = {each for each, token in self._tokenizer.get_added_tokens_decoder().items() if token.special}
         return sorted(set(self._tokenizer.get_vocab().values()) - special - {self.unknown_id, self.start_id})
+
+    def words(self) -> list[str]:
+        return list(map(self.word, self.word_ids()))
+
+    def extended(self, words: Iterable[str]) -> Self:
+        """A built vocabulary with these tokens of `split_words` after its own."""
+        return self.from_words([*self.words(), *words])
+
+    def require_extendable(self) -> None:
+        if not self.splits_at_spaces:
+            raise InputError(
+                "data.private_vocabulary adds whole words to a vocabulary that fedmeta built, and data.tokenizer "
+                "splits text in its own way; leave one of them out"
+            )
 
     def unknown_words(self, text: str) -> list[str]:
         """Each once, as the text spells it."""

@@ -1,7 +1,7 @@
 """Cuts rows of tokens into the windows that a language model reads."""
 
 from collections.abc import Sequence
-from itertools import chain
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,9 @@ class Texts(NamedTuple):
 
     rows: list[str]
     rows_per_record: list[int]
+
+    def by_record(self) -> list[list[str]]:
+        return [self.rows[start:stop] for start, stop in pairwise(offsets_of(self.rows_per_record).tolist())]
 
 
 def cut_windows(

@@ -15,7 +15,7 @@ from fedmeta.protocol.arrays import MalformedMessageError
 from fedmeta.protocol.deadline_grid import DeadlineGrid
 from fedmeta.protocol.internals import FIRST_NODE_ID
 from fedmeta.protocol.plan import Plan
-from fedmeta.protocol.study import attach_provenance, read_acceptance, write_offer
+from fedmeta.protocol.study import WORDS, attach_provenance, read_acceptance, read_words, write_offer
 from fedmeta.server.settings import ServerSettings
 
 _POLL_SECONDS = 1.0
@@ -53,6 +53,25 @@ class Roster:
         # Until a site connects, its messages go to an id that no node has.
         self.nodes.update(zip(sites, count(FIRST_NODE_ID)))
         self._wait(lambda online: online.keys() >= self.nodes.keys())
+
+    def ask_for_words(self, plan: Plan, least_sites: int) -> list[list[str]]:
+        """Those of each site on the roster that answers."""
+        assert plan.private_vocabulary is not None
+        kind, lists = f"{MessageType.QUERY}.{WORDS}", []
+        replies = self._ask(self.nodes, lambda site: write_offer(plan, site, self.nodes), kind)
+        for site in self.nodes:
+            try:
+                if site not in replies:
+                    raise MalformedMessageError("it did not answer")
+                lists.append(read_words(replies[site], plan.private_vocabulary.words))
+            except MalformedMessageError as error:
+                logger.warning("the vocabulary has no words from the site %r: %s", site, error)
+        if len(lists) < least_sites:
+            raise FedmetaError(
+                f"{len(lists)} sites named their words, and the vocabulary needs {least_sites}. Starting the study "
+                "again costs them nothing more"
+            )
+        return lists
 
     def await_quorum(self) -> None:
         """A round that cannot count would still be spent, so the run stops before it."""

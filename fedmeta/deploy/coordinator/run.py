@@ -9,6 +9,7 @@ from flwr.serverapp import Grid
 from fedmeta.deploy.coordinator.launch import Launch
 from fedmeta.deploy.coordinator.roster import Roster
 from fedmeta.deploy.coordinator.study import DeployedStudy
+from fedmeta.deploy.coordinator.words import SiteWords
 from fedmeta.errors import InputError
 from fedmeta.evaluation.evaluator import Evaluator
 from fedmeta.protocol.deadline_grid import DeadlineGrid
@@ -36,10 +37,11 @@ def coordinate(superlink: Grid, context: Context) -> None:
         folder.require_unused()
         sizes = roster.enrol(study.plan, launch.sites)
     preparation = study.prepare(sizes)
-    for warning in preparation.warnings:
-        logger.warning(warning)
 
-    with open_run(preparation, folder, resume=launch.resume) as opened:
+    with open_run(preparation, folder, resume=launch.resume, words=SiteWords(study, roster)) as opened:
+        preparation = opened.preparation
+        for warning in preparation.warnings:
+            logger.warning(warning)
         coordinator, last_round = opened.coordinator, preparation.budgets.rounds
         evaluator = Evaluator(preparation.plan.task, preparation.holdout, InProcessPool().run_all)
         roster.gather(sizes)

@@ -15,9 +15,10 @@ from fedmeta.data.settings import DataSettings, is_built_in
 from fedmeta.data.text.own_files import read_records
 from fedmeta.data.text.vocabulary import Vocabulary
 from fedmeta.errors import InputError
-from fedmeta.protocol.plan import hash_of_json
+from fedmeta.protocol.plan import WordRequest, hash_of_json
 from fedmeta.runs.lineage.marks import marked_tokenizer
 from fedmeta.runs.preparation import Preparation, prepare
+from fedmeta.runs.vocabulary.budget import counting_of
 from fedmeta.scenario.schema import Scenario
 from fedmeta.tasks.settings import NEXT_WORD
 
@@ -47,16 +48,19 @@ class DeployedStudy:
 
     def __init__(self, name: str, scenario: Scenario, evaluation: Path | None) -> None:
         _refuse_what_only_a_simulation_has(scenario)
+        counting_of(scenario, deployed=True)  # Its refusals come before any file is read.
         self.name, self.scenario = name, scenario.resolved()
-        self.vocabulary, self._public_text = _public_side(scenario.data)
-        self._evaluation = None
-        if evaluation is not None:
-            layout = Layout.saved_as(scenario.data.public_format or scenario.data.file_format)
-            self._evaluation = read_records(evaluation, layout, self.vocabulary, scenario.data.window)
+        self.vocabulary, self._public_text = _public_side(self.scenario.data, None)
+        if self.scenario.private_vocabulary:
+            self.vocabulary.require_extendable()
+        self._evaluation_file = evaluation
+        self._evaluation = self._read_evaluation(self.vocabulary)
         planned = scenario.client.nominal_records
         self._size = median_low(planned.values() or [_ANY_SIZE]) if isinstance(planned, dict) else int(planned)
         # The plan is the same for any roster, once the defaults that follow from one are settled.
-        preparation = self.prepare({f"site-{index}": self._size for index in range(scenario.server.cohort)})
+        words = self.scenario.private_vocabulary
+        sites = max(scenario.server.cohort, words.least_clients if words else 1)
+        preparation = self.prepare({f"site-{index}": self._size for index in range(sites)})
         if preparation.plan.sharing:
             self.scenario = _with_settled_defaults(self.scenario, preparation)
         self.plan = preparation.plan
@@ -65,7 +69,7 @@ class DeployedStudy:
 
     def prepare(self, sizes: Mapping[str, int]) -> Preparation:
         """`sizes` is the roster, with each site's nominal size."""
-        scenario, sizes, tokenizer = self.scenario, dict(sorted(sizes.items())), self.vocabulary.to_json()
+        scenario, sizes = self.scenario, dict(sorted(sizes.items()))
         changes = {
             "availability": {"online": 1.0, "dropout": 0.0},
             "simulation": {"device": "cpu"},
@@ -74,23 +78,38 @@ class DeployedStudy:
             "evaluation": {"holdout": "clients", "group": "test", "clients": int(self._evaluation is not None)},
         }
         tables = {table: getattr(scenario, table).model_copy(update=keys) for table, keys in changes.items()}
-        federation = Federation(
+        scenario, federation = scenario.model_copy(update=tables), self.federation(sizes, self.vocabulary)
+        preparation = prepare(scenario, federation, deployed=True, expected_records=self._size)
+        facts: dict[str, object] = {"study": self.name, "tokenizer": hash_of_json(self.vocabulary.to_json())}
+        if words := preparation.budgets.vocabulary:
+            facts["private_vocabulary"] = WordRequest(**words.budget._asdict(), words=federation.awaited_words)
+        return replace(preparation, plan=preparation.plan.model_copy(update=facts))
+
+    def federation(self, sizes: Mapping[str, int], vocabulary: Vocabulary) -> Federation:
+        """With the public texts in this vocabulary: the study's own, or the one that the sites' words have extended."""
+        is_own, data = vocabulary is self.vocabulary, self.scenario.data
+        evaluation = self._evaluation if is_own else self._read_evaluation(vocabulary)
+        return Federation(
             name=f"the study {self.name}",
             generated=False,
             record_unit="one person, as each site's policy says",
-            vocabulary=self.vocabulary,
+            vocabulary=vocabulary,
             public=(),
             training=tuple(sizes),
             validation=(),
-            test=() if self._evaluation is None else (_EVALUATION_CLIENT,),
-            public_text=self._public_text,
-            fingerprint=digest(self.name, tokenizer),
-            store=_CoordinatorStore(sizes, self._evaluation),
+            test=() if evaluation is None else (_EVALUATION_CLIENT,),
+            public_text=self._public_text if is_own else _public_side(data, vocabulary)[1],
+            fingerprint=digest(self.name, vocabulary.to_json()),
+            store=_CoordinatorStore(sizes, evaluation),
+            awaited_words=data.most_private_words if is_own else 0,
         )
-        scenario = scenario.model_copy(update=tables)
-        preparation = prepare(scenario, federation, deployed=True, expected_records=self._size)
-        plan = preparation.plan.model_copy(update={"study": self.name, "tokenizer": hash_of_json(tokenizer)})
-        return replace(preparation, plan=plan)
+
+    def _read_evaluation(self, vocabulary: Vocabulary) -> Records | None:
+        if self._evaluation_file is None:
+            return None
+        data = self.scenario.data
+        layout = Layout.saved_as(data.public_format or data.file_format)
+        return read_records(self._evaluation_file, layout, vocabulary, data.window)
 
 
 def _with_settled_defaults(given: Scenario, preparation: Preparation) -> Scenario:
@@ -122,12 +141,17 @@ def _refuse_what_only_a_simulation_has(scenario: Scenario) -> None:
         )
 
 
-def _public_side(data: DataSettings) -> tuple[Vocabulary, Records | None]:
+def _public_side(data: DataSettings, given: Vocabulary | None) -> tuple[Vocabulary, Records | None]:
+    if data.lacks_public_text and data.most_private_words:
+        return given or Vocabulary.from_words(()), None
     if is_built_in(data.source):
-        federation = load_federation(data, protected=True, hold_out_clients=False)
+        federation = load_federation(data, protected=True, hold_out_clients=False, vocabulary=given)
         vocabulary, text = federation.vocabulary, federation.public_text
     else:
-        vocabulary, text, *_ = load_public(data, None)
+        vocabulary, text, *_ = load_public(data, None, given)
     if vocabulary is None:
-        raise InputError("a coordinator holds no client's text, so give data.tokenizer or data.public")
+        raise InputError(
+            "a coordinator holds no client's text, so give data.tokenizer or data.public, or else "
+            "data.private_vocabulary alone"
+        )
     return vocabulary, text

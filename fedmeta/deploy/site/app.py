@@ -11,14 +11,16 @@ from flwr.clientapp import ClientApp
 from flwr.clientapp.typing import ClientAppCallable
 
 from fedmeta.client.app import FAILURE_TEXT, hiding_failures
+from fedmeta.data.text.vocabulary import Vocabulary
 from fedmeta.deploy.folders import SiteFolder
-from fedmeta.deploy.site.final_model import personalize_model, store_model, tokenizer_to_store
-from fedmeta.deploy.site.plan_review import PlanReview
+from fedmeta.deploy.site.final_model import as_trained, personalize_model, store_model, tokenizer_to_store
+from fedmeta.deploy.site.plan_review import PlanReview, text_task
 from fedmeta.deploy.site.policy import LOADER_UNIT, read_policy
 from fedmeta.deploy.site.records import RecordLoader, SiteRecords, load_site_records, vocabulary_of
 from fedmeta.deploy.site.secure_rounds import SecureRounds, credentials_of, require_known_names
-from fedmeta.deploy.site.slots import SHORTEST_SECONDS, Slot, doubled_up_to, loading_seconds
+from fedmeta.deploy.site.slots import SHORTEST_SECONDS, Slot, counting_seconds, doubled_up_to, loading_seconds
 from fedmeta.deploy.site.trainer import SiteTrainer
+from fedmeta.deploy.site.words import name_words
 from fedmeta.errors import InputError
 from fedmeta.privacy.client_noise import Calibration
 from fedmeta.privacy.lifetime import RefusalError
@@ -29,7 +31,8 @@ from fedmeta.protocol.masking import SECURE_STAGES
 from fedmeta.protocol.messages import read_occasion, read_request
 from fedmeta.protocol.plan import Plan
 from fedmeta.protocol.stages import TRAINING
-from fedmeta.protocol.study import read_names, read_offer, read_provenance, write_acceptance
+from fedmeta.protocol.study import WORDS, read_names, read_offer, read_provenance, write_acceptance, write_words
+from fedmeta.runs.lineage.marks import marked_tokenizer
 
 _LAST_ROUND = 10_000_000
 # For the ledger's write to disk, and for packing the reply.
@@ -61,7 +64,8 @@ class Site:
         self._secure_rounds = SecureRounds(self._credentials, self.admit, self._train_on_records)
         self._for_one_message, self._answering = for_one_message, threading.Lock()
         # Of the latest plan alone, as the warm model is.
-        self._rehearsed: dict[str, float] = {}
+        self._rehearsed: dict[tuple[str, int], float] = {}
+        self._with_chosen_words: dict[str, SiteRecords] = {}
         if not for_one_message:
             _ = self.records
 
@@ -73,6 +77,7 @@ class Site:
         """`query` offers a study, `train` and its stages are a participation, and `evaluate` brings the final model."""
         app = ClientApp(mods=[self._answer_one_at_a_time, self._answer_in_a_slot, bundle_reply])
         app.query()(hiding_failures(self._consider_offer, log_failure))
+        app.query(WORDS)(hiding_failures(self._name_words, log_failure))
         for stage in SECURE_STAGES:
             app.train(stage)(hiding_failures(partial(self._participate, stage), log_failure))
         app.evaluate()(hiding_failures(self._receive_model, log_failure))
@@ -90,8 +95,16 @@ class Site:
         """Adapts a study's final model to this site, and describes its scores."""
         if (study := self.ledger.studies().get(name)) is None:
             raise InputError(f"this site has accepted no study {name!r}")
-        task = self._review.task_of(Plan.model_validate_json(study.plan))
-        return personalize_model(self.folder.models / name, task, self.records, self.policy.evaluation)
+        plan, vocabulary = as_trained(Plan.model_validate_json(study.plan), self.folder.models / name, self.vocabulary)
+        task, records = self._review.task_of(plan), self._records_in(vocabulary)
+        return personalize_model(self.folder.models / name, task, records, self.policy.evaluation)
+
+    def _records_in(self, vocabulary: Vocabulary) -> SiteRecords:
+        if vocabulary is self.vocabulary:
+            return self.records
+        if (key := vocabulary.to_json()) not in self._with_chosen_words:
+            self._with_chosen_words = {key: load_site_records(self.policy, self.folder.path, vocabulary, self._loader)}
+        return self._with_chosen_words[key]
 
     def _consider_offer(self, message: Message, context: Context) -> Message:
         plan = read_offer(message)
@@ -104,6 +117,15 @@ class Site:
         logger.info("accepted the study %s, with the plan %s. One record is %s", study.name, study.plan_hash, self.unit)
         return Message(write_acceptance(study.nominal_records), reply_to=message)
 
+    def _name_words(self, message: Message, context: Context) -> Message:
+        plan = read_offer(message)
+        if plan.study not in self.ledger.studies():
+            raise RefusalError(f"words were asked for the study {plan.study!r}, which this site has not accepted")
+        study, _calibration = self._review.accept(plan, self.ledger)
+        words = name_words(plan, self.folder, self.policy, self.vocabulary, self._loader)
+        logger.info("study %s: named the %d words in %s", study.name, len(words), self.folder.named_words(study.name))
+        return Message(write_words(words), reply_to=message)
+
     def _participate(self, stage: str, message: Message, context: Context) -> Message:
         # The plan decides, so that no kind of message gets a share of the noise without its masks.
         if read_occasion(message)[0].sharing or stage != TRAINING:
@@ -113,7 +135,8 @@ class Site:
         return self._train_on_records(self.admit(request.plan, request.round), message, context)
 
     def _train_on_records(self, calibration: Calibration, message: Message, context: Context) -> Message:
-        return self._trainer.answer(message, context, self.records.training, calibration)
+        records = self._records_in(self._review.vocabulary_for(read_occasion(message)[0]))
+        return self._trainer.answer(message, context, records.training, calibration)
 
     def _receive_model(self, message: Message, context: Context) -> Message:
         """It reads no record. Personalization finds the model on disk."""
@@ -122,8 +145,12 @@ class Site:
         if study.name not in accepted or accepted[study.name].plan_hash != study.plan_hash:
             raise RefusalError(f"a model came for the study {study.name!r}, whose plan this site has not accepted")
         path, task = self.folder.models / study.name, self._review.task_of(request.plan)
-        tokenizer = tokenizer_to_store(self.vocabulary, self.folder.path / self.policy.data.tokenizer)
-        if store_model(path, task, request.weights, read_provenance(message), tokenizer):
+        vocabulary, provenance = self._review.vocabulary_for(request.plan), read_provenance(message)
+        if request.plan.private_vocabulary:
+            tokenizer = marked_tokenizer(vocabulary, provenance)
+        else:
+            tokenizer = tokenizer_to_store(vocabulary, self.folder.path / self.policy.data.tokenizer)
+        if store_model(path, task, request.weights, provenance, tokenizer):
             logger.info("the final model of the study %s is in %s", study.name, path)
         return Message(RecordDict(), reply_to=message)
 
@@ -161,15 +188,21 @@ class Site:
                 "would have to store a round's secrets where the coordinator could have them restored"
             )
         study, calibration = self._review.affordable_terms(plan, self.ledger.studies())
+        self._review.vocabulary_for(plan)  # Bad words are refused before the round is charged.
         if self.policy.reply_seconds is not None or calibration.capacity is None:
             slot, of_a_round = usual, usual.seconds
             self._rehearsed = {}
         else:
-            if study.plan_hash not in self._rehearsed:
+            if (key := (study.plan_hash, text_task(plan).vocabulary)) not in self._rehearsed:
                 work = self._trainer.rehearse(plan, calibration, study.nominal_records, context)
-                self._rehearsed = {study.plan_hash: work + _SECONDS_AROUND_TRAINING}
-            of_a_round = doubled_up_to(self._rehearsed[study.plan_hash] + self._loading_seconds)
+                self._rehearsed = {key: work + _SECONDS_AROUND_TRAINING}
+            # Any round may be the first to read the records with the chosen words.
+            loading = loading_seconds(self.policy) if plan.private_vocabulary else self._loading_seconds
+            of_a_round = doubled_up_to(self._rehearsed[key] + loading)
             slot = Slot(of_a_round if trains else doubled_up_to(self._loading_seconds))
+        if plan.private_vocabulary and kind == MessageType.QUERY:
+            of_a_round = max(of_a_round, counting := counting_seconds(self.policy))
+            slot = Slot(counting) if stage == WORDS else slot
         # An offer lives as long as each later message will, and so does the stage at which a round is charged.
         if of_a_round + _SECONDS_IN_TRANSIT > message.metadata.ttl or not _fits(slot, message):
             self._rehearsed = {}  # The machine may only have been busy.

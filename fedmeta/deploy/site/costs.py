@@ -10,9 +10,10 @@ from fedmeta.privacy.accounting import account
 from fedmeta.privacy.calibration import Workload, calibrate_client
 from fedmeta.privacy.client_noise import Calibration
 from fedmeta.privacy.event import Event
-from fedmeta.privacy.lifetime import NO_BOUND, SITE_GUARANTEES, Basis, Bound, Bounds, SiteGuarantee
+from fedmeta.privacy.lifetime import NO_BOUND, SITE_GUARANTEES, Basis, Bound, Bounds, SiteGuarantee, total
 from fedmeta.privacy.settings import MechanismSettings, PrivacySettings
 from fedmeta.privacy.site_ledger import Study
+from fedmeta.privacy.vocabulary import VocabularyNoise
 from fedmeta.protocol.plan import Plan
 
 
@@ -25,7 +26,7 @@ class Cost(NamedTuple):
 
 @lru_cache(maxsize=16)
 def calibrated(plan_json: str, nominal_records: int, basis: Basis = "alone") -> tuple[Calibration, Bounds]:
-    """The noise, which is the same on either basis, and the most that all of the participations can cost."""
+    """The noise, which is the same on either basis, and the most that the whole study can cost."""
     plan = Plan.model_validate_json(plan_json)
     training = plan.training
     tables = {name: getattr(plan, name) for name in SITE_GUARANTEES if getattr(plan, name) is not None}
@@ -34,7 +35,15 @@ def calibrated(plan_json: str, nominal_records: int, basis: Basis = "alone") -> 
     )
     calibration = calibrate_client(PrivacySettings(protect=tuple(tables), **tables), workload, nominal_records)
     costs = costs_of(plan, calibration, basis)
-    return calibration, {name: cost.bound if cost else NO_BOUND for name, cost in costs.items()}
+    bounds = {name: cost.bound if cost else NO_BOUND for name, cost in costs.items()}
+    if (words := vocabulary_noise_of(plan)) and costs["task_global"]:
+        bounds["task_global"] = total([bounds["task_global"], words.budget])
+    return calibration, bounds
+
+
+def vocabulary_noise_of(plan: Plan) -> VocabularyNoise | None:
+    request = plan.private_vocabulary
+    return None if request is None else VocabularyNoise(Bound(request.epsilon, request.delta))
 
 
 def costs_of(plan: Plan, calibration: Calibration, basis: Basis) -> dict[SiteGuarantee, Cost | None]:

@@ -8,6 +8,7 @@ from flwr.app import Array
 
 from fedmeta.data.text.repeats import new_windows
 from fedmeta.data.text.vocabulary import Vocabulary
+from fedmeta.deploy.site.plan_review import text_task
 from fedmeta.deploy.site.policy import SiteEvaluation
 from fedmeta.deploy.site.records import SiteRecords
 from fedmeta.errors import InputError
@@ -15,6 +16,7 @@ from fedmeta.evaluation.fitting import personalize
 from fedmeta.files import PRIVATE_FOLDER, write_atomically
 from fedmeta.privacy.provenance import UNKNOWN, UNPROTECTED, Provenance
 from fedmeta.protocol.arrays import to_tensor
+from fedmeta.protocol.plan import Plan
 from fedmeta.report.wording import format_percent
 from fedmeta.runs.folder import RunFolder
 from fedmeta.runs.lineage.marks import ModelMark, marked_tokenizer, model_mark, tokenizer_mark
@@ -44,6 +46,15 @@ def tokenizer_to_store(vocabulary: Vocabulary, file: Path) -> str:
     """With the guarantee that the site's own copy carries."""
     provenance = tokenizer_mark(file)
     return vocabulary.to_saved_json() if provenance is None else marked_tokenizer(vocabulary, provenance)
+
+
+def as_trained(accepted: Plan, path: Path, public: Vocabulary) -> tuple[Plan, Vocabulary]:
+    """The plan and the vocabulary of the final model in `path`, with any words that were chosen after the offer."""
+    if accepted.private_vocabulary is None or not RunFolder(path).model.is_file():
+        return accepted, public
+    vocabulary = Vocabulary.from_file(RunFolder(path).tokenizer)
+    public_size = text_task(accepted).vocabulary - accepted.private_vocabulary.words
+    return accepted.with_words(list(map(vocabulary.word, range(public_size, vocabulary.size)))), vocabulary
 
 
 def awaiting_personalization(models: Path) -> set[str]:

@@ -18,7 +18,7 @@ from filelock import FileLock
 from fedmeta.deploy.folders import SiteFolder
 from fedmeta.deploy.logs import show_logs
 from fedmeta.deploy.site.app import Site
-from fedmeta.deploy.site.final_model import awaiting_personalization, personalize_model
+from fedmeta.deploy.site.final_model import as_trained, awaiting_personalization, personalize_model
 from fedmeta.deploy.site.plan_review import PlanReview
 from fedmeta.deploy.site.policy import read_policy
 from fedmeta.deploy.site.records import load_site_records, vocabulary_of
@@ -108,7 +108,7 @@ def _personalize_all(site: Site) -> None:
 
 def _personalize_one(folder: SiteFolder, plan: Plan) -> None:
     policy = read_policy(folder.policy)
-    vocabulary = vocabulary_of(policy, folder.path)
+    plan, vocabulary = as_trained(plan, folder.models / str(plan.study), vocabulary_of(policy, folder.path))
     os.nice(_LOWEST_PRIORITY)
     task, records = PlanReview(policy, vocabulary).task_of(plan), load_site_records(policy, folder.path, vocabulary)
     with one_thread():

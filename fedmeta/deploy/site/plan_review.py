@@ -5,6 +5,7 @@ from functools import cached_property, partial
 from typing import NamedTuple
 
 from fedmeta.data.text.vocabulary import Vocabulary
+from fedmeta.data.text.word_lists import is_word
 from fedmeta.deploy.site.costs import as_counted, calibrated
 from fedmeta.deploy.site.policy import Policy
 from fedmeta.privacy.client_noise import Calibration
@@ -45,6 +46,8 @@ class PlanReview:
 
     def terms(self, plan: Plan, accepted: dict[str, Study]) -> Terms:
         """Raises `RefusalError`. Cheap checks come first, and names before whatever would import them."""
+        # The words that were chosen since the offer can only have made the model smaller.
+        plan = plan.with_words(None)
         text = plan.model_dump_json()
         if len(text) > _LONGEST_PLAN:
             raise RefusalError(f"the plan has {len(text):,} characters, and the limit is {_LONGEST_PLAN:,}")
@@ -52,6 +55,8 @@ class PlanReview:
             raise RefusalError("the plan names no study")
         if self.policy.allow.plans is not None and plan.digest() not in self.policy.allow.plans:
             raise RefusalError(f"the plan {plan.digest()} is not in allow.plans")
+        if plan.private_vocabulary and not self.policy.allow.private_vocabulary:
+            raise RefusalError("the plan asks for the site's common words, and allow.private_vocabulary is not true")
         task = self._own_task(plan)
         self._check_names(plan, task)
         self._check_sizes(plan, task)
@@ -69,6 +74,17 @@ class PlanReview:
         study = Study(plan.study, plan.digest(), text, size, plan.training.max_participations, cost, basis)
         return Terms(study, calibration)
 
+    def vocabulary_for(self, plan: Plan) -> Vocabulary:
+        """Of a plan that `terms` allows. It is built here from plain words, so no rule of splitting is the server's."""
+        if plan.private_vocabulary is None or (chosen := plan.private_vocabulary.chosen) is None:
+            return self.vocabulary
+        if (
+            not all(map(is_word, chosen))
+            or (own := self.vocabulary.extended(chosen)).size != text_task(plan).vocabulary
+        ):
+            raise RefusalError("the plan's chosen words are not distinct words that this site's tokenizer lacks")
+        return own
+
     def task_of(self, plan: Plan) -> TaskSpec:
         return self.plugins.with_code(plan.task)
 
@@ -83,10 +99,12 @@ class PlanReview:
 
     def _own_task(self, plan: Plan) -> NextWordTask:
         """A token past the plan's vocabulary would fail on some records alone, and so reveal them."""
-        task = text_task(plan)
+        task, request = text_task(plan), plan.private_vocabulary
+        if request and not self.vocabulary.splits_at_spaces:
+            raise RefusalError("the plan adds words to this site's tokenizer, which fedmeta did not build")
         for what, theirs, ours in (
             ("tokenizer", plan.tokenizer, self._tokenizer_hash),
-            ("vocabulary", task.vocabulary, self.vocabulary.size),
+            ("vocabulary", task.vocabulary, self.vocabulary.size + (request.added if request else 0)),
             ("unknown token", task.unknown_id, self.vocabulary.unknown_id),
             ("window", task.window, self.policy.data.window),
         ):

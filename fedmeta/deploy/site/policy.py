@@ -73,6 +73,8 @@ class Allowed(Settings):
     models: Names = BUILT_IN_MODELS
     optimizers: Names = ("sgd", "signsgd", "adam", "adam-bc")
     clipping_rules: Names = ()
+    private_vocabulary: bool = False
+    """Whether a study may have the words that many of the site's records share."""
 
 
 class Limits(Settings):

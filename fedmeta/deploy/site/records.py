@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from fedmeta.data.readers.layout import Layout
 from fedmeta.data.records import Records
-from fedmeta.data.text.own_files import read_records
+from fedmeta.data.text.own_files import read_records, read_texts
 from fedmeta.data.text.vocabulary import Vocabulary
 from fedmeta.data.text.windows import Texts, tokenize
 from fedmeta.deploy.site.policy import Policy
@@ -32,27 +32,37 @@ def load_site_records(
     policy: Policy, folder: Path, vocabulary: Vocabulary, loader: RecordLoader | None = None
 ) -> SiteRecords:
     if loader is None:
-        records = _read_file(policy, folder, vocabulary)
+        records = read_records(*_file_and_layout(policy, folder), vocabulary, policy.data.window, warn=logger.warning)
+        if not len(records.windows):
+            raise InputError(f"{policy.data.file} holds no word; check data.text_column")
     else:
-        people = [[texts] if isinstance(texts, str) else list(texts) for texts in loader()]
-        rows = Texts([text for texts in people for text in texts], list(map(len, people)))
-        records = tokenize(rows, vocabulary, policy.data.window)
-    # A fixed number, never a share: one more record must add one training record and remove none.
-    cut = max(0, len(records) - policy.evaluation.records)
-    if cut == 0:
+        records = tokenize(_loaded(loader), vocabulary, policy.data.window)
+    if (cut := _training_size(policy, len(records))) == 0:
         logger.warning("evaluation.records holds back all %d records, so this site sends noise alone", len(records))
     return SiteRecords(records[:cut], records[cut:])
 
 
-def _read_file(policy: Policy, folder: Path, vocabulary: Vocabulary) -> Records:
+def load_training_texts(policy: Policy, folder: Path, loader: RecordLoader | None) -> list[list[str]]:
+    """The rows of each record that trains."""
+    texts = _loaded(loader) if loader else read_texts(*_file_and_layout(policy, folder), warn=logger.debug)
+    return texts.by_record()[: _training_size(policy, len(texts.rows_per_record))]
+
+
+def _training_size(policy: Policy, records: int) -> int:
+    # A fixed number is held back, never a share: one more record must add one training record and remove none.
+    return max(0, records - policy.evaluation.records)
+
+
+def _loaded(loader: RecordLoader) -> Texts:
+    people = [[texts] if isinstance(texts, str) else list(texts) for texts in loader()]
+    return Texts([text for texts in people for text in texts], list(map(len, people)))
+
+
+def _file_and_layout(policy: Policy, folder: Path) -> tuple[Path, Layout]:
     data = policy.data
     if data.file is None:
         raise InputError("data.file is missing from the policy")
     # What a record is must follow from the policy alone, and never from a guess at the content.
-    layout = Layout.saved_as(
+    return folder / data.file, Layout.saved_as(
         data, record=data.record_column, time=data.time_column, time_format=data.time_format, sliding_windows=False
     )
-    records = read_records(folder / data.file, layout, vocabulary, data.window, warn=logger.warning)
-    if not len(records.windows):
-        raise InputError(f"{data.file} holds no word; check data.text_column")
-    return records

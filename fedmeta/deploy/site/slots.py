@@ -9,6 +9,9 @@ from fedmeta.deploy.site.policy import Policy
 SHORTEST_SECONDS = 1.0
 _LOADING_SECONDS_PER_RECORD = 1e-3
 _MOST_LOADING_SECONDS = 60.0
+_LEAST_COUNTING_SECONDS, _MOST_COUNTING_SECONDS = 8.0, 256.0
+# Several times what a record of 500 words takes.
+_COUNTING_SECONDS_PER_RECORD = 0.02
 
 
 @dataclass(frozen=True)
@@ -30,3 +33,9 @@ def doubled_up_to(seconds: float, first: float = SHORTEST_SECONDS) -> float:
 def loading_seconds(policy: Policy) -> float:
     """Reading the records cannot be rehearsed without them, so it gets a time by the nominal size."""
     return min(SHORTEST_SECONDS + policy.data.nominal_records * _LOADING_SECONDS_PER_RECORD, _MOST_LOADING_SECONDS)
+
+
+def counting_seconds(policy: Policy) -> float:
+    """The slot for reading the records and choosing their words, which cannot be rehearsed either."""
+    seconds = min(policy.data.nominal_records * _COUNTING_SECONDS_PER_RECORD, _MOST_COUNTING_SECONDS)
+    return policy.reply_seconds or doubled_up_to(seconds, _LEAST_COUNTING_SECONDS)

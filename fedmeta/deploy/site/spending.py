@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fedmeta.deploy.folders import SiteFolder
-from fedmeta.deploy.site.costs import calibrated, costs_of
+from fedmeta.deploy.site.costs import calibrated, costs_of, vocabulary_noise_of
 from fedmeta.privacy.accounting import account
 from fedmeta.privacy.lifetime import NO_BOUND, SITE_GUARANTEES, SiteGuarantee
 from fedmeta.privacy.site_ledger import SiteLedger, Study
@@ -20,15 +20,18 @@ class StudySpending(NamedTuple):
 
 def spending(path: Path) -> list[StudySpending]:
     ledger = SiteLedger(SiteFolder(path).ledger)
-    return [_spending(study, len(ledger.rounds(study.name))) for study in ledger.studies().values()]
+    return [_spending(study, ledger) for study in ledger.studies().values()]
 
 
-def _spending(study: Study, used: int) -> StudySpending:
+def _spending(study: Study, ledger: SiteLedger) -> StudySpending:
+    plan, used = Plan.model_validate_json(study.plan), len(ledger.rounds(study.name))
+    words = vocabulary_noise_of(plan)
+    on_words = words.part("task_global").epsilon if words and ledger.has_charged_words(study.name) else 0
     calibration, _ = calibrated(study.plan, study.nominal_records)
-    costs = costs_of(Plan.model_validate_json(study.plan), calibration, study.basis)
+    costs = costs_of(plan, calibration, study.basis)
     spent: dict[SiteGuarantee, float | None] = dict.fromkeys(SITE_GUARANTEES)
     for guarantee, reserved in study.reserved.items():
         if reserved != NO_BOUND and (cost := costs[guarantee]):
             releases = cost.event.compositions // study.participations * used
-            spent[guarantee] = account(cost.event, reserved.delta).epsilon_after(releases)
+            spent[guarantee] = account(cost.event, cost.bound.delta).epsilon_after(releases) + on_words
     return StudySpending(study, used, spent)

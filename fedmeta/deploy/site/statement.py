@@ -5,12 +5,12 @@ from typing import get_args
 
 from fedmeta.deploy.folders import SiteFolder
 from fedmeta.deploy.invitation import read_invitation
-from fedmeta.deploy.site.costs import as_counted, calibrated
+from fedmeta.deploy.site.costs import as_counted, calibrated, vocabulary_noise_of
 from fedmeta.deploy.site.plan_review import PlanReview
 from fedmeta.deploy.site.policy import read_policy
 from fedmeta.deploy.site.records import vocabulary_of
 from fedmeta.deploy.site.secure_rounds import credentials_of
-from fedmeta.deploy.site.slots import loading_seconds
+from fedmeta.deploy.site.slots import counting_seconds, loading_seconds
 from fedmeta.deploy.templating import render
 from fedmeta.errors import InputError
 from fedmeta.privacy.lifetime import SITE_GUARANTEES, Basis, RefusalError, total
@@ -41,6 +41,8 @@ def statement(path: Path, invitation: Path | None = None) -> str:
         credentials=credentials_of(policy, folder),
         costs={basis: calibrated(study.plan, study.nominal_records, basis)[1] for basis in get_args(Basis)},
         assuming=[each.name for each in studies if each.basis == "assumed"],
+        words=vocabulary_noise_of(invited.plan),
+        counting_seconds=counting_seconds(policy),
         loading_seconds=loading_seconds(policy),
         totals={guarantee: total(each.reserved[guarantee] for each in studies) for guarantee in SITE_GUARANTEES},
     )

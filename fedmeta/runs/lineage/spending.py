@@ -97,7 +97,14 @@ def _known(run: Ancestor) -> Ancestor:
     return run if run.alone is None else run.model_copy(update={**dict(run.alone), "trials": 1, "alone": None})
 
 
+def without_parts(entries: Sequence[Entry]) -> list[Entry]:
+    """A private vocabulary is entered before its run, and then counts as a part of it."""
+    wholes = {each.run.id for each in entries if each.is_counted}
+    return [each for each in entries if each.run.part_of not in wholes]
+
+
 def total_of(entries: Sequence[Entry], units: Units | None) -> DataTotal:
+    entries = without_parts(entries)
     counted = [each.run for each in entries if each.is_counted]
     total = compose([cost_for(units, each) for each in counted])
     return DataTotal(runs=sum(each.trials for each in counted), others=len(counted) < len(entries), **dict(total))

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fedmeta.data.federation.loaded import Federation
-from fedmeta.data.federation.loading import lacks_public_text
 from fedmeta.data.federation.public import load_public
 from fedmeta.data.readers.layout import fold
 from fedmeta.data.settings import DataSettings, is_built_in
@@ -31,13 +30,15 @@ class _Facts(NamedTuple):
     record: str
     deployed: bool
     public_clients: int
-    has_tokenizer: bool = True
+    builds_tokenizer: bool = True
+    """False if there is none, or if its private words come with a guarantee of their own."""
 
 
 def trace(
     data: DataSettings, weights: str | None, federation: Federation, *, deployed: bool, sets_validation_aside: bool
 ) -> Lineage:
-    facts = _Facts(federation.record_unit, deployed, len(federation.public), federation.vocabulary is not None)
+    builds_tokenizer = federation.vocabulary is not None and not federation.awaited_words
+    facts = _Facts(federation.record_unit, deployed, len(federation.public), builds_tokenizer)
     lineage = _lineage(secrets.token_hex(16), data, weights, facts, None, frozenset())
     if federation.is_refused_if_protected and data.tokenizer is None:
         lineage = lineage.model_copy(update={"tokenizer": UNPROTECTED})
@@ -115,7 +116,7 @@ def _declared_public(key: Input) -> Provenance:
 
 
 def _of_built_tokenizer(data: DataSettings, facts: _Facts) -> Provenance:
-    if facts.has_tokenizer and lacks_public_text(data):
+    if facts.builds_tokenizer and data.lacks_public_text:
         return UNPROTECTED
     if not facts.public_clients or data.public is not None:
         return Provenance.of()

@@ -1,5 +1,7 @@
 """Checks and calibrates every trial before any trains, and adds up what they cost."""
 
+from collections import defaultdict
+
 from fedmeta.data.digest import digest
 from fedmeta.data.federation.loaded import Federation
 from fedmeta.errors import InputError
@@ -8,15 +10,17 @@ from fedmeta.runs.folder import RunFolder
 from fedmeta.runs.lineage.identity import read_lineage, sets_validation_aside, sweep_id
 from fedmeta.runs.lineage.tracing import trace
 from fedmeta.runs.preparation import Preparation, prepare
+from fedmeta.runs.resumption import federation_as_begun
 from fedmeta.runs.sharing_defaults import with_warm_start
-from fedmeta.runs.tasks import federation_of
+from fedmeta.runs.vocabulary.budget import counting_of
 from fedmeta.scenario.schema import Scenario
 from fedmeta.studies import enrolment
 from fedmeta.studies.sweeping.design import Design, Trial, describe
+from fedmeta.studies.sweeping.folder import SweepFolder
 from fedmeta.studies.sweeping.public import public_federation
 
 # These change how records are read, and neither what they are nor whose.
-_READING_KEYS = {"vocabulary", "window", "tokenizer", "public", "max_records"}
+_READING_KEYS = {"vocabulary", "private_vocabulary", "window", "tokenizer", "public", "max_records"}
 
 
 class PreparedTrials:
@@ -25,6 +29,10 @@ class PreparedTrials:
     def __init__(self, design: Design, folder: RunFolder, *, goes_on: bool) -> None:
         self._sets_validation_aside = not goes_on or sets_validation_aside(folder)
         self._design, self._is_free = design, design.settings.clients == "public"
+        self._begun: dict[tuple[str, bool], list[RunFolder]] = defaultdict(list)
+        """The trials' folders, by what their vocabulary is built from."""
+        for trial in design.trials if goes_on else ():
+            self._begun[_vocabulary_key(design.scenario_of(trial))].append(SweepFolder(folder.path).trial(trial))
         self._federations: dict[tuple[str, bool], tuple[Federation, Federation]] = {}
         """The whole one, and the part that the trials read."""
         self._any_shares = any(design.scenario_of(trial).privacy.secure_aggregation for trial in design.trials)
@@ -74,6 +82,10 @@ class PreparedTrials:
         try:
             require_machine(scenario.simulation)
             whole, federation = self._federation(scenario)
+            if self._is_free and scenario.model.warm_start:  # It is "auto", and public clients cannot score one.
+                scenario = scenario.model_copy(
+                    update={"model": scenario.model.model_copy(update={"warm_start": False})}
+                )
             if self._any_shares:
                 # Shared noise starts warm by default, and so then must its rivals. Public clients cannot score that.
                 model = scenario.model.with_defaults({"warm_start": False} if self._is_free else {})
@@ -96,15 +108,24 @@ class PreparedTrials:
         return preparation.with_lineage(lineage, None)
 
     def _federation(self, scenario: Scenario) -> tuple[Federation, Federation]:
-        if self._is_free and scenario.model.warm_start:
+        if counting_of(scenario, deployed=False) and self._is_free:
+            raise InputError('sweep.clients = "public" spends no budget, and data.private_vocabulary needs some')
+        if self._is_free and scenario.model.warm_start is True:
             raise InputError('sweep.clients = "public" would score clients that model.warm_start has trained on')
         key = (scenario.task.model_dump_json() + scenario.data.model_dump_json(), bool(scenario.privacy.protect))
         if key not in self._federations:
-            federation = whole = federation_of(scenario)
+            federation = whole = federation_as_begun(scenario, self._begun[_vocabulary_key(scenario)])
             if self._is_free:
                 federation = public_federation(whole, hold_out_clients=scenario.evaluation.holdout == "clients")
             self._federations[key] = whole, federation
         return self._federations[key]
+
+
+def _vocabulary_key(scenario: Scenario) -> tuple[str, bool]:
+    data = scenario.data
+    return data.model_dump_json(
+        exclude={"window", "max_records"}
+    ), data.lacks_public_text and not scenario.privacy.protect
 
 
 def _require_a_score(preparation: Preparation) -> None:

@@ -12,6 +12,7 @@ from fedmeta.runs.execution import open_run
 from fedmeta.runs.folder import RunFolder
 from fedmeta.runs.observer import Observer
 from fedmeta.runs.preparation import Preparation
+from fedmeta.runs.vocabulary.drawing import SimulatedWords
 from fedmeta.scenario.sweep import Metric
 from fedmeta.simulation.launch import open_pool
 from fedmeta.simulation.pool import Pool
@@ -49,7 +50,8 @@ def run_trial(preparation: Preparation, folder: RunFolder, *, is_public: bool, p
         )
     if not resume and folder.path.exists():
         shutil.rmtree(folder.path)
-    with open_run(preparation, folder, resume=resume) as opened, open_pool(0) as own:
+    words = SimulatedWords(kept=folder.path.with_suffix(".words.json"))
+    with open_run(preparation, folder, resume=resume, words=words) as opened, open_pool(0) as own:
         mark.touch()
         opened.finish(pool or own, Observer(), with_report=False)
 

@@ -45,14 +45,18 @@ class NextWordTask(Task):
 
     @classmethod
     def load(cls, tables: TaskTables, *, protected: bool, hold_out_clients: bool) -> Federation:
-        return load_federation(tables.data, protected=protected, hold_out_clients=hold_out_clients)
+        return load_federation(
+            tables.data, protected=protected, hold_out_clients=hold_out_clients, vocabulary=tables.vocabulary
+        )
 
     @classmethod
     def of(cls, tables: TaskTables, federation: Federation) -> Self:
         words = federation.vocabulary
         assert words is not None
         model, window = tables.model.architecture(), tables.data.window
-        return cls(model=model, vocabulary=words.size, window=window, unknown_id=words.unknown_id)
+        return cls(
+            model=model, vocabulary=words.size + federation.awaited_words, window=window, unknown_id=words.unknown_id
+        )
 
     @property
     def plugin(self) -> str | None:
