@@ -50,6 +50,7 @@ nav:
       - secure-aggregation.md
       - correlated-noise.md
       - data.md
+      - private-vocabulary.md
       - models.md
       - tasks.md
       - training.md

@@ -35,6 +35,7 @@ def _cells(number: int, trials: list[Entry]) -> Iterator[str]:
     if counted:
         yield f"{sum(each.trials for each in counted):,} of {sum(each.run.trials for each in trials):,}"
         for _, total in compose(counted).items():
-            yield format_epsilon(total.epsilon) + (" (shared noise)" if total.assumes else "")
+            notes = (" (shared noise)" if total.assumes else "") + (" (pooled words)" if total.trusts else "")
+            yield format_epsilon(total.epsilon) + notes
     else:
         yield "no: seeded" if trials[0].run.noise == "seeded" else "no: no guarantee"

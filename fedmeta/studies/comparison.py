@@ -62,11 +62,6 @@ def compare(
     if settings.evaluation.holdout == "records":
         # The scores rank the arms, and a test score would personalize on training records without noise.
         settings = load_scenario(settings, {"evaluation.group": "validation"})
-    if settings.data.most_private_words and settings.task_name == NEXT_WORD:
-        raise InputError(
-            "the arms of a comparison share one vocabulary, and no one draw of data.private_vocabulary keeps all "
-            "their guarantees. Give public text in its place, or compare budgets and settings with `fedmeta sweep`"
-        )
     folder = Path(out or fresh_path(f"{label_of(settings)}-compare"))
     require_empty(folder)
     require_machine(settings.simulation)
@@ -113,6 +108,11 @@ def _prepare_arms(scenario: Scenario, names: Sequence[str]) -> dict[Arm, Prepara
     """Every arm is checked before any trains."""
     if unknown := sorted(set(names) - set(ARMS)):
         raise InputError(f"{unknown[0]!r} is not an arm; choose among {', '.join(ARMS)}")
+    if scenario.data.most_private_words and scenario.task_name == NEXT_WORD and set(names) != {"none"}:
+        raise InputError(
+            "the arms of a comparison share one vocabulary, and no one draw of data.private_vocabulary keeps all "
+            "their guarantees. Give public text in its place, or compare budgets and settings with `fedmeta sweep`"
+        )
     scenarios = {arm: scenario_for_arm(scenario, arm) for arm in ARMS if arm in names}
     # The last arm is a protected one if any is, and then the vocabulary is public for all.
     federation = federation_of(list(scenarios.values())[-1])

@@ -123,12 +123,17 @@ def _detection(guarantees: Guarantees, name: GuaranteeName) -> float:
     if stated.epsilon is None or stated.delta is None:
         return 1.0
     guarantee = own.local if stated.basis == "implied" else own[name]
-    # Events do not cover an ancestor, a vocabulary, or what local privacy implies for a person at several clients.
-    if stated.epsilon != guarantee.epsilon or guarantee.vocabulary:
+    # Events do not cover an ancestor, nor what local privacy implies for a person at several clients.
+    if stated.epsilon != guarantee.epsilon:
         odds = math.exp(min(stated.epsilon, _LARGEST_EXPONENT))
         return min(1.0, odds * FALSE_ALARMS + stated.delta, 1 - (1 - stated.delta - FALSE_ALARMS) / odds)
     assert guarantee.delta is not None
-    return max(float(best_detection(event, guarantee.delta, FALSE_ALARMS)[0]) for event in guarantee.events)
+    alarms, delta = FALSE_ALARMS, guarantee.delta
+    if words := guarantee.vocabulary:
+        # Change the vocabulary's input first and then the training's: one step's detections are the next one's alarms.
+        missed, delta = words.threshold_delta, delta - words.delta
+        alarms = min(1.0, float(best_detection(words.event, missed, min(1.0, alarms / (1 - missed)))[0]) + missed)
+    return max(float(best_detection(event, delta, alarms)[0]) for event in guarantee.events)
 
 
 def _doubts(preparation: Preparation, noise: tuple[NoiseForecast, ...]) -> Iterator[str]:

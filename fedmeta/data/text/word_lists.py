@@ -29,7 +29,7 @@ class NewWords:
         return [word for word, _ in counts.most_common()]
 
     def _split(self, piece: str) -> list[str]:
-        return [word for word in split_words(piece) if word not in self._known and (word == piece or is_word(word))]
+        return [word for word in split_words(piece) if word not in self._known and is_word(word)]
 
 
 def merge_lists(lists: Iterable[Sequence[str]], least_clients: int) -> list[str]:

@@ -103,7 +103,9 @@ class Site:
         if vocabulary is self.vocabulary:
             return self.records
         if (key := vocabulary.to_json()) not in self._with_chosen_words:
-            self._with_chosen_words = {key: load_site_records(self.policy, self.folder.path, vocabulary, self._loader)}
+            # The server chose these words, and so must not learn from an error that they leave nothing to read.
+            records = load_site_records(self.policy, self.folder.path, vocabulary, self._loader, may_be_wordless=True)
+            self._with_chosen_words = {key: records}
         return self._with_chosen_words[key]
 
     def _consider_offer(self, message: Message, context: Context) -> Message:

@@ -29,11 +29,16 @@ def vocabulary_of(policy: Policy, folder: Path) -> Vocabulary:
 
 
 def load_site_records(
-    policy: Policy, folder: Path, vocabulary: Vocabulary, loader: RecordLoader | None = None
+    policy: Policy,
+    folder: Path,
+    vocabulary: Vocabulary,
+    loader: RecordLoader | None = None,
+    *,
+    may_be_wordless: bool = False,
 ) -> SiteRecords:
     if loader is None:
         records = read_records(*_file_and_layout(policy, folder), vocabulary, policy.data.window, warn=logger.warning)
-        if not len(records.windows):
+        if not len(records.windows) and not may_be_wordless:
             raise InputError(f"{policy.data.file} holds no word; check data.text_column")
     else:
         records = tokenize(_loaded(loader), vocabulary, policy.data.window)
