@@ -11,7 +11,7 @@ _HERE = Path(__file__).parent
 _DEMO = _HERE.parent.parent / "scenarios" / "shakespeare_shared.toml"
 _OWN_NOISE = {"privacy.secure_aggregation": False, "model.warm_start": True}
 # The passes over the data that shared noise makes, in more rounds than noise would allow, with rates to suit.
-_PASSES, _ROUNDS_AND_RATES = 8, ((200, 0.03), (800, 0.01))
+_PASSES, _WINDOWS, _ROUNDS_AND_RATES = 8, 8, ((800, 0.01), (200, 0.03))
 
 
 def shakespeare(texts: Path, out: Path) -> bool:
@@ -73,8 +73,9 @@ def _share_of_the_gain(bench: Bench, shared: Accuracy, public: Accuracy) -> floa
         {"server.cohort": clients * _PASSES // rounds, "server.learning_rate": rate}
         for rounds, rate in _ROUNDS_AND_RATES
     ]
-    unprotected = {"privacy.protect": [], "client.max_participations": _PASSES, "server.optimizer": "adam"}
-    chosen = bench.tune("no privacy", Arm(_OWN_NOISE | unprotected, [steps]))
+    passes = {"client.max_participations": _PASSES, "client.windows": _WINDOWS, "server.optimizer": "adam"}
+    whitening = [{"server.whitening": each} for each in (True, False)]
+    chosen = bench.tune("no privacy", Arm(_OWN_NOISE | {"privacy.protect": []} | passes, [steps, whitening]))
     plain = Accuracy.of(bench.test(chosen), "personalized")
     share = (shared.mean - public.mean) / (plain.mean - public.mean)
     show_row("no privacy", plain, f"share of its gain {share:.0%}")

@@ -16,16 +16,34 @@ from fedmeta.tasks.task import Batch, ScoredClient, Task, added, whole_batch
 from fedmeta.training.flat import FlatModel
 from fedmeta.training.gradients.direct import DirectSum, is_built_in_lstm
 
+_RATE_OF_ANY_MODEL = 0.3
+# Chosen on validation data. SGD barely moves a rare word's rows, which pays only while a client has little text.
+_LSTM_RATE, _LSTM_ADAM_RATE, _WINDOWS_FOR_ADAM = 1.0, 0.005, 500
+
 
 def personalize(task: Task, model: FlatModel, windows: NDArray[Any], settings: PersonalizationSettings) -> None:
-    """Adapt the model in place with plain SGD. The falling rate keeps the last batches from having the last word."""
+    """Adapt the model in place. The falling rate keeps the last batches from having the last word."""
     steps = settings.steps
     if steps is None:
         steps = math.ceil(settings.passes * len(windows) / settings.batch_size)
-    compute_gradient = _gradient_of_mean(task, model)
+    compute_gradient, (rate, adam) = _gradient_of_mean(task, model), _rate_and_adam(task, model, len(windows), settings)
     for done, batch in enumerate(islice(_endless_batches(windows, settings.batch_size), steps)):
         compute_gradient(batch)
-        model.weights.sub_(model.gradient, alpha=settings.learning_rate * (1 - done / steps))
+        if adam is None:
+            model.weights.sub_(model.gradient, alpha=rate * (1 - done / steps))
+        else:
+            adam.param_groups[0]["lr"] = rate * (1 - done / steps)
+            adam.step()
+
+
+def _rate_and_adam(
+    task: Task, model: FlatModel, windows: int, settings: PersonalizationSettings
+) -> tuple[float, torch.optim.Adam | None]:
+    if settings.learning_rate or not is_built_in_lstm(model.module, task):
+        return settings.learning_rate or _RATE_OF_ANY_MODEL, None
+    if windows < _WINDOWS_FOR_ADAM:
+        return _LSTM_RATE, None
+    return _LSTM_ADAM_RATE, torch.optim.Adam(model.parameters, fused=True)
 
 
 @dataclass(frozen=True)

@@ -14,11 +14,12 @@ class PersonalizationSettings(Settings):
     """A site's policy takes these keys too."""
 
     passes: float = Field(8, ge=0, le=10_000)
-    """The number of passes over a client's windows in personalization, which is plain SGD without noise."""
+    """The number of passes over a client's windows in personalization, which has no noise."""
     steps: int | None = Field(None, ge=0)
     """If set, every client personalizes for this number of steps, in place of `passes`."""
-    learning_rate: float = Field(0.3, gt=0)
-    """The learning rate of personalization's first step. It then falls linearly to zero."""
+    learning_rate: float | None = Field(None, gt=0)
+    """If set, personalization is plain SGD from this rate, which falls linearly to zero. By default the optimizer and
+    the rate [suit the model and the client's size](evaluation.md)."""
     batch_size: int = Field(32, ge=1)
     """The number of windows in one step of personalization."""
 

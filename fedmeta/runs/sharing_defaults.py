@@ -13,12 +13,13 @@ from fedmeta.runs.sharing import common_size
 from fedmeta.scenario.schema import Scenario
 from fedmeta.training.settings import MOST_PARTICIPATIONS
 
-_ROUNDS = 48
+_ROUNDS = 40
 _MOST_PASSES = 8
 # With so many protected units for each unit of noise multiplier, a single pass drowns the noise.
 _UNITS_FOR_ONE_PASS = 4e6
-# Smaller batches would be amplified more, but a client's noise would take longer than its gradients.
-_LEAST_BATCH = 16
+# Smaller batches are amplified more, but a client's noise then takes longer than its gradients. That is worth it where
+# the noise calls for many passes, so the least batch is this number over the passes.
+_LEAST_BATCH_OF_ONE_PASS = 32
 _LEAST_COHORT = 30
 # Leaves room for the rounds in which fewer than usual are online.
 _SHARE_OF_THOSE_ONLINE = 0.8
@@ -42,7 +43,7 @@ def with_sharing_defaults(
     if "max_participations" in client.model_fields_set:
         participations = client.max_participations
     elif samples_records:
-        batch = client.batch_size if "batch_size" in client.model_fields_set else _LEAST_BATCH
+        batch = client.batch_size if "batch_size" in client.model_fields_set else _LEAST_BATCH_OF_ONE_PASS / passes
         participations *= max(1, size / batch)
     reachable = clients if online == 1 else math.ceil(clients * online * _SHARE_OF_THOSE_ONLINE)
     cohort = max(_LEAST_COHORT, math.ceil(clients * participations / rounds))

@@ -22,7 +22,7 @@ _CLIPPED_DISTANCE = 10.0
 # Sign and Adam steps do not scale with the gradient, so the clip has no say in their rate.
 _SCALE_FREE_RATE = 0.01
 # Only the LSTM skips the slots that a short record leaves empty.
-_LSTM_WINDOWS = 4
+_LSTM_WINDOWS, _LSTM_WINDOWS_UNDER_SHARING = 4, 8
 _BETAS_OF_FEW_ROUNDS = (0.5, 0.9)
 
 
@@ -61,7 +61,8 @@ class Scenario(Settings):
         return self.model.name == "lstm" and self.task_name == NEXT_WORD
 
     def _client_defaults(self) -> dict[str, Any]:
-        defaults: dict[str, Any] = {"windows": _LSTM_WINDOWS} if self.trains_the_lstm else {}
+        windows = _LSTM_WINDOWS_UNDER_SHARING if self.privacy.secure_aggregation else _LSTM_WINDOWS
+        defaults: dict[str, Any] = {"windows": windows} if self.trains_the_lstm else {}
         # Shared noise takes its batches from the roster.
         if isinstance(self.client.nominal_records, int) and self.privacy.shared != "task_global":
             defaults["batch_size"] = self.client.nominal_records

@@ -30,7 +30,7 @@ class TrainingSettings(Settings):
     is a number, that is the default, so every record is in every batch."""
     windows: int = Field(1, ge=1, le=256)
     """The most windows that one sampled record contributes to a step. They are clipped together. The default is 4 for
-    the built-in LSTM, and 1 for other models."""
+    the built-in LSTM, or 8 with `privacy.secure_aggregation`, and 1 for other models."""
     max_participations: int = Field(1, ge=1, le=MOST_PARTICIPATIONS)
     """How many rounds a client may take part in. The noise is calibrated for all of them. With
     `privacy.secure_aggregation`, the defaults of this and of `batch_size` [follow from the
