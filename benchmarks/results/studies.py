@@ -80,7 +80,7 @@ def defaults(texts: Path, out: Path) -> bool:
     """The defaults beside one change at a time, on validation clients."""
     irc = {"data.source": str(texts / "ubuntu_irc.jsonl.gz"), "model.predicted_words": 150}
     benches = [Bench(_SHAKESPEARE, {}, out / "shakespeare"), Bench(_HERE / "ubuntu_irc.toml", irc, out / "ubuntu_irc")]
-    shared = {**protected("task_global", 9.2, {}).changes, "evaluation.group": "validation"}
+    shared = {**protected("task_global", 9.2, {}).changes, **PERSONALIZATIONS[0], "evaluation.group": "validation"}
     for name, changes in _DEPARTURES.items():
         figures = (Accuracy.of(bench.test({**shared, **changes}), "personalized") for bench in benches)
         show_row(name, *figures)

@@ -1,5 +1,6 @@
 """The server's side of one round: it passes sealed messages on, adds up masked vectors, and unmasks the sum."""
 
+from array import array
 from collections.abc import Sequence
 
 import numpy as np
@@ -20,6 +21,17 @@ class RoundLostError(FedmetaError):
     """The masks cannot be removed, so the round has no sum."""
 
 
+class _Pieces:
+    """A reply's pieces, one for each of some peers. Kept joined, since as objects they would take thrice the room."""
+
+    def __init__(self, reader: Reader, peers: list[int], size: int) -> None:
+        self._peers, self._size, self._joined = array("I", peers), size, reader.take(len(peers) * size)
+
+    def __getitem__(self, peer: int) -> bytes:
+        start = self._peers.index(peer) * self._size
+        return self._joined[start : start + self._size]
+
+
 class Collector:
     """For each of the four stages, call `requests` and then `receive` for each reply. Then call `total`."""
 
@@ -32,9 +44,9 @@ class Collector:
         self._stage: Stage | None = None
         self._awaited: set[str] = set()
         self._probe = X25519PrivateKey.generate()
-        # By stage and sender: what is for the server (a mask key, a commitment, a signature), and what concerns a peer.
+        # By sender: what is for the server (a mask key, a commitment, a signature), and the latest pieces for peers.
         self._values: dict[Stage, dict[int, bytes]] = {stage: {} for stage in Stage}
-        self._pieces: dict[Stage, dict[int, dict[int, bytes]]] = {stage: {} for stage in Stage}
+        self._pieces: dict[int, _Pieces] = {}
         self._answered: dict[Stage, Clients] = {stage: self._graph.flags([]) for stage in Stage}
 
     @property
@@ -63,6 +75,8 @@ class Collector:
         common = header(self._stage, self._context) + self._announcement(closed, clients)
         inboxes = {graph.names[client]: self._inbox(client) for client in clients}
         self._awaited = set(inboxes)
+        if self._stage != Stage.CONFIRM:  # The seed shares wait for the last stage.
+            self._pieces = {}
         return common, inboxes
 
     def _announcement(self, closed: Stage | None, clients: list[int]) -> bytes:
@@ -76,11 +90,8 @@ class Collector:
     def _inbox(self, client: int) -> bytes:
         if self._stage not in (Stage.TRAINING, Stage.REVEAL):
             return b""
-        sent_in = Stage.KEYS if self._stage == Stage.TRAINING else Stage.TRAINING
-        boxes = self._pieces[sent_in]
-        return b"".join(
-            [boxes[sender].pop(client) for sender in self._graph.neighbours(client, self._answered[sent_in])]
-        )
+        senders = self._answered[Stage.KEYS if self._stage == Stage.TRAINING else Stage.TRAINING]
+        return b"".join([self._pieces[sender][client] for sender in self._graph.neighbours(client, senders)])
 
     def receive(self, client: str, reply: bytes, cells: NDArray[np.uint32] | None = None) -> None:
         """Only a client's first reply to a stage counts. If it is malformed, the client has dropped out."""
@@ -95,17 +106,18 @@ class Collector:
         sender, keyed = graph.index[client], self._answered[Stage.KEYS]
         reader = Reader(reply, header(stage, self._context))
         if stage == Stage.KEYS:
-            value, pieces = reader.take(KEY_BYTES), reader.pieces(graph.neighbours(sender), KEY_BOX_BYTES)
+            value, pieces = reader.take(KEY_BYTES), _Pieces(reader, graph.neighbours(sender), KEY_BOX_BYTES)
             agree(self._probe, value)  # An unfit key would otherwise show only when the sum is unmasked.
         elif stage == Stage.TRAINING:
-            value, pieces = reader.take(KEY_BYTES), reader.pieces(graph.neighbours(sender, keyed), SEED_BOX_BYTES)
+            value, pieces = reader.take(KEY_BYTES), _Pieces(reader, graph.neighbours(sender, keyed), SEED_BOX_BYTES)
         elif stage == Stage.CONFIRM:
-            value, pieces = reader.take(SIGNATURE_BYTES), {}
+            value, pieces = reader.take(SIGNATURE_BYTES), None
         else:
-            value, pieces = b"", reader.pieces(graph.holders(sender, keyed), shamir.SHARE_BYTES)
+            value, pieces = b"", _Pieces(reader, graph.holders(sender, keyed), shamir.SHARE_BYTES)
         reader.finish()
-        self._values[stage][sender], self._pieces[stage][sender] = value, pieces
-        self._answered[stage][sender] = True
+        self._values[stage][sender], self._answered[stage][sender] = value, True
+        if pieces:
+            self._pieces[sender] = pieces
         if cells is not None:
             self._sum += cells
 
@@ -117,14 +129,15 @@ class Collector:
         if not self._graph.has_enough_shares(self._answered[Stage.KEYS], self._answered[Stage.REVEAL]):
             raise RoundLostError(f"fewer than {self._graph.threshold} holders of a secret answered the reveal stage")
         total = self._sum.copy()
-        apply_masks(total, [mask for owner in self._values[Stage.KEYS] for mask in self._cancelling_masks(owner)])
+        for owner in self._values[Stage.KEYS]:
+            apply_masks(total, self._cancelling_masks(owner))
         return total
 
     def _cancelling_masks(self, owner: int) -> list[Mask]:
         """The opposite of a survivor's self mask, or the pair masks that a drop-out would have added."""
-        graph, revealed, publics = self._graph, self._pieces[Stage.REVEAL], self._values[Stage.KEYS]
-        shares = [(at, revealed[holder][owner]) for at, holder in enumerate(graph.holders(owner)) if holder in revealed]
-        secret = shamir.combine(dict(shares[: graph.threshold]))
+        graph, revealed, publics = self._graph, self._pieces, self._values[Stage.KEYS]
+        holders = [(at, holder) for at, holder in enumerate(graph.holders(owner)) if holder in revealed]
+        secret = shamir.combine({at: revealed[holder][owner] for at, holder in holders[: graph.threshold]})
         survivors = self._answered[Stage.TRAINING]
         if survivors[owner]:
             if seed_commitment(self._context, secret) == self._values[Stage.TRAINING][owner]:

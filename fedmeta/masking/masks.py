@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from fedmeta.masking.identity import agree
 from fedmeta.masking.wire import digest
 
-_PIECE_CELLS = 1 << 15
+_PIECE_CELLS = 1 << 16
 _ZEROS = memoryview(bytes(4 * _PIECE_CELLS))
 
 

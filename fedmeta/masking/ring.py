@@ -11,8 +11,10 @@ from fedmeta.privacy.tolerance import GRAPH_FAILURE, Tolerance
 
 SPOILED_ROUND = 1e-3
 """The most that the chance may be that the tolerated drop-outs, falling at random, cost a ring its sum."""
-FOOLED_HOLDER = 1e-3
-"""The most that the chance may be that a holder's sample of signatures passes for a minority's set of survivors."""
+FOOLED_HOLDER = 0.03
+"""The most that the chance may be that a holder's sample of signatures passes for a minority's set of survivors.
+
+The threshold allows for such holders, so this trades signature checks against shares, and no privacy."""
 
 
 class Ring(NamedTuple):

@@ -1,7 +1,7 @@
 """Messages: a header that names the stage and the round, then fields whose sizes both sides already know."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import IntEnum
 
 import numpy as np
@@ -64,8 +64,9 @@ class Reader:
     def field(self) -> bytes:
         return self.take(int.from_bytes(self.take(4)))
 
-    def pieces(self, owners: Iterable[int], size: int) -> dict[int, bytes]:
-        return {owner: self.take(size) for owner in owners}
+    def pieces(self, owners: Sequence[int], size: int) -> dict[int, bytes]:
+        joined = self.take(len(owners) * size)
+        return {owner: joined[place * size : (place + 1) * size] for place, owner in enumerate(owners)}
 
     def clients(self, cohort_size: int) -> Clients:
         flags = np.unpackbits(np.frombuffer(self.take((cohort_size + 7) // 8), np.uint8)).view(np.bool_)

@@ -1,6 +1,7 @@
 """What secure aggregation assumes and a simulation supplies: a true list of keys, and a draw for each round's graph."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Self
@@ -27,18 +28,21 @@ class SimulatedCredentials:
 
     def __call__(self, context: Context, round_: int) -> Credentials:
         name = str(context.node_config["client"])
-        return Credentials(name, _identity(self.secret, name), self._public, self.draw(round_))
+        return Credentials(name, _identity(self.secret, name), _publics(self.secret), self.draw(round_))
 
     def draw(self, round_: int) -> bytes:
         return _derived(self.secret, f"draw/{round_}")
-
-    def _public(self, name: str) -> bytes:
-        return _identity(self.secret, name).public
 
 
 @lru_cache(maxsize=_CACHED_IDENTITIES)
 def _identity(secret: bytes, name: str) -> Identity:
     return Identity(_derived(secret, f"identity/{name}"))
+
+
+@lru_cache(maxsize=1)
+def _publics(secret: bytes) -> Callable[[str], bytes]:
+    """Every client asks for its whole cohort."""
+    return lru_cache(maxsize=_CACHED_IDENTITIES)(lambda name: _identity(secret, name).public)
 
 
 def _derived(secret: bytes, purpose: str) -> bytes:

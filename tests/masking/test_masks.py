@@ -8,7 +8,7 @@ from fedmeta.masking.wire import Stage
 from tests.masking.rounds import COMPLETE, Round
 
 
-@pytest.mark.parametrize("size", [0, 1, 5, 2**15, 100_003])
+@pytest.mark.parametrize("size", [0, 1, 5, 2**16, 100_003])
 def test_masks_are_aes_counter_streams_across_pieces(size):
     def stream(key):
         cipher = Cipher(algorithms.AES(key), modes.CTR((2).to_bytes(16))).encryptor()

@@ -54,7 +54,7 @@ class SharedNoiseAggregator(Aggregator):
 
     def add_up(self, round_: Round, total: Tensor, clip: float | None) -> Tally:
         try:
-            cells, clients = self._sum(round_, len(total))
+            cells, clients = self.sum_of_cells(round_, len(total))
         except RoundLostError as error:
             logger.warning("round %d has no sum: %s", round_.number, error)
             total.zero_()
@@ -68,7 +68,7 @@ class SharedNoiseAggregator(Aggregator):
         return Tally(updates=clients, bytes_sent=clients * cells.nbytes)
 
     @abstractmethod
-    def _sum(self, round_: Round, size: int) -> CellSum:
+    def sum_of_cells(self, round_: Round, size: int) -> CellSum:
         """Raises `RoundLostError` if too many clients are gone."""
 
 
@@ -77,7 +77,7 @@ class SecureAggregator(SharedNoiseAggregator):
         super().__init__(plan, typical, draw)
         self.stages = stages
 
-    def _sum(self, round_: Round, size: int) -> CellSum:
+    def sum_of_cells(self, round_: Round, size: int) -> CellSum:
         tolerance, brief = self._mechanism.tolerance, without_weights(round_.request)
         collector = Collector(tolerance, label_of(brief), round_.cohort, self._draw(round_.number), size)
         for stage in SECURE_STAGES:
@@ -104,7 +104,7 @@ class UnmaskedAggregator(SharedNoiseAggregator):
         if calls_the_roll:
             self.stages = {KEYS: _acknowledge, TRAINING: operator.call, CONFIRM: _acknowledge, REVEAL: _acknowledge}
 
-    def _sum(self, round_: Round, size: int) -> CellSum:
+    def sum_of_cells(self, round_: Round, size: int) -> CellSum:
         cells, left, answered = np.zeros(size, np.uint32), round_.cohort, {}
         for stage in SECURE_STAGES:
             if stage in self.stages:

@@ -142,7 +142,7 @@ class WorstCohort:
 
     def _seen(self, aggregator: SharedNoiseAggregator, round_: Round) -> Tensor:
         """The server has the sum before it bounds and scales it."""
-        return torch.from_numpy(aggregator._sum(round_, self.parameters).cells.view(np.int32)).double()
+        return torch.from_numpy(aggregator.sum_of_cells(round_, self.parameters).cells.view(np.int32)).double()
 
     def _grid_with(self, keys: KeySource, admit: Callable[[str], Admitted], stages: Stages = PLAIN) -> _CohortGrid:
         pool, plugins = InProcessPool(), self._preparation.plugins
