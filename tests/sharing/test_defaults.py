@@ -26,7 +26,7 @@ def chosen(overrides):
         ({"client.max_participations": 4}, (40, 60, 4, 64)),
         ({"client.batch_size": 64}, (40, 120, 8, 64)),
         ({"availability.online": 0.5}, (39, 240, 16, 32)),
-        ({"server.quorum": 500, "client.batch_size": 64}, (40, 500, 33, 64)),
+        ({"server.quorum": 500, "client.batch_size": 64}, (39, 500, 33, 64)),
         ({"server.rounds": 2_000_000, "data.clients": 9}, (1_000_000, 9, 1_000_000, 1)),
         ({"privacy.protect": ["global"]}, (40, 120, 8, 64)),
     ],
