@@ -16,9 +16,9 @@ from fedmeta.tasks.task import Batch, ScoredClient, Task, added, whole_batch
 from fedmeta.training.flat import FlatModel
 from fedmeta.training.gradients.direct import DirectSum, is_built_in_lstm
 
-_RATE_OF_ANY_MODEL = 0.3
+_SGD_RATE = 0.3
 # Chosen on validation data. SGD barely moves a rare word's rows, which pays only while a client has little text.
-_LSTM_RATE, _LSTM_ADAM_RATE, _WINDOWS_FOR_ADAM = 1.0, 0.005, 500
+_WINDOWS_FOR_ADAM, _LEAST_ADAM_RATE, _MOST_ADAM_RATE = 500, 0.001, 0.005
 
 
 def personalize(task: Task, model: FlatModel, windows: NDArray[Any], settings: PersonalizationSettings) -> None:
@@ -39,11 +39,10 @@ def personalize(task: Task, model: FlatModel, windows: NDArray[Any], settings: P
 def _rate_and_adam(
     task: Task, model: FlatModel, windows: int, settings: PersonalizationSettings
 ) -> tuple[float, torch.optim.Adam | None]:
-    if settings.learning_rate or not is_built_in_lstm(model.module, task):
-        return settings.learning_rate or _RATE_OF_ANY_MODEL, None
-    if windows < _WINDOWS_FOR_ADAM:
-        return _LSTM_RATE, None
-    return _LSTM_ADAM_RATE, torch.optim.Adam(model.parameters, fused=True)
+    if settings.learning_rate or windows < _WINDOWS_FOR_ADAM or not is_built_in_lstm(model.module, task):
+        return settings.learning_rate or _SGD_RATE, None
+    rate = min(_MOST_ADAM_RATE, _LEAST_ADAM_RATE * math.sqrt(windows / _WINDOWS_FOR_ADAM))
+    return rate, torch.optim.Adam(model.parameters, fused=True)
 
 
 @dataclass(frozen=True)

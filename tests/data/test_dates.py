@@ -45,8 +45,12 @@ def test_the_last_row_may_settle_the_meaning_of_the_first(times_of, monkeypatch)
     [
         (["01/02/2024", "03/04/2024"], {}, r"line 2: .*day first or month first\. Set data\.time_format"),
         (["31/12/24"], {}, "day first or year first"),
-        (["31/12/2024", "12/31/2024"], {}, "line 3: 'at' is '12/31/2024'; other rows have dates with the day first"),
-        (["31/02/2024"], {}, "line 2: 'at' is '31/02/2024'; a time must be"),
+        (
+            ["31/12/2024", "12/31/2024"],
+            {},
+            "line 3: 'at' is of the form '##/##/####'; other rows have dates with the day first",
+        ),
+        (["31/02/2024"], {}, "line 2: 'at' is of the form '##/##/####'; a time must be"),
         (["31/12/2024"], {"time_format": "%m/%d/%Y"}, r"must match data\.time_format"),
     ],
 )

@@ -49,6 +49,12 @@ def test_a_quoted_text_may_hold_tabs_and_line_breaks(save):
     assert rows_of(path) == [("ana", "try this:\n\tone()\n\ttwo()"), ("ben", "thanks")]
 
 
+def test_two_typed_quotes_never_enclose_other_clients_rows(save):
+    path = save("a.tsv", 'client\ttext\nana\t"well then\nben\thello\ncy\tmine is 27"\ndi\tbye\n')
+    with pytest.raises(InputError, match="line 2: a quote opens here"):
+        rows_of(path)
+
+
 @pytest.mark.parametrize("separator", ",;\t|")
 @pytest.mark.parametrize("name", ["a.csv", "a.tsv", "a.txt"])
 def test_whatever_the_csv_module_writes_is_read_back(save, name, separator):

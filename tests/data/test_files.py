@@ -57,7 +57,13 @@ def test_times_are_compared_by_value(write_rows, load_file, spell, times):
 
 @pytest.mark.parametrize(
     ("time", "shown"),
-    [("01/02/2024", "'01/02/2024'"), (None, "empty"), ("inf", "unusable"), (True, "unusable"), ("2024-01-02", "'2024")],
+    [
+        ("01/02/2024", "of the form '##/##/####'"),
+        (None, "empty"),
+        ("inf", "unusable"),
+        (True, "unusable"),
+        ("2024-01-02", "of the form '####"),
+    ],
 )
 def test_a_bad_time_is_named(write_rows, load_file, time, shown):
     path = write_rows({"client": "a", "at": at, "text": "x"} for at in [1, time])

@@ -46,7 +46,7 @@ def test_only_the_closing_laps_learn_the_checked_windows(task):
 
 @pytest.mark.parametrize(
     ("windows", "given", "optimizer", "rate"),
-    [(499, None, torch.optim.SGD, 1.0), (500, None, torch.optim.Adam, 0.005), (500, 0.2, torch.optim.SGD, 0.2)],
+    [(499, None, torch.optim.SGD, 0.3), (2000, None, torch.optim.Adam, 0.002), (500, 0.2, torch.optim.SGD, 0.2)],
 )
 def test_personalization_suits_the_clients_size_unless_a_rate_is_given(task, windows, given, optimizer, rate):
     model, expected = FlatModel(seeded_model(task, seed=0)), seeded_model(task, seed=0)

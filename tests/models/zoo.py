@@ -204,6 +204,14 @@ class OnlyForOneWord(with_layer(lambda: nn.Linear(WIDTH, WIDTH))):
         return self.head(states.index_put((chosen,), self.middle(states[chosen])) if chosen.any() else states)
 
 
+class OnlyForRareInput(with_layer(lambda: nn.Linear(WIDTH, WIDTH))):
+    """One record would switch the layer on for its whole batch."""
+
+    def forward(self, tokens):
+        states = self.words(tokens)
+        return self.head(self.middle(states) if (tokens == torch.tensor([5, 9, 7, 11])).all(1).any() else states)
+
+
 class Scaled(Unused):
     def __init__(self, vocabulary):
         super().__init__(vocabulary)

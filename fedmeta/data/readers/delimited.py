@@ -145,8 +145,11 @@ def _rows(path: Path, header: _Header, layout: Layout) -> Iterator[tuple[int, li
         for fields in reader:
             first, last = last + 1, header.line + reader.line_num
             width = width or len(fields) * any(map(str.strip, fields))
-            if len(row_lines) > 1 and _swallows_rows(fields, width) and not _is_well_quoted(row_lines, header):
-                raise InputError(f"{path}, line {first}: a quote opens here and takes in the rows below; {_QUOTING}")
+            if len(row_lines) > 1 and _swallows_rows(fields, width) and not _is_one_text(row_lines, header, width):
+                raise InputError(
+                    f"{path}, line {first}: a quote opens here and takes in the rows below. Set data.quotes = false if "
+                    "the file quotes nothing. If those lines are one text, save the table as CSV"
+                )
             row_lines.clear()
             if not any(map(str.strip, fields)) or fields[:width] == header.columns:
                 continue
@@ -176,7 +179,10 @@ def _swallows_rows(fields: Sequence[str], width: int) -> bool:
     return any(len(field.splitlines()) > 1 and field.count("\t") >= width - 1 for field in fields)
 
 
-def _is_well_quoted(lines: Sequence[str], header: _Header) -> bool:
+def _is_one_text(lines: Sequence[str], header: _Header, width: int) -> bool:
+    """Two quotes that people typed can enclose whole rows, and look well quoted by chance."""
+    if all(line.count("\t") >= width - 1 and line[0] != "\t" for line in lines[1:] if line.strip()):
+        return False
     try:
         return bool(list(csv.reader(lines, strict=True, **header.dialect)))
     except csv.Error:

@@ -44,15 +44,19 @@ def _require_names(cells: Sequence[str], layout: Layout, where: str) -> None:
             # The row may be private, so only common headings and the user's own words are repeated.
             asked = [fold(each) for each in layout.columns.values()]
             shown = [
-                repr(cell)
-                for cell, folded in zip(cells, present, strict=True)
-                if _HEADING.fullmatch(folded) or get_close_matches(folded, asked, cutoff=0.8)
+                repr(cell) for cell, folded in zip(cells, present, strict=True) if _is_a_heading(cell, folded, asked)
             ]
             among = f", among them {', '.join(dict.fromkeys(shown))}" if shown else ""
             raise InputError(
                 f"{where}: there is no column {name!r} ({key_of(role)}) in this row of {len(cells)}{among}. If the "
                 "table has no header row, set data.header = false and give each column by its position, from 1"
             )
+
+
+def _is_a_heading(cell: str, folded: str, asked: Sequence[str]) -> bool:
+    """An id has digits, and a sentence has more than two words."""
+    is_a_name = not re.search(r"\d", cell) and len(cell.split()) <= 2
+    return is_a_name and bool(_HEADING.fullmatch(folded) or get_close_matches(folded, asked, cutoff=0.8))
 
 
 def _require_positions(positions: Sequence[str], layout: Layout, where: str) -> None:

@@ -10,8 +10,12 @@ from fedmeta.data.readers.dates import ORDERS, orders_of, seconds_of
 from fedmeta.data.readers.layout import Layout
 from fedmeta.errors import InputError
 
-# The wrong column may have been named, and its text is private.
+# The wrong column may have been named, and its text is private. Even of a number, only the form is shown.
 _SAFE_TO_SHOW = re.compile(r"[\d\s/.,:+TZ-]{0,40}([AP]M)?")
+
+
+def _form_of(text: str) -> str:
+    return "of the form " + repr(re.sub(r"\d", "#", text))
 
 
 class Times:
@@ -56,7 +60,7 @@ class Times:
                 for number, text in batch.table.select("at", pl.col("time").str.strip_chars()).drop_nulls().iter_rows():
                     if fitting := possible & orders_of(text):
                         possible = fitting
-                        example = example or f"{batch.where} {number}: {self._column!r} is {text!r}"
+                        example = example or f"{batch.where} {number}: {self._column!r} is {_form_of(text)}"
                     if len(possible) == 1:
                         return possible.pop()
         raise InputError(
@@ -75,5 +79,5 @@ class Times:
         if is_bad.any():
             number, value = batch.table.select("at", "time").row(is_bad.arg_true()[0])
             text = "" if value is None else str(value).strip()
-            shown = "empty" if not text else repr(text) if _SAFE_TO_SHOW.fullmatch(text) else "unusable"
+            shown = "empty" if not text else _form_of(text) if _SAFE_TO_SHOW.fullmatch(text) else "unusable"
             raise InputError(f"{batch.where} {number}: {self._column!r} is {shown}; {advice}")

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 _AXES_OF_ACTIVATIONS = 3
+_BY_ROW = {"add", "radd", "iadd", "sub", "rsub", "isub", "mul", "rmul", "imul", "cat", "concat"}
 
 
 class Shared(Tensor):
@@ -41,6 +42,8 @@ class Shared(Tensor):
 
         axes = max((each.ndim for each in leaves if isinstance(each, Tensor) and type(each) is not Shared), default=0)
         if axes >= _AXES_OF_ACTIVATIONS:
+            if func.__name__.strip("_") not in _BY_ROW:
+                raise RuntimeError(f"a value that all records share meets their activations in {func.__name__}")
             return call_with(*(_by_row(each.copies, axes) for each in shared))
         result = call_with(*(each.copies[0].detach().clone() for each in shared))
         if not isinstance(result, Tensor):
