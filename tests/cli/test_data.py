@@ -63,7 +63,8 @@ def test_a_missing_column_is_bad_input(command, tmp_path):
     save(tmp_path / "notes.csv", SIZES)
     outcome = command("data", "notes.csv", "--set", "data.text_column=body")
     assert (outcome.status, outcome.out) == (2, "")
-    assert "the columns are 'client', 'text'" in outcome.err
+    assert "there is no column 'body'" in outcome.err
+    assert "'client', 'text'" in outcome.err
 
 
 def test_generated_sources_are_described(command):
