@@ -17,7 +17,7 @@ from fedmeta.deploy.site.costs import calibrated
 from fedmeta.deploy.site.setup import SiteChoices, create_site
 from fedmeta.deploy.site.spending import spending
 from fedmeta.deploy.site.statement import statement
-from fedmeta.errors import InputError
+from fedmeta.errors import FedmetaError, InputError
 from fedmeta.privacy.lifetime import Bound
 from fedmeta.protocol.arrays import MalformedMessageError
 from fedmeta.protocol.internals import FIRST_NODE_ID, begin_simulated_run, simulated_context
@@ -63,7 +63,7 @@ class Link(Consortium):
     def coordinate(self, *, resume=False):
         context, study = simulated_context(), self.study
         context.run_config = {"study": "notes", "scenario": str(study.scenario), "out": str(study.run)}
-        context.run_config |= {"sites": len(NAMES), "resume": resume, "evaluation": str(study.evaluation)}
+        context.run_config |= {"sites": len(self.nodes), "resume": resume, "evaluation": str(study.evaluation)}
         coordinate(self, context)
 
     def ask(self, kind, ttl=None):
@@ -153,6 +153,13 @@ def test_a_site_refuses_words_that_its_policy_does_not_cover(link, old, new):
     assert link.ask(MessageType.QUERY).has_error()
     assert link.ask(ASK).has_error()
     assert not spending(link.north.path)
+
+
+def test_a_lone_site_is_not_made_to_reserve_for_words_that_need_two(link):
+    link.nodes = {"east": link.nodes["east"]}
+    with pytest.raises(FedmetaError, match="1 sites are connected, and the study needs 2"):
+        link.coordinate()
+    assert not spending(link.sites["east"].path)
 
 
 def test_an_offer_that_leaves_no_time_for_counting_reserves_nothing(link):

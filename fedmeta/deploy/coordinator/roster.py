@@ -30,11 +30,11 @@ class Roster:
         self.nodes: dict[str, int] = {}
         """Each site's node id, kept up to date: a site that is given a new key gets a new one."""
 
-    def enrol(self, plan: Plan, expected: int) -> dict[str, int]:
+    def enrol(self, plan: Plan, expected: int, least_sites: int = 1) -> dict[str, int]:
         """Offers the study to the connected sites. Returns the nominal size of each that accepts it."""
         online = self._wait(lambda online: len(online) >= expected)
         # Accepting costs a site the study's whole budget, so nobody is asked in vain.
-        self._require_quorum(len(online), "are connected")
+        self._require_quorum(len(online), "are connected", least_sites)
         replies, sizes = self._ask(online, lambda site: write_offer(plan, site, online), MessageType.QUERY), {}
         for site in online:
             try:
@@ -45,7 +45,7 @@ class Roster:
                 sizes[site] = size
             except (MalformedMessageError, InputError) as error:
                 logger.warning("the site %r is left off the roster: %s", site, error)
-        self._require_quorum(len(sizes), "accepted the study (a site's own log says why it refused)")
+        self._require_quorum(len(sizes), "accepted the study (a site's own log says why it refused)", least_sites)
         return sizes
 
     def gather(self, sites: Iterable[str]) -> None:
@@ -96,6 +96,6 @@ class Roster:
         self.nodes.update({site: node for site, node in online.items() if site in self.nodes})
         return online
 
-    def _require_quorum(self, sites: int, which: str) -> None:
-        if sites < self._quorum:
-            raise FedmetaError(f"{sites} sites {which}, and the study needs {self._quorum}")
+    def _require_quorum(self, sites: int, which: str, least_sites: int = 1) -> None:
+        if sites < (needed := max(self._quorum, least_sites)):
+            raise FedmetaError(f"{sites} sites {which}, and the study needs {needed}")

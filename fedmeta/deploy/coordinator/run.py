@@ -35,7 +35,8 @@ def coordinate(superlink: Grid, context: Context) -> None:
         sizes = _stored_roster(folder)
     else:
         folder.require_unused()
-        sizes = roster.enrol(study.plan, launch.sites)
+        words = study.scenario.private_vocabulary
+        sizes = roster.enrol(study.plan, launch.sites, words.least_clients if words else 1)
     preparation = study.prepare(sizes)
 
     with open_run(preparation, folder, resume=launch.resume, words=SiteWords(study, roster)) as opened:
