@@ -36,7 +36,7 @@ class DirectSum:
         """What each weight matrix meets at the positions that have a target, by its name."""
         tokens, targets = self._task.tokens_and_targets(batch)
         embedding, lstm, _ = self._layers(batch)
-        values, inputs = embedding.forward(tokens), {}
+        values, inputs = embedding.forward(tokens), dict[str, Array]()
         for depth, layer in enumerate(lstm):
             values = layer.forward(values)
             inputs |= zip(_matrices_at(depth), layer.inputs, strict=True)
