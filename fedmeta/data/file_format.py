@@ -39,6 +39,7 @@ def _checked_time_format(pattern: str) -> str:
 Name = Annotated[str, BeforeValidator(_number_as_text)]
 """Of a column or a sheet. Without a header row, a column's name is its position."""
 Encoding = Annotated[str, AfterValidator(_checked_encoding)]
+Quotes = Literal[True, False, "trusted"]
 Separator = Literal[",", ";", "\t", "|"]
 TimeFormat = Annotated[str, AfterValidator(_checked_time_format)]
 
@@ -64,7 +65,7 @@ class FileFormat(Settings):
     """The encoding of the text."""
     separator: Separator | None = None
     """What separates the fields of a row. By default, the top of each file shows it."""
-    quotes: bool = True
+    quotes: Quotes = True
     """Whether a field may be in quotes."""
     sheet: Name | None = None
     """The sheet to read in an Excel workbook. By default, it is the only one that holds the table."""

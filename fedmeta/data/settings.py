@@ -1,10 +1,20 @@
 """The `[data]` table."""
 
+from pathlib import PurePath
 from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from fedmeta.data.file_format import Encoding, FileFormat, Name, Separator, TimeFormat, refuse_positions_under_a_header
+from fedmeta.data.file_format import (
+    Encoding,
+    FileFormat,
+    Name,
+    Quotes,
+    Separator,
+    TimeFormat,
+    refuse_positions_under_a_header,
+)
+from fedmeta.data.readers.layout import fold
 from fedmeta.settings import Settings, table_of_switch
 
 CONVEX_SOURCES = ("quadratic", "logistic")
@@ -96,8 +106,9 @@ class DataSettings(Settings):
     """What separates the fields of a CSV or TSV file. By default, the top of each file shows it."""
     sheet: Name | None = None
     """The sheet to read in an Excel workbook. By default, it is the only one that holds the table."""
-    quotes: bool = True
-    """Whether a field of a CSV or TSV file may be in quotes. If false, a quote is text like any other."""
+    quotes: Quotes = True
+    """Whether a field of a CSV or TSV file may be in quotes. If false, a quote is text like any other. `"trusted"` also
+    reads a quoted text of a TSV file whose further lines look like rows."""
     sliding_windows: bool | None = None
     """If true, rows are overlapping windows of text, which are joined and cut into sentences. If false, rows are taken
     as they are. By default, a run is refused if its rows look like such windows."""
@@ -135,6 +146,10 @@ class DataSettings(Settings):
     @property
     def file_format(self) -> FileFormat:
         return FileFormat(**{key: getattr(self, key) for key in FileFormat.model_fields})
+
+    def identity_of(self, column: str) -> str:
+        """By which runs tell whether they mean the same column. A position means nothing in another file."""
+        return fold(column) if self.header or not column else f"{column} of {PurePath(self.source).name}"
 
     @property
     def names_public_text(self) -> bool:

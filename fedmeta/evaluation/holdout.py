@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from fedmeta.data.federation.loaded import Federation
-from fedmeta.data.readers.layout import fold
 from fedmeta.data.records import Records
 from fedmeta.data.settings import DataSettings
 from fedmeta.data.text.repeats import new_windows
@@ -49,6 +48,11 @@ class Holdout:
     sets_validation_aside: bool = True
     """False to go on with a run that was begun with its validation records, if any, just before the test ones."""
 
+    @property
+    def goes_by_order(self) -> bool:
+        """Whether a record's place among its client's decides if it trains."""
+        return self.settings.holdout == "records" or self.max_records is not None
+
     def training_size(self, client: str) -> int:
         return self.trained_of(self.federation.size(client))
 
@@ -65,10 +69,11 @@ class Holdout:
         return slice(start, self._earliest + self.training_size(client))
 
     def never_trained(self, data: DataSettings) -> HeldOut:
-        ids = [fold(data.client_column), bool(data.merge_alike_clients)]
+        ids = [data.identity_of(data.client_column), bool(data.merge_alike_clients)]
+        ids += [] if data.encoding == "utf-8" else [data.encoding]  # Another one spells the ids differently.
         if self.settings.holdout == "clients":
             return HeldOut(round(data.test_fraction + data.validation_fraction, 12), 0, json.dumps(ids))
-        records = [fold(data.record_column or ""), data.max_clients_per_record, bool(data.sliding_windows)]
+        records = [data.identity_of(data.record_column or ""), data.max_clients_per_record, bool(data.sliding_windows)]
         counted = ["wordless too"] if self.federation.vocabulary is None else []
         return HeldOut(0.0, self._earliest, json.dumps(ids + records + counted))
 

@@ -33,6 +33,8 @@ Reason = Literal[
     "uncovered_selection",
     "selecting_data_trains",
 ]
+ALWAYS_OUTSIDE = ("the roster", "public clients and text", "scores from held-out data")
+STOPPING_CLIENTS = "the validation clients, whose loss chose the model"
 
 
 class Published(BaseModel):
@@ -169,7 +171,7 @@ class Guarantees(Published):
     record: str | None = None
     """What one record is, in plain words."""
     public_clients: int | None = None
-    outside_every_guarantee: tuple[str, ...] = ("the roster", "public clients and text", "scores from held-out data")
+    outside_every_guarantee: tuple[str, ...] = ALWAYS_OUTSIDE
     task_global: Guarantee
     local: Guarantee
     global_: Guarantee = Field(alias="global")

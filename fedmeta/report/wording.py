@@ -6,7 +6,16 @@ from typing import Any, NamedTuple
 
 from fedmeta.privacy.composition import compose
 from fedmeta.privacy.event import Correlation
-from fedmeta.privacy.guarantees import Cost, DataTotal, Guarantee, Guarantees, Reason, StudyCost, Total
+from fedmeta.privacy.guarantees import (
+    STOPPING_CLIENTS,
+    Cost,
+    DataTotal,
+    Guarantee,
+    Guarantees,
+    Reason,
+    StudyCost,
+    Total,
+)
 from fedmeta.privacy.settings import GuaranteeName
 from fedmeta.scenario.schema import Arm
 
@@ -167,6 +176,7 @@ def _scope(guarantees: Guarantees) -> list[str]:
     public = f" ({_counted(guarantees.public_clients, 'public client')})" if guarantees.public_clients else ""
     lines.append(
         f"Outside every guarantee: who is on the roster, the public data{public}, and the scores from held-out data."
+        + (f" So are {STOPPING_CLIENTS}." if STOPPING_CLIENTS in guarantees.outside_every_guarantee else "")
     )
     if guarantees.study is not None:
         lines.append(describe_study(guarantees.study))

@@ -10,7 +10,7 @@ from fedmeta.errors import InputError
 from fedmeta.evaluation.holdout import Holdout
 from fedmeta.evaluation.public_model import public_weights
 from fedmeta.privacy.budgets import Budgets
-from fedmeta.privacy.guarantees import DataTotal, Guarantees
+from fedmeta.privacy.guarantees import ALWAYS_OUTSIDE, STOPPING_CLIENTS, DataTotal, Guarantees
 from fedmeta.privacy.provenance import Lineage, Provenance
 from fedmeta.protocol.plan import Plan
 from fedmeta.report.stored import require_free_names
@@ -110,6 +110,11 @@ def prepare(
             f"evaluation.records is {scenario.evaluation.records}, and each client holds back that many for validation "
             "and as many for testing, which leaves no record to train on"
         )
+    if federation.infers_date_order and "local" in scenario.privacy.protect and holdout.goes_by_order:
+        raise InputError(
+            'set data.time_format, such as "%d/%m/%Y": the order decides which records train, and under local privacy '
+            "one client's dates may not decide how another's are read"
+        )
     if scenario.privacy.secure_aggregation:
         scenario = with_sharing_defaults(scenario, federation, nominal_sizes(scenario, holdout), expected_records)
     scenario = with_whitening(scenario, federation)
@@ -119,6 +124,8 @@ def prepare(
     budgets = calibrate_budgets(scenario, holdout, deployed, expected_records)
     is_automatic = scenario.server.learning_rate == "auto"
     scenario, own = with_server_rate(scenario, budgets), budgets.guarantees()
+    if scenario.server.early_stopping:
+        own = own.model_copy(update={"outside_every_guarantee": (*ALWAYS_OUTSIDE, STOPPING_CLIENTS)})
     warnings = (*federation.warnings, *model.warnings, *cautions(scenario, holdout, budgets, own))
     lineage = trace(
         scenario.data,

@@ -150,6 +150,11 @@ class Scenario(Settings):
                 'server.early_stopping needs validation clients, and under evaluation.holdout = "records" every '
                 "client trains: its records would decide the stop without noise"
             )
+        if self.server.early_stopping and self.data.record_scope == "federation":
+            raise ValueError(
+                'server.early_stopping cannot go with data.record_scope = "federation": a person who trains at one '
+                "client would decide the stop at another, without noise"
+            )
         return self
 
     @model_validator(mode="after")

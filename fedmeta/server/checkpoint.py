@@ -55,7 +55,7 @@ class Saved(NamedTuple):
 class Checkpoint:
     def __init__(self, path: Path, origin: Origin) -> None:
         self._path, self._origin = path, origin
-        self._secrets = SecretState(path.with_name("secret"))
+        self._secrets = SecretState(path.parent)
         self._next_save = 0.0
 
     @property

@@ -14,8 +14,8 @@ NAME_PATTERN = r"^noise-[0-9a-f]{32}\.safetensors$"
 class SecretState:
     """Each save has a random name, which its checkpoint records, so a state never meets another round or run."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, run_folder: Path) -> None:
+        self.folder = run_folder / "secret"
 
     def write(self, state: dict[str, Tensor]) -> str:
         name = f"noise-{secrets.token_hex(16)}.safetensors"

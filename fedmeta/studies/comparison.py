@@ -23,6 +23,7 @@ from fedmeta.runs.summary import client_entries, figures
 from fedmeta.runs.tasks import federation_of
 from fedmeta.scenario.loading import ScenarioSource, load_scenario, scenario_for_arm
 from fedmeta.scenario.schema import ARMS, Arm, Scenario
+from fedmeta.server.secret_state import SecretState
 from fedmeta.simulation.launch import launching
 from fedmeta.simulation.pool import Pool
 from fedmeta.studies.enrolment import Enrolment, TrialFacts
@@ -84,9 +85,12 @@ def _run_arms(
             preparation = enrolment.enrolled(alone)
             if preparation.scenario.model.warm_start:
                 observer.working("Training the warm start on the public text")
-            with open_run(preparation, RunFolder(folder / arm), read_total=enrolment.read_total) as opened:
-                observer.prepared(preparation, folder / arm)
-                results[arm] = opened.finish(pool, observer)
+            try:
+                with open_run(preparation, RunFolder(folder / arm), read_total=enrolment.read_total) as opened:
+                    observer.prepared(preparation, folder / arm)
+                    results[arm] = opened.finish(pool, observer)
+            finally:
+                SecretState(folder / arm).keep_only(None)  # A comparison is never resumed.
         holdout = replace(preparation.holdout, settings=settings.evaluation)
         task = preparation.plan.task
         baselines = Evaluator(task, holdout, pool.run_all).baselines()

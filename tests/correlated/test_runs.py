@@ -234,3 +234,16 @@ def test_the_audit_comes_close_to_the_claim_and_finds_planted_faults(monkeypatch
     found = fedmeta.audit(tiny(CORRELATED | budget("global", 8.0)), trials=200).mechanisms["global"]
     assert found.passed == (fault is None)
     assert found.lower_bound > 0.55 * 8
+
+
+@pytest.mark.slow
+def test_an_interrupted_comparison_leaves_no_secret_behind(tmp_path):
+    class Stop(fedmeta.Observer):
+        def finished_round(self, report):
+            if report.round == 2:
+                assert list(tmp_path.rglob("noise-*"))
+                raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        fedmeta.compare(tiny(CORRELATED), arms=["global"], out=tmp_path, observer=Stop())
+    assert not list(tmp_path.rglob("noise-*"))

@@ -61,8 +61,9 @@ def test_whatever_the_csv_module_writes_is_read_back(save, name, separator):
     draw = random.Random(name + separator)
     pieces = ["word", " ", ",", ";", "|", "\t", '"', "\n", "\r\n", "\nben\tthanks\n"]
     rows = [(f"c{draw.randrange(5)}", "".join(draw.choices(pieces, k=draw.randrange(8)))) for _ in range(60)]
-    assert rows_of(save(name, written([("client", "text"), *rows], separator))) == rows
-    assert rows_of(save(name, written(rows, separator)), **BY_POSITION) == rows
+    trust = {"quotes": "trusted"} if separator == "\t" else {}
+    assert rows_of(save(name, written([("client", "text"), *rows], separator)), **trust) == rows
+    assert rows_of(save(name, written(rows, separator)), **BY_POSITION, **trust) == rows
 
 
 def test_json_may_leave_out_a_null_text_but_not_rename_it(save):

@@ -60,11 +60,15 @@ def test_it_reports_what_is_unspent_and_states_the_whole_plans_guarantee(tmp_pat
     whole, spent = (dp_accounting.get_epsilon_gaussian(1.5 / rounds**0.5, 1e-5) for rounds in (10, 6))
     stop, charged = result.metrics["early_stopping"], sum(len(entry["cohort"]) for entry in result.history)
     assert result.guarantees == plan.guarantees
+    assert "the validation clients, whose loss chose the model" in (tmp_path / "privacy.json").read_text()
     assert result.guarantees.global_.epsilon == pytest.approx(whole)
     assert stop["unspent_epsilon"] == {"task_global": None, "local": None, "global": pytest.approx(whole - spent)}
     assert (stop["unspent_rounds"], stop["unspent_participations"]) == (4, 10 * plan.training_clients - charged)
     page = fedmeta.write_report(tmp_path).read_text()
-    assert all(words in page for words in ("after 6 of 10 rounds", "Left unspent: 4 rounds", "of the whole plan"))
+    assert all(
+        words in page for words in ("after 6 of 10 rounds", "Left unspent: 4 rounds", "So are the validation clients")
+    )
+    assert "of the whole plan" in page
 
 
 @pytest.mark.slow
@@ -129,3 +133,9 @@ def test_it_is_refused_where_no_validation_client_could_decide(changes, cause):
 def test_a_deployment_refuses_it():
     with pytest.raises(fedmeta.InputError, match="a coordinator holds none"):
         DeployedStudy("first", tiny(STOPS | {"seed": None}), None)
+
+
+def test_it_is_refused_where_a_person_who_trains_may_also_validate():
+    people = {"data.record_column": "record", "data.record_scope": "federation", "data.max_clients_per_record": 2}
+    with pytest.raises(fedmeta.InputError, match="would decide the stop at another"):
+        tiny(STOPS | people)

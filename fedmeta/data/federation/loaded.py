@@ -47,6 +47,8 @@ class Federation:
     """A public bound on the clients that hold a part of one record. Loading enforces it."""
     blanked_records: int = 0
     """How many records were emptied for that. If any, one client's data has changed another's. Never publish it."""
+    infers_date_order: bool = False
+    """Whether some rows' dates settled if the day or the month comes first in all the others."""
     is_refused_if_protected: bool = False
     """If so, its public text may hold what a protected run would have kept out."""
     awaited_words: int = 0

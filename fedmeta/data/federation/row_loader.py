@@ -163,5 +163,6 @@ class RowLoader:
             left_off=len(store.roster(0)) - sum(map(len, groups)),
             clients_per_record=settings.max_clients_per_record or 1,
             blanked_records=findings.blanked_records,
+            infers_date_order=findings.infers_date_order,
             is_refused_if_protected=bool(findings.objections),
         )

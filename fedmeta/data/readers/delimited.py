@@ -145,10 +145,14 @@ def _rows(path: Path, header: _Header, layout: Layout) -> Iterator[tuple[int, li
         for fields in reader:
             first, last = last + 1, header.line + reader.line_num
             width = width or len(fields) * any(map(str.strip, fields))
-            if len(row_lines) > 1 and _swallows_rows(fields, width) and not _is_one_text(row_lines, header, width):
+            if (
+                len(row_lines) > 1
+                and _swallows_rows(fields, width)
+                and not _is_one_text(row_lines, header, width, layout)
+            ):
                 raise InputError(
                     f"{path}, line {first}: a quote opens here and takes in the rows below. Set data.quotes = false if "
-                    "the file quotes nothing. If those lines are one text, save the table as CSV"
+                    'the file quotes nothing, or "trusted" if those lines are one text'
                 )
             row_lines.clear()
             if not any(map(str.strip, fields)) or fields[:width] == header.columns:
@@ -179,9 +183,10 @@ def _swallows_rows(fields: Sequence[str], width: int) -> bool:
     return any(len(field.splitlines()) > 1 and field.count("\t") >= width - 1 for field in fields)
 
 
-def _is_one_text(lines: Sequence[str], header: _Header, width: int) -> bool:
+def _is_one_text(lines: Sequence[str], header: _Header, width: int, layout: Layout) -> bool:
     """Two quotes that people typed can enclose whole rows, and look well quoted by chance."""
-    if all(line.count("\t") >= width - 1 and line[0] != "\t" for line in lines[1:] if line.strip()):
+    are_rows = all(line.count("\t") >= width - 1 and line[0] != "\t" for line in lines[1:] if line.strip())
+    if are_rows and layout.quotes != "trusted":
         return False
     try:
         return bool(list(csv.reader(lines, strict=True, **header.dialect)))

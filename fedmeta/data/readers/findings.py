@@ -19,6 +19,7 @@ class Findings:
     """The places of the files that are left out."""
     listed_public: list[str] = field(default_factory=list)
     blanked_records: int = 0
+    infers_date_order: bool = False
 
 
 class Check(Protocol):

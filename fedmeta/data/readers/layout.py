@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
-from fedmeta.data.file_format import FileFormat
+from fedmeta.data.file_format import FileFormat, Quotes
 from fedmeta.errors import InputError
 
 PERSON = "person:"
@@ -33,7 +33,7 @@ class Layout:
     client: str | None = None
     record: str | None = None
     time: str | None = None
-    quotes: bool = True
+    quotes: Quotes = True
     sliding_windows: bool | None = None
     header: bool = True
     """Without a header row, the columns' names are their positions: "1", "2" and so on."""

@@ -44,6 +44,8 @@ class SourceRows:
         self.file_names = source.names if len(source.files) > 1 else ()
         if layout.record is not None:
             self.record_unit = f"all rows that share {layout.record!r}"
+            if not layout.header:
+                self.record_unit = f"all rows that share the value in column {layout.record}"
         else:
             self.record_unit = text_record_unit(source, layout) if source.is_text else "one row"
         self.source = source
@@ -74,7 +76,7 @@ class SourceRows:
             raise InputError(f"{self.source.path} changed while it was read; try again when it is complete")
 
     def findings(self) -> Findings:
-        self._copies.report(findings := Findings())
+        self._copies.report(findings := Findings(infers_date_order=self._times.infers_order))
         return findings
 
     def _batches(self) -> Iterator[tuple[Batch, pl.Expr]]:

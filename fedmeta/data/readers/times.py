@@ -24,6 +24,10 @@ class Times:
         self._order: str | None = None
         self._are_numbers: bool | None = None
 
+    @property
+    def infers_order(self) -> bool:
+        return self._order is not None
+
     def of(self, batch: Batch) -> pl.Series:
         values = batch.table["time"]
         if values.dtype in (pl.Date, pl.Datetime):

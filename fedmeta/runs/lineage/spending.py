@@ -42,6 +42,9 @@ class Account:
                         key = digest(fingerprint, view) if view else fingerprint
                         sketch = known_sketch(key) or sketch_of(views_of(each, layout)[view] for each in rows.tables())
                         found[key, path] = DataSet(key, path, sketch)
+                    # The same bytes under a corrected encoding give other texts, of the same people.
+                    as_bytes = digest(rows.fingerprint(), "bytes")
+                    found[as_bytes, path] = DataSet(as_bytes, path, sketch)
                     self._rows.append(rows)
         self._data = list(found.values())
         self.entries = read_entries(self._data) if self._data else []

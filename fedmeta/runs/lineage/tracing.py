@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from fedmeta.data.federation.loaded import Federation
 from fedmeta.data.federation.public import load_public
-from fedmeta.data.readers.layout import fold
 from fedmeta.data.settings import DataSettings, is_built_in
 from fedmeta.data.text.vocabulary import Vocabulary
 from fedmeta.errors import InputError
@@ -94,13 +93,15 @@ def _lineage(
 def _units_of(data: DataSettings, record_unit: str) -> Units | None:
     if is_built_in(data.source):
         return None
-    client = f"column {fold(data.client_column)}{', alike ids merged' if data.merge_alike_clients else ''}"
+    client = f"column {data.identity_of(data.client_column)}{', alike ids merged' if data.merge_alike_clients else ''}"
     if data.record_column is None:
         # A table's row is a line once it is saved as text.
         return Units(record="one row" if record_unit == "one line" else record_unit, client=client)
     spans_clients = data.record_scope == "federation"
     within = "" if spans_clients else f" within {client}"
-    return Units(record=f"column {fold(data.record_column)}{within}", client=client, spans_clients=spans_clients)
+    return Units(
+        record=f"column {data.identity_of(data.record_column)}{within}", client=client, spans_clients=spans_clients
+    )
 
 
 def _as_parent(provenance: Provenance, reason: Reason) -> Provenance:

@@ -90,7 +90,7 @@ def audit(
 
 
 def _audit_one(preparation: Preparation, name: GuaranteeName, trials: int | None, observer: Observer) -> MechanismAudit:
-    guarantee = preparation.guarantees.own()[name]
+    guarantee = preparation.budgets.of_training.guarantees()[name]
     assert guarantee.epsilon is not None
     assert guarantee.delta is not None
     if name == preparation.scenario.privacy.shared:
