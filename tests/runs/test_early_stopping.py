@@ -59,7 +59,7 @@ def test_it_reports_what_is_unspent_and_states_the_whole_plans_guarantee(tmp_pat
     )
     whole, spent = (dp_accounting.get_epsilon_gaussian(1.5 / rounds**0.5, 1e-5) for rounds in (10, 6))
     stop, charged = result.metrics["early_stopping"], sum(len(entry["cohort"]) for entry in result.history)
-    assert result.guarantees == plan.guarantees
+    assert list(result.guarantees.items()) == list(plan.guarantees.items())
     assert "the validation clients, whose loss chose the model" in (tmp_path / "privacy.json").read_text()
     assert result.guarantees.global_.epsilon == pytest.approx(whole)
     assert stop["unspent_epsilon"] == {"task_global": None, "local": None, "global": pytest.approx(whole - spent)}
