@@ -74,7 +74,11 @@ class Holdout:
         if self.settings.holdout == "clients":
             return HeldOut(round(data.test_fraction + data.validation_fraction, 12), 0, json.dumps(ids))
         records = [data.identity_of(data.record_column or ""), data.max_clients_per_record, bool(data.sliding_windows)]
-        counted = ["wordless too"] if self.federation.vocabulary is None else []
+        words, counted = self.federation.vocabulary, []
+        if words is None:
+            counted = ["wordless too"]
+        elif words.has_full_rules or self.federation.awaited_words:
+            counted = ["emoji too"]
         return HeldOut(0.0, self._earliest, json.dumps(ids + records + counted))
 
     def scored_part(self, data: DataSettings) -> HeldOut:

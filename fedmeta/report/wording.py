@@ -102,9 +102,9 @@ def _meaning(name: GuaranteeName, guarantee: Guarantee | Total, record: str, glo
     if guarantee.epsilon is None:
         return f"No guarantee. {_UNPROTECTED[name]}"
     hidden = _NEIGHBOURS[guarantee.neighbours].format(record=record)
-    if isinstance(guarantee, Guarantee) and guarantee.basis == "implied":
-        return f"Implied by local privacy: hides from everyone, the server too, {hidden}."
     everyone = f"everyone but {WORD_COUNTER}" if guarantee.trusts else "everyone, the server too"
+    if isinstance(guarantee, Guarantee) and guarantee.basis == "implied":
+        return f"Implied by local privacy: hides from {everyone}, {hidden}."
     if guarantee.assumes:
         condition = f"{IF_HONEST}. If not, {_without_assumption(guarantee)}."
         if name != "global" or (isinstance(guarantee, Guarantee) and guarantee.own is None):

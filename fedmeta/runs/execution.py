@@ -223,7 +223,8 @@ def open_run(
             preparation = with_forecast(preparation, account) if account else preparation
             start = preparation.start()
             with beginning(folder.path):
-                for left_by_an_earlier_try in (folder.ledger, Path(f"{folder.ledger}-journal"), folder.tokenizer):
+                journal = Path(f"{folder.ledger}-journal")
+                for left_by_an_earlier_try in (folder.checkpoint, folder.ledger, journal, folder.tokenizer):
                     left_by_an_earlier_try.unlink(missing_ok=True)
                 _write_statements(preparation, folder)
                 coordinator = coordinator_on(Ledger.create(folder.ledger, preparation.budgets))

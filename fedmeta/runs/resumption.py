@@ -10,7 +10,7 @@ from fedmeta.data.federation.loaded import Federation
 from fedmeta.data.text.vocabulary import Vocabulary
 from fedmeta.errors import InputError
 from fedmeta.evaluation.settings import PersonalizationSettings
-from fedmeta.runs.folder import RunFolder
+from fedmeta.runs.folder import RunFolder, is_unbegun
 from fedmeta.runs.preparation import Preparation
 from fedmeta.runs.tasks import federation_of
 from fedmeta.scenario.loading import load_scenario, scenario_to_toml
@@ -42,7 +42,9 @@ def federation_as_begun(scenario: Scenario, runs: Iterable[RunFolder]) -> Federa
         return federation
     stored = None
     with suppress(InputError):  # A damaged one is built and written again.
-        stored = next((Vocabulary.from_file(each.tokenizer) for each in runs if each.checkpoint.is_file()), None)
+        # What a try that never began has left is checked against nothing, and may hold private words.
+        begun = (each for each in runs if each.checkpoint.is_file() and not is_unbegun(each.path))
+        stored = next((Vocabulary.from_file(each.tokenizer) for each in begun), None)
     if stored is None or stored.to_json() == federation.vocabulary.to_json():
         return federation
     return federation_of(scenario, vocabulary=stored)

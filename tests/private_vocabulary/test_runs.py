@@ -279,3 +279,34 @@ def test_init_with_a_file_and_two_columns_gives_a_publishable_model(tmp_path):
     assert (stated["publishable"], stated["task_global"]["budget"]) == (True, 8)
     assert set(words_in(tmp_path / "run")) == COMMON
     assert run_command(tmp_path, "suggest", "run", "red cat").status == 0
+
+
+@pytest.mark.slow
+def test_a_trial_without_words_comes_last_and_is_not_drawn_again(tmp_path, settings):
+    grid = {"sweep.grid": {"data.private_vocabulary.epsilon": [0.001, 4.0]}}
+    out = tmp_path / "sweep"
+    result = fedmeta.sweep(tiny(settings() | SECRET | SWEEP | grid), out=out)
+    assert [each.score is None for each in result.trials] == [True, False]
+    shutil.rmtree(out / "trials/0001")
+    for name in ("0001.words.json", "0001.begun"):
+        (out / "trials" / name).unlink()
+    with pytest.raises(InputError, match="choosing its words again would go uncounted"):
+        fedmeta.sweep(out=out, resume=True)
+
+
+def test_which_records_are_blank_does_not_depend_on_the_chosen_words():
+    for words in (["hello"], ["hello", "😀"]):
+        assert len(Vocabulary.from_words([]).extended(words).encode(["😀"])[0]) == 1
+
+
+@pytest.mark.slow
+def test_a_try_that_never_began_leaves_no_words_to_the_next(tmp_path, settings):
+    texts = {client: [f"{line} only{client[5:]}" for line in lines] for client, lines in TEXTS.items()}
+    plain = settings(texts) | SECRET | {"data.private_vocabulary": None}
+    out = run_tiny(tmp_path / "run", plain | {"privacy.protect": []}).folder
+    assert set(words_in(out)) > COMMON
+    (out / ".unbegun").touch()
+    (out / "metrics.jsonl").unlink()
+    public = own_file(tmp_path / "public.jsonl", {"leaflet": ["quick brown fox"]})["data.source"]
+    run_tiny(out, plain | {"data.public": public}, resume=True)
+    assert set(words_in(out)) == {"quick", "brown", "fox"}

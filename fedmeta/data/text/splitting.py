@@ -62,12 +62,12 @@ def word_tokenizer(ids: Mapping[str, int]) -> Tokenizer:
     Without an emoji or a word of a script that needs the full rules, it gets the plain ones. They are quicker, and
     drop an emoji as they do punctuation, where the full ones could only call it unknown.
     """
-    return (_with_full_rules if _holds(_NEEDS_FULL_RULES, " ".join(ids)) else _with_plain_rules)(ids)
+    return (with_full_rules if _holds(_NEEDS_FULL_RULES, " ".join(ids)) else _with_plain_rules)(ids)
 
 
 def blank_tokenizers() -> tuple[Tokenizer, Tokenizer]:
     """One with each set of rules."""
-    return _with_plain_rules({}), _with_full_rules({})
+    return _with_plain_rules({}), with_full_rules({})
 
 
 def unit_of(words: Iterable[str]) -> Unit:
@@ -90,7 +90,7 @@ def _with_plain_rules(ids: Mapping[str, int]) -> Tokenizer:
     return _tokenizer(ids, _folding("\u2018\u2019\u02bc", "[\u00ad\u200d-\u200f\u2060\ufeff]|"), word)
 
 
-def _with_full_rules(ids: Mapping[str, int]) -> Tokenizer:
+def with_full_rules(ids: Mapping[str, int]) -> Tokenizer:
     # A combining mark belongs to the letter before it, unless it makes a digit an emoji.
     letters = f"(?:[\\p{{L}}\\p{{N}}&&[^{_UNSPACED}]](?!\u20e3)\\p{{M}}*)+"
     word = f"{_EMOJI}|{_KANA}|{_CLUSTER}|{_UNSPACED}|{letters}(?:(?:{_WITHIN_WORDS}){letters})*"
@@ -131,7 +131,7 @@ def _tokenizer(ids: Mapping[str, int], steps: list[normalizers.Normalizer], word
 
 @cache
 def _reader() -> Tokenizer:
-    return _with_full_rules({})
+    return with_full_rules({})
 
 
 @cache

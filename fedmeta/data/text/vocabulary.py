@@ -59,8 +59,7 @@ class Vocabulary:
     @classmethod
     def from_words(cls, words: Iterable[str]) -> Self:
         """`[UNK]`, `[START]`, and then these tokens of `split_words` in their order."""
-        tokens = dict.fromkeys([UNKNOWN, START, *words])
-        return cls(splitting.word_tokenizer({token: index for index, token in enumerate(tokens)}))
+        return cls(splitting.word_tokenizer(_numbered(words)))
 
     @classmethod
     def from_json(cls, text: str) -> Self:
@@ -128,8 +127,16 @@ class Vocabulary:
         return list(map(self.word, self.word_ids()))
 
     def extended(self, words: Iterable[str]) -> Self:
-        """A built vocabulary with these tokens of `split_words` after its own."""
-        return self.from_words([*self.words(), *words])
+        """A built vocabulary with these tokens of `split_words` after its own.
+
+        It has the full rules whatever the words are, so that a noisy choice of them cannot make a record blank.
+        """
+        return type(self)(splitting.with_full_rules(_numbered([*self.words(), *words])))
+
+    @cached_property
+    def has_full_rules(self) -> bool:
+        """Under them, a record of emoji alone is not blank."""
+        return self.splits_at_spaces and bool(self.encode(["\N{GRINNING FACE}"])[0])
 
     def require_extendable(self) -> None:
         if not self.splits_at_spaces:
@@ -168,6 +175,10 @@ class Vocabulary:
     def __reduce__(self) -> tuple[Callable[[str], Self], tuple[str]]:
         # A pickled Tokenizer forgets `encode_special_tokens`.
         return self.from_json, (self.to_json(),)
+
+
+def _numbered(words: Iterable[str]) -> dict[str, int]:
+    return {token: index for index, token in enumerate(dict.fromkeys([UNKNOWN, START, *words]))}
 
 
 def _unknown_id(tokenizer: Tokenizer) -> int | None:

@@ -2,6 +2,8 @@
 
 import json
 
+import numpy as np
+
 from fedmeta.data.text.vocabulary import Vocabulary
 from fedmeta.deploy.folders import SiteFolder
 from fedmeta.deploy.site.costs import vocabulary_noise_of
@@ -9,6 +11,7 @@ from fedmeta.deploy.site.policy import Policy
 from fedmeta.deploy.site.records import RecordLoader, load_training_texts
 from fedmeta.files import write_atomically
 from fedmeta.privacy.lifetime import RefusalError
+from fedmeta.privacy.noise import add_gaussian
 from fedmeta.privacy.randomness import SecretKeys
 from fedmeta.privacy.site_ledger import SiteLedger
 from fedmeta.protocol.plan import Plan
@@ -22,6 +25,8 @@ def name_words(
     if not (plan.study and plan.private_vocabulary and (noise := vocabulary_noise_of(plan))):
         raise RefusalError("the plan has no private vocabulary")
     if not (kept := folder.named_words(plan.study)).exists():
+        # Otherwise the kernel would be compiled only if the records hold a new word, which the time would show.
+        add_gaussian(np.zeros(2), 1.0, SecretKeys().stream())
         SiteLedger(folder.ledger).charge_words(plan.study)
         texts = load_training_texts(policy, folder.path, loader)
         words = choose_words([("site", texts)], public, noise, SecretKeys(), least_clients=1)

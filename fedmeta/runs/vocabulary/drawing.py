@@ -36,6 +36,8 @@ class SimulatedWords:
         scenario, noise, public = preparation.scenario, preparation.budgets.vocabulary, _public(preparation)
         if self.kept and self.kept.exists():
             return Vocabulary.from_file(self.kept).words()
+        if self.kept and self.kept.with_suffix(".drawn").exists():
+            raise InputError(f"cannot resume: {self.kept} is missing, and choosing its words again would go uncounted")
         assert noise is not None
         assert scenario.private_vocabulary is not None
         texts, least_clients = counted_texts(scenario, preparation.holdout), scenario.private_vocabulary.least_clients
@@ -43,6 +45,7 @@ class SimulatedWords:
         if self.kept:
             kept = Vocabulary.from_words(words[: preparation.federation.awaited_words])
             write_atomically(self.kept, marked_tokenizer(kept, preparation.tokenizer_provenance))
+            self.kept.with_suffix(".drawn").touch()
         return words
 
     def federation(self, preparation: Preparation, vocabulary: Vocabulary) -> Federation:
@@ -57,10 +60,11 @@ def with_drawn_words(
         lineage = preparation.lineage
         account.enter([lineage.vocabulary_as_ancestor(preparation.guarantees.own())], lineage, folder.path)
     vocabulary = _public(preparation).extended(source.choose(preparation)[: preparation.federation.awaited_words])
-    if not vocabulary.words():
+    # A sweep has paid for all its trials. One without words predicts nothing, and so comes last.
+    if not vocabulary.words() and preparation.lineage.study is None:
         raise FedmetaError(
             "no word is common enough to pass the threshold of data.private_vocabulary, so there is nothing to "
-            "train. Its part of the budget is spent. A new run needs more text, a larger "
+            "train. What was charged or reserved stays spent. A new run needs more text, a larger "
             "data.private_vocabulary.epsilon, or public text"
         )
     return _with_vocabulary(preparation, source, vocabulary)
