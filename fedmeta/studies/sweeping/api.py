@@ -49,7 +49,10 @@ def sweep(
         scenario = SweepFolder(out).scenario if scenario is None else scenario
     elif out is not None:
         SweepFolder(out).require_unused()
-    design = Design(load_sweep_scenario(scenario, overrides))
+    settings = load_sweep_scenario(scenario, overrides)
+    if resume and out is not None and not is_unbegun(Path(out)):
+        settings = SweepFolder(out).with_first_personalization(settings)
+    design = Design(settings)
     folder = SweepFolder(out or fresh_path(f"{label_of(design.scenario)}-sweep"))
     result = _Runner(design, folder, observer or Observer(), resume=resume).finish()
     for warning in () if observer else result.warnings:

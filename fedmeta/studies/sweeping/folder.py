@@ -56,12 +56,16 @@ class SweepFolder:
         with beginning(self.path):
             self._write(scenario, fingerprint)
 
+    def with_first_personalization(self, scenario: Scenario) -> Scenario:
+        """A rate that is left out stays the one that scored the earlier trials, whatever the default is now."""
+        if (rate := self._stored().settings.get("evaluation.learning_rate")) is None:
+            return scenario
+        evaluation = scenario.evaluation.with_defaults({"learning_rate": json.loads(rate)})
+        return scenario.model_copy(update={"evaluation": evaluation})
+
     def require_same(self, scenario: Scenario, fingerprint: str) -> None:
         """A declaration that the sweep was begun without is recorded, and fixed from then on."""
-        try:
-            before, now = _Origin.model_validate_json(self._origin.read_bytes()), _origin_of(scenario, fingerprint)
-        except ValidationError:
-            raise InputError(f"cannot resume: {self._origin} is damaged") from None
+        before, now = self._stored(), _origin_of(scenario, fingerprint)
         added = [key for key in _keys_set_in(scenario, before) if key in now.settings and key not in before.settings]
         declarations = declarations_in(scenario.model_dump())
         for key in (*before.settings, *(key for key in added if key not in declarations)):
@@ -71,6 +75,12 @@ class SweepFolder:
             raise InputError("cannot resume: the data, or a default learning rate, has changed since the sweep began")
         if added:
             self._write(scenario, fingerprint)
+
+    def _stored(self) -> _Origin:
+        try:
+            return _Origin.model_validate_json(self._origin.read_bytes())
+        except ValidationError:
+            raise InputError(f"cannot resume: {self._origin} is damaged") from None
 
     def _write(self, scenario: Scenario, fingerprint: str) -> None:
         # Without defaults, since a rate that is left out differs from trial to trial.
