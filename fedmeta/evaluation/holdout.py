@@ -62,11 +62,12 @@ class Holdout:
         return size if self.max_records is None else min(size, self.max_records)
 
     def training_records(self, client: str) -> Records:
-        return self.federation.records(client)[self.training_span(client)]
+        records = self.federation.records(client)
+        return records[self.training_span(records)]
 
-    def training_span(self, client: str) -> slice:
-        start = _after_worded(self.federation.records(client), self._earliest) if self._earliest else 0
-        return slice(start, self._earliest + self.training_size(client))
+    def training_span(self, records: Records) -> slice:
+        """Of all of one client's records."""
+        return slice(_after_worded(records, self._earliest), self._earliest + self.trained_of(len(records)))
 
     def never_trained(self, data: DataSettings) -> HeldOut:
         ids = [data.identity_of(data.client_column), bool(data.merge_alike_clients)]

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from fedmeta.settings import Settings
+from fedmeta.settings import Settings, table_of_switch
 
 Decay = Annotated[float, Field(ge=0, lt=1, strict=True)]
 
@@ -75,9 +75,7 @@ class ServerSettings(Settings):
     @field_validator("early_stopping", mode="before")
     @classmethod
     def _read_a_switch(cls, value: Any) -> Any:
-        if not isinstance(value, bool | dict | EarlyStoppingSettings | None):
-            raise ValueError(f"server.early_stopping is {value!r}; it must be true, false or a table")
-        return {} if value is True else None if value is False else value
+        return table_of_switch("server.early_stopping", value)
 
     @field_validator("learning_rate", mode="before")
     @classmethod

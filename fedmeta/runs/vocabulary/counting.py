@@ -42,4 +42,4 @@ def counted_texts(scenario: Scenario, holdout: Holdout) -> Iterator[ClientTexts]
     for client, records in training_texts(scenario.data, hold_out_clients=scenario.evaluation.holdout == "clients"):
         if client not in roster or len(records) != federation.size(client):
             raise InputError(f"{federation.name} has changed while it was read")
-        yield client, records[holdout.training_span(client)]
+        yield client, records[holdout.training_span(federation.records(client))]

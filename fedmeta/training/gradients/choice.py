@@ -57,7 +57,7 @@ def choose_path(module: nn.Module, task: Task, preferred: GradientPath = "fast")
     choice, usage = _choose(module, task, preferred)
     if not usage.unused or choice.path == "loop":
         return choice
-    unused = ", ".join(repr(name) if name else "its own parameters" for name in sorted(usage.unused))
+    unused = ", ".join(map(repr, sorted(usage.unused)))
     return choice._replace(reason=f"{choice.reason}; no loss in a trial used {unused}, which will get no gradient")
 
 
