@@ -29,7 +29,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 		{ echo "fedmeta needs Python 3.11 or later. Name one, as in: make PYTHON=python3.12" >&2; exit 1; }
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	@echo "Installing into .venv. The first time, this downloads torch and takes some minutes."
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[demo,dev,docs]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[demo,dev,docs,onnx,pretrained]"
 	$(BIN)/python -m compileall -q fedmeta
 	$(BIN)/python -m fedmeta.training.warm_up
 	touch $@

@@ -11,6 +11,7 @@ import torch
 from benchmarks.speed.workloads import CLIP, NOISE_MULTIPLIER, Workload
 from clients.example_plugins.fedmeta_example_plugins import ShrinkSGD
 from fedmeta.data.records import Records
+from fedmeta.kernels.threads import one_thread
 from fedmeta.models.settings import Architecture
 from fedmeta.privacy.client_noise import Calibration
 from fedmeta.privacy.mechanisms import SampledGaussian
@@ -20,7 +21,6 @@ from fedmeta.tasks.next_word.task import NextWordTask
 from fedmeta.training.participation import ClientInputs
 from fedmeta.training.plugins.loading import load_plugins
 from fedmeta.training.settings import TrainingSettings
-from fedmeta.training.threads import one_thread
 from fedmeta.training.trainer import Trainer
 
 OPTIMIZERS = {"sgd": "sgd", "signsgd": "signsgd", "adam": "adam", "plug-in": ShrinkSGD}

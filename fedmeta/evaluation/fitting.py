@@ -19,10 +19,12 @@ from fedmeta.training.gradients.direct import DirectSum, is_built_in_lstm
 _SGD_RATE = 0.3
 # Chosen on validation data. SGD barely moves a rare word's rows, which pays only while a client has little text.
 _WINDOWS_FOR_ADAM, _LEAST_ADAM_RATE, _MOST_ADAM_RATE = 500, 0.001, 0.005
+_PRETRAINED_ADAM_RATE = 0.003
 
 
 def personalize(task: Task, model: FlatModel, windows: NDArray[Any], settings: PersonalizationSettings) -> None:
     """Adapt the model in place. The falling rate keeps the last batches from having the last word."""
+    settings = settings.for_pretrained() if task.base else settings
     steps = settings.steps
     if steps is None:
         steps = math.ceil(settings.passes * len(windows) / settings.batch_size)
@@ -39,6 +41,8 @@ def personalize(task: Task, model: FlatModel, windows: NDArray[Any], settings: P
 def _rate_and_adam(
     task: Task, model: FlatModel, windows: int, settings: PersonalizationSettings
 ) -> tuple[float, torch.optim.Adam | None]:
+    if task.base and not settings.learning_rate:
+        return _PRETRAINED_ADAM_RATE, torch.optim.Adam(model.parameters, fused=True)
     if settings.learning_rate or windows < _WINDOWS_FOR_ADAM or not is_built_in_lstm(model.module, task):
         return settings.learning_rate or _SGD_RATE, None
     rate = min(_MOST_ADAM_RATE, _LEAST_ADAM_RATE * math.sqrt(windows / _WINDOWS_FOR_ADAM))

@@ -54,6 +54,9 @@ def baseline_jobs(
     warm: WarmModel, clients: Clients, public: NDArray[Any] | None, settings: PersonalizationSettings
 ) -> dict[str, list[Job]]:
     """The longest single job comes first. Those that need public windows are left out when there are none."""
+    if warm.task.base:  # A client alone would start from the same model.
+        start = None if public is None else public_weights(warm.task, public).numpy()
+        return {"public_only": [partial(_score_start, warm, chunk, start, settings) for chunk in in_chunks(clients)]}
     jobs: dict[str, list[Job]] = {}
     if public is not None:
         jobs["public_only"] = [partial(_score_public_only, warm, clients, public, settings)]
@@ -71,8 +74,7 @@ def score_meta_model(
     for client in clients:
         model = warm.at(weights)
         meta[client.id] = task.score(model.module, client)
-        personalize(task, model, client.earlier, settings)
-        personalized[client.id] = task.score(model.module, client)
+        personalized[client.id] = _personalized(task, model, client, settings)
     return {"meta": meta, "personalized": personalized}
 
 
@@ -88,8 +90,20 @@ def _score_own(warm: WarmModel, clients: Clients, name: str) -> Scores:
 def _score_public_only(
     warm: WarmModel, clients: Clients, public: NDArray[Any], settings: PersonalizationSettings
 ) -> Scores:
-    weights = public_weights(warm.task, public).numpy()
-    return {"public_only": score_meta_model(warm, clients, weights, settings)["personalized"]}
+    return _score_start(warm, clients, public_weights(warm.task, public).numpy(), settings)
+
+
+def _score_start(
+    warm: WarmModel, clients: Clients, weights: NDArray[np.float32] | None, settings: PersonalizationSettings
+) -> Scores:
+    return {
+        "public_only": {client.id: _personalized(warm.task, warm.at(weights), client, settings) for client in clients}
+    }
+
+
+def _personalized(task: Task, model: FlatModel, client: ScoredClient, settings: PersonalizationSettings) -> Counts:
+    personalize(task, model, client.earlier, settings)
+    return task.score(model.module, client)
 
 
 def _score_shared(task: Task, clients: Clients, public: NDArray[Any], name: str) -> Scores:

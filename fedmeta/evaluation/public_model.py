@@ -7,10 +7,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fedmeta.evaluation.cache import CachedArrays
-from fedmeta.evaluation.fitting import Recipe, fit_from_scratch
+from fedmeta.evaluation.fitting import Recipe, fit_from_scratch, personalize
+from fedmeta.evaluation.settings import PersonalizationSettings
+from fedmeta.kernels.threads import one_thread
 from fedmeta.tasks.task import Task, seeded_model
 from fedmeta.training.flat import FlatModel
-from fedmeta.training.threads import one_thread
 
 # Chosen on the validation clients of four corpora. `alone` does worse with the decay and the mean.
 _RECIPE = Recipe(
@@ -23,6 +24,7 @@ _RECIPE = Recipe(
     averages=True,
     closing_laps=2,
 )
+_ONE_PASS = PersonalizationSettings(passes=1, batch_size=16)
 
 
 def public_weights(task: Task, windows: NDArray[Any]) -> Tensor:
@@ -32,6 +34,9 @@ def public_weights(task: Task, windows: NDArray[Any]) -> Tensor:
         return torch.tensor(kept["weights"])
     model = FlatModel(seeded_model(task, seed=0))
     with one_thread():
-        fit_from_scratch(task, model, windows, _RECIPE)
+        if task.base:
+            personalize(task, model, windows, _ONE_PASS)
+        else:
+            fit_from_scratch(task, model, windows, _RECIPE)
     cache.keep({"weights": model.weights.numpy()})
     return model.weights

@@ -1,6 +1,6 @@
 """The `[evaluation]` table."""
 
-from typing import Literal, get_args
+from typing import Literal, Self, get_args
 
 from pydantic import Field
 
@@ -14,14 +14,18 @@ class PersonalizationSettings(Settings):
     """A site's policy takes these keys too."""
 
     passes: float = Field(8, ge=0, le=10_000)
-    """The number of passes over a client's windows in personalization, which has no noise."""
+    """The number of passes over a client's windows in personalization, which has no noise. For a pretrained model the
+    default is 2."""
     steps: int | None = Field(None, ge=0)
     """If set, every client personalizes for this number of steps, in place of `passes`."""
     learning_rate: float | None = Field(None, gt=0)
     """If set, personalization is plain SGD from this rate, which falls linearly to zero. By default the optimizer and
     the rate [suit the model and the client's size](evaluation.md)."""
     batch_size: int = Field(32, ge=1)
-    """The number of windows in one step of personalization."""
+    """The number of windows in one step of personalization. For a pretrained model the default is 4."""
+
+    def for_pretrained(self) -> Self:
+        return self.with_defaults({"passes": 2.0, "batch_size": 4})
 
 
 class EvaluationSettings(PersonalizationSettings):

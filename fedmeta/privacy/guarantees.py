@@ -35,6 +35,7 @@ Reason = Literal[
 ]
 ALWAYS_OUTSIDE = ("the roster", "public clients and text", "scores from held-out data")
 STOPPING_CLIENTS = "the validation clients, whose loss chose the model"
+PRETRAINING_DATA = "whatever the pretrained model was trained on"
 
 
 class Published(BaseModel):
@@ -163,6 +164,12 @@ class Ancestor(StudyCost):
     """For a private vocabulary, the id of its run, whose cost includes it."""
 
 
+class PretrainedModel(Published):
+    name: str
+    digest: str
+    revision: str | None = None
+
+
 class Guarantees(Published):
     version: Literal[1, 2] = 2
     noise: Noise
@@ -178,6 +185,8 @@ class Guarantees(Published):
     ancestors: tuple[Ancestor, ...] = ()
     declared_public: tuple[Input, ...] = ()
     """Files that fedmeta did not write, which this run or an ancestor was given."""
+    pretrained: PretrainedModel | None = Field(None, exclude_if=is_none)
+    """The public model that was tuned."""
     study: StudyCost | None = None
     """Set when the run is one trial of several."""
     all_runs: DataTotal | None = None

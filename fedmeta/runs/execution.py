@@ -27,6 +27,7 @@ from fedmeta.runs.lineage.identity import read_lineage, write_lineage
 from fedmeta.runs.lineage.marks import marked_tokenizer
 from fedmeta.runs.lineage.spending import Account
 from fedmeta.runs.lineage.tracing import trace_resumed
+from fedmeta.runs.model_check import require_room_to_tune
 from fedmeta.runs.model_file import save_model
 from fedmeta.runs.observer import Observer
 from fedmeta.runs.preparation import Preparation, with_forecast
@@ -173,6 +174,7 @@ def open_run(
     words: WordSource | None = None,
 ) -> Iterator[OpenRun]:
     require_machine(preparation.scenario.simulation)
+    require_room_to_tune(preparation.plan.task, preparation.parameters, preparation.scenario.simulation)
     # A study has entered all its trials already, and a deployment's data is in its sites' ledgers.
     account = (
         None if preparation.lineage.study or preparation.is_deployed else Account([reading_of(preparation.scenario)])

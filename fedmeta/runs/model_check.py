@@ -6,8 +6,13 @@ from torch import Tensor
 
 from fedmeta.data.federation.loaded import Federation
 from fedmeta.errors import InputError
+from fedmeta.models.pretrained.families import count_weights
+from fedmeta.models.pretrained.files import files_of
+from fedmeta.models.pretrained.memory import BYTES_PER_BASE_WEIGHT, require_memory
 from fedmeta.models.settings import ModelSettings
 from fedmeta.runs.saved_weights import read_start
+from fedmeta.simulation.launch import default_workers
+from fedmeta.simulation.settings import SimulationSettings
 from fedmeta.tasks.task import Task, seeded_model
 from fedmeta.training.gradients.choice import Choice, GradientPath, choose_path, path_without_a_check
 from fedmeta.training.plugins.finding import Plugins
@@ -15,6 +20,8 @@ from fedmeta.training.plugins.loading import try_clipping_rule
 from fedmeta.training.settings import TrainingSettings
 
 MOST_PARAMETERS = 500_000_000
+# The weights, gradients, an update, Adam's moments and their copies in messages.
+_BYTES_PER_TRAINED_WEIGHT = 40
 
 
 @dataclass(frozen=True)
@@ -47,6 +54,16 @@ def check_model(
     module = seeded_model(task, seed=0)
     gradients = choose_path(module, task, preferred)
     try_clipping_rule(client, plugins, module)
-    warnings = task.review(module, chooses_rows=client.chooses_rows) if task.plugin else []
+    warnings = task.review(module, chooses_rows=client.chooses_rows) if task.plugin or task.base else []
     start = None if settings.weights is None else read_start(settings.weights, module, federation.vocabulary)
     return ModelCheck(parameters, gradients, start, tuple(warnings))
+
+
+def require_room_to_tune(task: Task, parameters: int, simulation: SimulationSettings) -> None:
+    """Each worker holds a pretrained model, and so does the process that has tried it."""
+    if task.base is None or simulation.address is not None:
+        return
+    each = count_weights(files_of(task.base).skeleton) * BYTES_PER_BASE_WEIGHT + parameters * _BYTES_PER_TRAINED_WEIGHT
+    workers = default_workers() if simulation.workers is None else simulation.workers
+    what = f"tuning {task.base.name!r} with simulation.workers = {workers}"
+    require_memory(each * (1 + workers), what, "take fewer workers, a smaller model, or LoRA")

@@ -14,10 +14,13 @@ from torch import nn
 from fedmeta.errors import InputError
 from fedmeta.files import write_atomically
 from fedmeta.models.parts import base_marks
+from fedmeta.models.pretrained.model import TunedModel
 from fedmeta.plugin_names import named
 from fedmeta.privacy.provenance import UNKNOWN, Provenance
 from fedmeta.runs.folder import RunFolder
 from fedmeta.runs.lineage.marks import KEY, ModelMark
+from fedmeta.runs.stored_base import BasePlace, base_source
+from fedmeta.tasks.next_word.pretrained import PretrainedTask
 from fedmeta.tasks.spec import TaskSpec
 from fedmeta.tasks.task import seeded_model
 from fedmeta.training.plugins.finding import Plugin, Plugins
@@ -56,15 +59,21 @@ def save_model(path: Path, task: TaskSpec, module: nn.Module, provenance: Proven
     )
 
 
-def load_model(path: str | os.PathLike[str], factory: Factory | None = None) -> nn.Module:
+def load_model(
+    path: str | os.PathLike[str], factory: Factory | None = None, *, base: BasePlace | None = None
+) -> nn.Module:
     """The model in a run folder or a `model.safetensors`, in evaluation mode. Its task says what it reads and returns.
 
     A model of your own needs its `factory`, and a task of your own its class there. A name in a file is never imported.
+    A pretrained model is looked for in the hub's cache and in the folder that the run used. If it is in neither, give
+    its folder or its name on the hub as `base`.
     """
-    return read_model(path, factory).module.eval()
+    return read_model(path, factory, base).module.eval()
 
 
-def read_model(path: str | os.PathLike[str], factory: Factory | None = None) -> SavedModel:
+def read_model(
+    path: str | os.PathLike[str], factory: Factory | None = None, base: BasePlace | None = None
+) -> SavedModel:
     file = model_file(path)
     if not file.exists():
         raise InputError(_why_missing(Path(path)))
@@ -72,6 +81,10 @@ def read_model(path: str | os.PathLike[str], factory: Factory | None = None) -> 
         task = _read_metadata(file).task
         if task.plugin is not None:
             task = Plugins((named(task.plugin, _found(factory, task.plugin_kind, task.plugin)),)).with_code(task)
+        if isinstance(task, PretrainedTask):
+            task = task.with_base(base_source(task.base, RunFolder(file.parent), base)).in_float32()
+        elif base is not None:
+            raise InputError(f"{file} tunes no pretrained model, so it has no use for a base")
         module = seeded_model(task, seed=0)
         load_weights(file, module)
     except (OSError, SafetensorError, ValidationError, RuntimeError) as error:
@@ -86,8 +99,11 @@ def load_weights(file: Path, module: nn.Module) -> None:
 
 
 def require_same_base(file: Path, module: nn.Module) -> None:
-    marks = base_marks(module)
-    for name, mark in _read_metadata(file).base.items():
+    marks, metadata = base_marks(module), _read_metadata(file)
+    tuned = metadata.task.base
+    if tuned and not (isinstance(module, TunedModel) and module.base.digest == tuned.digest):
+        raise InputError(f"{file} tunes another pretrained model: {tuned.name!r}, with the digest {tuned.digest}")
+    for name, mark in metadata.base.items():
         if not math.isclose(mark, marks.get(name, math.nan), rel_tol=_BASE_TOLERANCE):
             raise InputError(f"{file} was trained on a frozen {name!r} that this factory does not build")
 

@@ -10,7 +10,14 @@ from fedmeta.errors import InputError
 from fedmeta.evaluation.holdout import Holdout
 from fedmeta.evaluation.public_model import public_weights
 from fedmeta.privacy.budgets import Budgets
-from fedmeta.privacy.guarantees import ALWAYS_OUTSIDE, STOPPING_CLIENTS, DataTotal, Guarantees
+from fedmeta.privacy.guarantees import (
+    ALWAYS_OUTSIDE,
+    PRETRAINING_DATA,
+    STOPPING_CLIENTS,
+    DataTotal,
+    Guarantees,
+    PretrainedModel,
+)
 from fedmeta.privacy.provenance import Lineage, Provenance
 from fedmeta.protocol.plan import Plan
 from fedmeta.report.stored import require_free_names
@@ -19,8 +26,8 @@ from fedmeta.runs.cautions import cautions
 from fedmeta.runs.lineage.spending import Account
 from fedmeta.runs.lineage.tracing import trace
 from fedmeta.runs.model_check import ModelCheck, check_model
+from fedmeta.runs.schedule import with_schedule
 from fedmeta.runs.server_rate import with_server_rate
-from fedmeta.runs.sharing_defaults import with_sharing_defaults
 from fedmeta.runs.tasks import federation_of, task_of
 from fedmeta.runs.vocabulary.budget import counting_of
 from fedmeta.runs.whitening import with_whitening
@@ -115,22 +122,30 @@ def prepare(
             'set data.time_format, such as "%d/%m/%Y": the order decides which records train, and under local privacy '
             "one client's dates may not decide how another's are read"
         )
-    if scenario.privacy.secure_aggregation:
-        scenario = with_sharing_defaults(scenario, federation, nominal_sizes(scenario, holdout), expected_records)
+    if scenario.privacy.secure_aggregation or scenario.model.is_pretrained:
+        scenario = with_schedule(scenario, federation, nominal_sizes(scenario, holdout), expected_records)
     scenario = with_whitening(scenario, federation)
-    task = plugins.with_code(task_of(scenario, federation))
+    task = task_of(scenario, federation)
+    if base := task.base:
+        plugins = replace(plugins, bases=((base.digest, base.source),))
+    task = plugins.with_code(task)
     require_free_names(task.measures)
     model = check_model(task, scenario.model, scenario.client, scenario.simulation.gradients, federation, plugins)
     budgets = calibrate_budgets(scenario, holdout, deployed, expected_records)
     is_automatic = scenario.server.learning_rate == "auto"
-    scenario, own = with_server_rate(scenario, budgets), budgets.guarantees()
+    scenario, own = with_server_rate(scenario, budgets, model.parameters), budgets.guarantees()
     if scenario.server.early_stopping:
         own = own.model_copy(update={"outside_every_guarantee": (*ALWAYS_OUTSIDE, STOPPING_CLIENTS)})
+    if base:
+        named = PretrainedModel(name=str(base.name), digest=base.digest, revision=base.revision)
+        outside = (*own.outside_every_guarantee, PRETRAINING_DATA)
+        own = own.model_copy(update={"pretrained": named, "outside_every_guarantee": outside})
     warnings = (*federation.warnings, *model.warnings, *cautions(scenario, holdout, budgets, own))
     lineage = trace(
         scenario.data,
         scenario.model.weights,
         federation,
+        base=base,
         deployed=deployed,
         sets_validation_aside=sets_validation_aside,
     )

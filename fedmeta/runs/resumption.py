@@ -38,7 +38,12 @@ def federation_as_begun(scenario: Scenario, runs: Iterable[RunFolder]) -> Federa
     The fingerprint still covers that text, and the stored vocabulary too.
     """
     federation = federation_of(scenario)
-    if federation.vocabulary is None or federation.awaited_words or scenario.data.tokenizer is not None:
+    if (
+        federation.vocabulary is None
+        or federation.awaited_words
+        or scenario.data.tokenizer
+        or scenario.model.pretrained
+    ):
         return federation
     stored = None
     with suppress(InputError):  # A damaged one is built and written again.
@@ -68,7 +73,8 @@ def require_same_run(stored: Origin, given: Origin) -> None:
         if before.get(key) != after.get(key):
             raise InputError(f"cannot resume: {key} was {before.get(key)!r} and is now {after.get(key)!r}")
     if stored.data != given.data:
-        raise InputError("cannot resume: the data has changed since the run began")
+        what = "the data or the pretrained model" if "pretrained" in now["model"] else "the data"
+        raise InputError(f"cannot resume: {what} has changed since the run began")
 
 
 def declarations_in(table: Mapping[str, Any]) -> dict[str, Any]:
@@ -97,7 +103,7 @@ def _fixed_settings(scenario: Scenario) -> dict[str, Any]:
         "compare": True,
         "sweep": True,
         "data": set(PLACES),
-        "model": {"weights"},
+        "model": {"weights", "pretrained"},
         "evaluation": {"clients", "every", "baselines", *personalization},
     }
     return {key: value for key, value in dotted(scenario.model_dump(exclude=free)) if value != {}}

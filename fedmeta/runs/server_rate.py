@@ -1,4 +1,4 @@
-"""`server.learning_rate = "auto"`: the rate at which the LSTM gathers as much noise as it can bear.
+"""`server.learning_rate = "auto"`: the rate at which the model gathers as much noise as it can bear.
 
 It reads public numbers alone. The constants were chosen on validation clients; see docs/training.md.
 """
@@ -23,13 +23,17 @@ _WARM_SHARE = 0.3
 # Where the noise allows fewer stable steps than this in all, there is too little signal to move a warm start far.
 _STEPS_THAT_OUTWEIGH_A_START = 100
 _MOST_SUMMED_ROUNDS = 10_000
+_PRETRAINED_RATE, _PRETRAINED_RATE_UNDER_UNKNOWN_NOISE = 0.02, 0.003
+_NOISE_THAT_SLOWS_TUNING = 0.5
 
 
-def with_server_rate(scenario: Scenario, budgets: Budgets) -> Scenario:
+def with_server_rate(scenario: Scenario, budgets: Budgets, parameters: int) -> Scenario:
     server = scenario.server
     if server.learning_rate != "auto":
         return scenario
-    if server.optimizer == "adam" and (shared := budgets.typical.shared):
+    if scenario.model.is_pretrained:
+        rate = _pretrained_rate(scenario, budgets, parameters)
+    elif server.optimizer == "adam" and (shared := budgets.typical.shared):
         rate = _adam_rate_under(shared)
     else:
         rate = _ADAM_RATE if server.optimizer == "adam" else _sgd_rate(scenario, budgets) * (1 - server.momentum)
@@ -52,6 +56,19 @@ def _adam_rate_under(shared: SharedGaussian) -> float:
     """Adam's steps are as long under any noise, so its rate has to fall as the noise on a round's mean grows."""
     noise_in_clips = shared.share_deviation / math.sqrt(shared.tolerance.cohort) / (shared.divisor * shared.clip)
     return _ADAM_RATE_AT_UNIT_NOISE / math.sqrt(max(noise_in_clips, _NEGLIGIBLE_NOISE))
+
+
+def _pretrained_rate(scenario: Scenario, budgets: Budgets, parameters: int) -> float:
+    """Adam's, which falls with the length of a round's noise, in lengths of a whole clipped update."""
+    client, privacy = scenario.client, scenario.privacy
+    lengths = (
+        privacy.table(name).clip * (client.learning_rate * client.steps if name == "task_global" else 1)
+        for name in privacy.protect
+    )
+    if (variance := _variance_of_a_round(scenario, budgets)) is None:
+        return _PRETRAINED_RATE_UNDER_UNKNOWN_NOISE
+    noise = math.sqrt(variance * parameters) / min(lengths, default=1.0)
+    return _PRETRAINED_RATE / math.hypot(1, noise / _NOISE_THAT_SLOWS_TUNING)
 
 
 def _sgd_rate(scenario: Scenario, budgets: Budgets) -> float:

@@ -18,13 +18,13 @@ from fedmeta.data.text.windows import PADDING, cut_windows
 from fedmeta.errors import InputError
 from fedmeta.evaluation.fitting import personalize
 from fedmeta.evaluation.settings import PersonalizationSettings
+from fedmeta.kernels.threads import one_thread
 from fedmeta.runs.folder import RunFolder
 from fedmeta.runs.model_file import Factory, model_file, read_model
 from fedmeta.scenario.loading import load_scenario
 from fedmeta.scenario.schema import Scenario
 from fedmeta.tasks.next_word.task import NextWordTask
 from fedmeta.training.flat import FlatModel
-from fedmeta.training.threads import one_thread
 
 _CHANGEABLE = (
     *(f"evaluation.{key}" for key in PersonalizationSettings.model_fields),

@@ -60,7 +60,8 @@ def summarise(
         **{name: _total(history, name) or 0 for name in (*COUNTS, "bytes_sent")},
         **figures(task, scores, (*MODEL_SCORES, *BASELINES)),
     )
-    return summary.model_dump() | ({"scored_unit": federation.vocabulary.unit} if federation.vocabulary else {})
+    unit = "words" if task.base else federation.vocabulary and federation.vocabulary.unit
+    return summary.model_dump() | ({"scored_unit": unit} if unit else {})
 
 
 def figures(task: Task, scores: Scores, listed: tuple[str, ...] = ()) -> dict[str, Any]:

@@ -7,7 +7,9 @@ from fedmeta.errors import InputError
 from fedmeta.runs.lineage.spending import Reading
 from fedmeta.scenario.schema import Scenario
 from fedmeta.scenario.sweep import dotted
+from fedmeta.tasks.next_word.pretrained import PretrainedTask
 from fedmeta.tasks.plugin import PluginTask
+from fedmeta.tasks.settings import NEXT_WORD
 from fedmeta.tasks.spec import BUILT_IN_TASKS, TaskSpec
 from fedmeta.tasks.task import TaskTables
 from fedmeta.training.plugins.finding import LateName, Plugins
@@ -40,10 +42,12 @@ def _found(scenario: Scenario) -> tuple[type[TaskSpec], TaskTables]:
         with as_bad_input():
             plugins.find("task", name)
         task = task.model_copy(update={"name": LateName(name, "task", plugins)})
+    elif scenario.model.is_pretrained and name == NEXT_WORD:
+        kind = PretrainedTask
     # A run's own scenario.toml spells out every default, so only a changed value is a mistake.
     for key, _ in dotted(scenario.model_dump(include={"data", "model", "client"}, exclude_defaults=True)):
         for unused, reason in kind.unused_keys.items():
             if f"{key}.".startswith(f"{unused}."):
                 chooser = f"data.source = {name!r}" if task.name is None else f"task.name = {name!r}"
                 raise InputError(f"{'.'.join(key.split('.')[:2])} does not apply to {chooser}: {reason}")
-    return kind, TaskTables(task, scenario.data.resolved(), scenario.model)
+    return kind, TaskTables(task, scenario.resolved_data, scenario.resolved_model)

@@ -7,12 +7,12 @@ import torch
 from fedmeta.data.federation.loaded import Federation
 from fedmeta.errors import InputError
 from fedmeta.kernels.devices import CPU
+from fedmeta.kernels.threads import one_thread
 from fedmeta.scenario.schema import Scenario
 from fedmeta.server.meta_model import WhiteningFit
 from fedmeta.tasks.task import Batch, Task, whole_batch
 from fedmeta.training.flat import FlatModel
 from fedmeta.training.gradients.direct import DirectSum
-from fedmeta.training.threads import one_thread
 from fedmeta.training.whitening import Whitening
 
 _WINDOWS = 1500

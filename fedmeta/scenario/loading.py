@@ -19,7 +19,7 @@ Table = dict[str, Any]
 
 _PATHS = (
     *("data.source", "data.tokenizer", "data.public", "data.public_clients"),
-    *("model.weights", "simulation.plugin_folder"),
+    *("model.weights", "model.pretrained", "simulation.plugin_folder"),
 )
 _LARGEST_FILE = 64 << 20
 _SHARED_BY_ARMS = ("seed", "task", "data", "model", "simulation", "compare")
@@ -152,7 +152,11 @@ def with_absolute_paths(table: Table, folder: Path) -> Table:
     for key in _PATHS:
         section, name = key.split(".")
         path = table[section].get(name) if isinstance(table.get(section), dict) else None
-        if isinstance(path, str) and path and not (key == "data.source" and is_built_in(path)):
-            # Path.expanduser raises on a name such as "~draft.jsonl".
-            table = _merged(table, nested(key, str((folder / os.path.expanduser(path)).absolute())))  # noqa: PTH111
+        if not (isinstance(path, str) and path) or (key == "data.source" and is_built_in(path)):
+            continue
+        # Path.expanduser raises on a name such as "~draft.jsonl".
+        absolute = (folder / os.path.expanduser(path)).absolute()  # noqa: PTH111
+        is_on_the_hub = key == "model.pretrained" and not (path.startswith((".", "~")) or os.path.isdir(absolute))  # noqa: PTH112
+        if not is_on_the_hub:
+            table = _merged(table, nested(key, str(absolute)))
     return table

@@ -25,6 +25,8 @@ _SCALE_FREE_RATE = 0.01
 # Only the LSTM skips the slots that a short record leaves empty.
 _LSTM_WINDOWS, _LSTM_WINDOWS_UNDER_SHARING = 4, 8
 _BETAS_OF_FEW_ROUNDS = (0.5, 0.9)
+_PRETRAINED_WINDOW = 64
+_PRETRAINED_SGD_RATE = 0.1
 
 
 class Scenario(Settings):
@@ -51,16 +53,32 @@ class Scenario(Settings):
         """With the defaults that depend on other settings."""
         client = self.client.with_defaults(self._client_defaults())
         server = self.server.with_defaults(self._server_defaults())
-        data = self.data.resolved().model_copy(update={"private_vocabulary": self.private_vocabulary})
-        model = self.model
-        if model.warm_start == "auto":
-            model = model.model_copy(update={"warm_start": self._has_public_text and model.weights is None})
-        return self.model_copy(update={"data": data, "model": model, "client": client, "server": server})
+        data = self.resolved_data.model_copy(update={"private_vocabulary": self.private_vocabulary})
+        evaluation = self.evaluation.for_pretrained() if self.model.is_pretrained else self.evaluation
+        tables = {"data": data, "model": self.resolved_model, "client": client, "server": server}
+        return self.model_copy(update=tables | {"evaluation": evaluation})
+
+    @property
+    def resolved_data(self) -> DataSettings:
+        if self.model.is_pretrained:
+            return self.data.with_defaults({"window": _PRETRAINED_WINDOW}).model_copy(
+                update={"private_vocabulary": None}
+            )
+        return self.data.resolved()
+
+    @property
+    def resolved_model(self) -> ModelSettings:
+        model = self.model.resolved()
+        if model.is_pretrained:
+            model = model.with_defaults({"warm_start": "auto"})
+        if model.warm_start != "auto":
+            return model
+        return model.model_copy(update={"warm_start": self._has_public_text and model.weights is None})
 
     @property
     def private_vocabulary(self) -> PrivateVocabularySettings | None:
         """With its defaults. None if this run chooses no words."""
-        return settled(self.data, self.privacy) if self.task_name == NEXT_WORD else None
+        return settled(self.data, self.privacy) if self._chooses_its_tokens else None
 
     @property
     def task_name(self) -> str:
@@ -71,17 +89,25 @@ class Scenario(Settings):
         return self.model.name == "lstm" and self.task_name == NEXT_WORD
 
     @property
+    def _chooses_its_tokens(self) -> bool:
+        return self.task_name == NEXT_WORD and not self.model.is_pretrained
+
+    @property
     def _has_public_text(self) -> bool:
         data = self.data
         if data.public or data.public_clients or data.public_fraction:
             return True
-        return self.task_name == NEXT_WORD and not data.lacks_public_text and data.tokenizer is None
+        return self._chooses_its_tokens and not data.lacks_public_text and data.tokenizer is None
 
     def _client_defaults(self) -> dict[str, Any]:
         windows = _LSTM_WINDOWS_UNDER_SHARING if self.privacy.secure_aggregation else _LSTM_WINDOWS
         defaults: dict[str, Any] = {"windows": windows} if self.trains_the_lstm else {}
         # Shared noise takes its batches from the roster.
-        if isinstance(self.client.nominal_records, int) and self.privacy.shared != "task_global":
+        if (
+            isinstance(self.client.nominal_records, int)
+            and self.privacy.shared != "task_global"
+            and not self.model.is_pretrained
+        ):
             defaults["batch_size"] = self.client.nominal_records
         # No client's own noise depends on the count, and the server accounts only for the turns that the rounds give.
         if self.privacy.protect == ("global",) and self.privacy.global_.takes_turns and self.server.rounds:
@@ -90,12 +116,18 @@ class Scenario(Settings):
             defaults["learning_rate"] = _SCALE_FREE_RATE
         elif "task_global" in self.privacy.protect:
             defaults["learning_rate"] = _CLIPPED_DISTANCE / (self.privacy.task_global.clip * self.client.steps)
+        elif self.model.is_pretrained:
+            defaults["learning_rate"] = _PRETRAINED_SGD_RATE
         return defaults
 
     def _server_defaults(self) -> dict[str, Any]:
         """Whoever sets a rate is tuning by hand, and an automatic one would cancel their changes."""
         is_tuned = "learning_rate" in self.client.model_fields_set | self.server.model_fields_set
-        defaults: dict[str, Any] = {"betas": _BETAS_OF_FEW_ROUNDS} if self.privacy.secure_aggregation else {}
+        has_few_rounds = self.privacy.secure_aggregation or self.model.is_pretrained
+        defaults: dict[str, Any] = {"betas": _BETAS_OF_FEW_ROUNDS} if has_few_rounds else {}
+        asks_for_sgd = self.server.momentum or self.server.with_defaults({"optimizer": "adam"}).optimizer == "sgd"
+        if self.model.is_pretrained and not asks_for_sgd and "learning_rate" not in self.client.model_fields_set:
+            return defaults | {"learning_rate": "auto", "optimizer": "adam"}
         if is_tuned or not self.trains_the_lstm:
             return defaults
         # Without a clip, a client far above the nominal size would throw plain SGD off.
@@ -131,8 +163,28 @@ class Scenario(Settings):
 
     @model_validator(mode="after")
     def _refuse_a_rate_that_was_fitted_to_another_model(self) -> Self:
-        if self.server.learning_rate == "auto" and not self.trains_the_lstm:
-            raise ValueError('server.learning_rate = "auto" is for the built-in LSTM; give a number')
+        is_fitted = self.trains_the_lstm or (self.model.is_pretrained and self.resolved().server.optimizer == "adam")
+        if self.server.learning_rate == "auto" and not is_fitted:
+            raise ValueError(
+                'server.learning_rate = "auto" is for the built-in LSTM, and for a pretrained model with '
+                'server.optimizer = "adam"; give a number'
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _refuse_other_tokens_than_a_pretrained_model_has(self) -> Self:
+        if not self.model.is_pretrained:
+            return self
+        if self.task_name != NEXT_WORD:
+            raise ValueError(f"model.pretrained is for {NEXT_WORD!r}, and the task is {self.task_name!r}")
+        data, words = self.data, self.data.private_vocabulary
+        chosen = {
+            "tokenizer": data.tokenizer is not None,
+            "vocabulary": data.vocabulary != DataSettings.model_fields["vocabulary"].default,
+            "private_vocabulary": words is not None and not words.only_if_needed,
+        }
+        for key in filter(chosen.get, chosen):
+            raise ValueError(f"model.pretrained brings its own tokenizer; leave data.{key} out")
         return self
 
     @model_validator(mode="after")

@@ -34,8 +34,8 @@ def launching(workers: int | None, address: str | None = None) -> Iterator[Calla
                 stack.enter_context(connection_to_users_cluster(address))
 
         def pool() -> "Pool":
+            from fedmeta.kernels.threads import one_thread
             from fedmeta.simulation.pool import InProcessPool
-            from fedmeta.training.threads import one_thread
 
             stack.enter_context(one_thread())
             if workers == 0:

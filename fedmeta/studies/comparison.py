@@ -18,7 +18,7 @@ from fedmeta.runs.folder import COMPARISON_RESULTS, RunFolder, fresh_path, requi
 from fedmeta.runs.observer import Observer, WarningObserver
 from fedmeta.runs.preparation import Preparation, prepare
 from fedmeta.runs.reporting import write_report
-from fedmeta.runs.sharing_defaults import with_warm_start
+from fedmeta.runs.schedule import with_warm_start
 from fedmeta.runs.summary import client_entries, figures
 from fedmeta.runs.tasks import federation_of
 from fedmeta.scenario.loading import ScenarioSource, load_scenario, scenario_for_arm

@@ -16,6 +16,7 @@ from fedmeta.data.settings import DataSettings
 from fedmeta.data.text.vocabulary import Vocabulary
 from fedmeta.errors import InputError
 from fedmeta.models.parts import trained_parameters, untrained_tensors
+from fedmeta.models.pretrained.identity import Base
 from fedmeta.models.settings import ModelSettings
 from fedmeta.settings import Settings
 from fedmeta.tasks.settings import TaskSettings
@@ -93,6 +94,15 @@ class Task(Settings):
 
     def with_plugin(self, name: str) -> Self:
         """With that name replaced by one that a host has found."""
+        return self
+
+    @property
+    def base(self) -> Base | None:
+        """The pretrained model that it tunes, if any."""
+        return None
+
+    def with_base(self, source: str) -> Self:
+        """With the place where a host has that model."""
         return self
 
     @abstractmethod

@@ -10,6 +10,8 @@ from torch import Tensor
 from fedmeta.data.records import Records
 from fedmeta.kernels.devices import CPU
 from fedmeta.kernels.portable import Kernels
+from fedmeta.kernels.threads import one_thread, without_subnormals
+from fedmeta.models.pretrained.model import TunedModel
 from fedmeta.plugin_names import PluginError
 from fedmeta.privacy.client_noise import Calibration
 from fedmeta.privacy.mechanisms import RECORDS_PER_FLOAT32_SUM, Sampling
@@ -18,6 +20,7 @@ from fedmeta.training.batches import fixed_piece, records_per_piece, without_spa
 from fedmeta.training.flat import FlatModel, KeptRows
 from fedmeta.training.gradients.choice import GradientPath, choose_clipped_sum
 from fedmeta.training.gradients.direct import DirectSum
+from fedmeta.training.gradients.packed import PackedSum
 from fedmeta.training.gradients.padding import padded_to
 from fedmeta.training.gradients.per_sample import LoopSum
 from fedmeta.training.optimizers import OPTIMIZERS
@@ -26,7 +29,6 @@ from fedmeta.training.plugins.clipping import ClippingRule, reraise
 from fedmeta.training.plugins.finding import Plugins
 from fedmeta.training.settings import TrainingSettings
 from fedmeta.training.stack import Stack
-from fedmeta.training.threads import one_thread, without_subnormals
 from fedmeta.training.whitening import Whitening
 
 
@@ -55,7 +57,9 @@ class Trainer:
             rule = ClippingRule(settings.clipping, plugin, settings.clipping_options, on_failure)
             rule.try_out(self.model.module)
         self._clipped_sum = choose_clipped_sum(self.model, self._task, gradients, rule, kernels)
-        if kernels.rounds_rows_alike:
+        if kernels.rounds_rows_alike and isinstance(self._clipped_sum, PackedSum):
+            piece = RECORDS_PER_FLOAT32_SUM  # It makes its own, by their tokens.
+        elif kernels.rounds_rows_alike:
             piece = records_per_piece(self._task, settings.windows, len(self.model.weights))
         else:
             piece = fixed_piece(self._task, settings)
@@ -80,6 +84,8 @@ class Trainer:
         """The change from `start`, with all the protection that the calibration holds."""
         if isinstance(self._clipped_sum, DirectSum):
             self._clipped_sum.whiten(whitening)
+        if isinstance(self.model.module, TunedModel):
+            self.model.module.skips_padding = calibration.capacity is None and self._kernels.rounds_rows_alike
         inputs = ClientInputs(records, calibration, stream_for)
         # A plug-in's own draws repeat with a seed, on whichever worker it runs.
         seeding = seeded_torch(stream_for("plug-ins").integer()) if self._has_plugins else nullcontext()
@@ -128,7 +134,7 @@ class Trainer:
         try:
             if batches.term_clip is not None:
                 self._clipped_sum.accumulate(batch, batches.term_clip, kept)
-            elif isinstance(self._clipped_sum, DirectSum):
+            elif isinstance(self._clipped_sum, DirectSum | PackedSum):
                 self._clipped_sum.accumulate_whole(batch)
             else:
                 self._task.losses(self.model.module, batch).sum().backward()

@@ -346,7 +346,7 @@ def test_the_plan_is_the_invitations_whoever_enrols_and_whatever_the_defaults_be
     untuned = dict.fromkeys(["client.batch_size", "client.max_participations", "client.learning_rate"])
     scenario = tiny(SHARED | untuned | {"server.learning_rate": None, "server.rounds": None})
     plan = read_invitation(create_coordinator(tmp_path / "hub", "hub.example.org:1", "first", scenario, None)).plan
-    monkeypatch.setattr("fedmeta.runs.preparation.with_sharing_defaults", lambda scenario, *_, **__: scenario)
+    monkeypatch.setattr("fedmeta.runs.preparation.with_schedule", lambda scenario, *_, **__: scenario)
     stored = DeployedStudy("first", fedmeta.load_scenario(tmp_path / "hub/studies/first/scenario.toml"), None)
     assert stored.scenario.server.learning_rate == "auto"
     for sites, turns in ((3, 1), (4, 1), (8, 2)):

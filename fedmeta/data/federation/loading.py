@@ -85,7 +85,7 @@ def _row_loader(settings: DataSettings, protected: bool, hold_out_clients: bool,
             settings = settings.model_copy(update={"public_fraction": SHAKESPEARE_PUBLIC_FRACTION})
         return RowLoader(ShakespeareRows(), None, settings, hold_out_clients, protected, given)
     source = find_source(settings.source, "data.source")
-    if protected and settings.lacks_public_text and not settings.most_private_words:
+    if protected and given is None and settings.lacks_public_text and not settings.most_private_words:
         raise InputError(f"a vocabulary built from {source.name} would reveal its private words. {SAY_WHAT_IS_PUBLIC}")
     return RowLoader(SourceRows(source, layout_of(settings)), source, settings, hold_out_clients, protected, given)
 

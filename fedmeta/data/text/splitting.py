@@ -56,6 +56,16 @@ def split_words(text: str) -> list[str]:
     return [word for word, _ in reader.pre_tokenizer.pre_tokenize_str(reader.normalizer.normalize_str(text))]
 
 
+def spans_of_words(text: str) -> list[tuple[int, int]]:
+    """Where those tokens stand in the text."""
+    return list(_locator().encode(text).offsets)
+
+
+def fold(text: str) -> str:
+    """In the one spelling that a vocabulary has for it."""
+    return str(_reader().normalizer.normalize_str(text))
+
+
 def word_tokenizer(ids: Mapping[str, int]) -> Tokenizer:
     """For tokens of `split_words`.
 
@@ -132,6 +142,11 @@ def _tokenizer(ids: Mapping[str, int], steps: list[normalizers.Normalizer], word
 @cache
 def _reader() -> Tokenizer:
     return with_full_rules({})
+
+
+@cache
+def _locator() -> Tokenizer:
+    return with_full_rules({UNKNOWN: 0})
 
 
 @cache

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from tokenizers import Tokenizer, models, processors
+from tokenizers import Tokenizer, decoders, models, processors
 
 from fedmeta.data.settings import LARGEST_VOCABULARY
 from fedmeta.data.text import splitting
@@ -19,26 +19,30 @@ LARGEST_TOKENIZER_FILE = 256 << 20
 _TOKENS_PER_CHARACTER = 4  # At most, in a tokenizer of bytes.
 # In `model`, where `tokenizers` ignores an unknown key.
 _OWN_POST_PROCESSOR = "fedmeta_replaced_post_processor"
+_OWN_START = "fedmeta_start_id"
 
 
 class Vocabulary:
     """Ids run from 0 to `size - 1`. No text encodes to `start_id`, which marks the start of a row."""
 
-    def __init__(self, tokenizer: Tokenizer) -> None:
+    def __init__(self, tokenizer: Tokenizer, start_id: int | None = None) -> None:
+        """`start_id` is a pretrained model's own. Without it, the tokenizer gets `[START]`."""
         tokenizer.no_padding()
         tokenizer.no_truncation()
         if isinstance(tokenizer.model, models.BPE):
             tokenizer.model.dropout = None
-        if tokenizer.token_to_id(START) is None:
+        if start_id is None and tokenizer.token_to_id(START) is None:
             tokenizer.add_special_tokens([START])
         tokenizer.encode_special_tokens = True
-        self._tokenizer = tokenizer
+        self._tokenizer, self._has_own_start = tokenizer, start_id is not None
         ids = tokenizer.get_vocab()
         self.size: int = max(ids.values()) + 1
         if self.size > LARGEST_VOCABULARY + 1:  # The start token may be ours.
             raise InputError(f"its ids run to {self.size - 1:,}; the limit is {LARGEST_VOCABULARY:,} tokens")
-        self.start_id: int = ids[START]
+        self.start_id: int = ids[START] if start_id is None else start_id
         self.unknown_id: int | None = _unknown_id(tokenizer)
+        if self.start_id not in ids.values():
+            raise InputError(f"it has no token {self.start_id} to start a text with")
         if list(ids.values()).count(self.start_id) > 1:
             raise InputError(f"its ids have gaps, so {START} would share id {self.start_id} with a word")
 
@@ -62,21 +66,21 @@ class Vocabulary:
         return cls(splitting.word_tokenizer(_numbered(words)))
 
     @classmethod
-    def from_json(cls, text: str) -> Self:
+    def from_json(cls, text: str, start_id: int | None = None) -> Self:
         """What `to_saved_json` changed is undone, so a saved copy has the same `to_json`."""
         content = json.loads(text)
         if _OWN_POST_PROCESSOR in content.get("model", ()):
             text = json.dumps(content | {"post_processor": content["model"][_OWN_POST_PROCESSOR]})
         elif content.get("post_processor") == _adding_start(1) and _has_built_rules(content | {"post_processor": None}):
             text = json.dumps(content | {"post_processor": None})  # Another program has saved it again.
-        return cls(Tokenizer.from_str(text))
+        return cls(Tokenizer.from_str(text), content.get("model", {}).get(_OWN_START, start_id))
 
     @classmethod
-    def from_file(cls, path: str | Path) -> Self:
+    def from_file(cls, path: str | Path, start_id: int | None = None) -> Self:
         try:
             if Path(path).stat().st_size > LARGEST_TOKENIZER_FILE:
                 raise InputError(f"it is larger than the limit of {LARGEST_TOKENIZER_FILE >> 20} MiB")
-            return cls.from_json(Path(path).read_text(encoding="utf-8-sig"))
+            return cls.from_json(Path(path).read_text(encoding="utf-8-sig"), start_id)
         except OSError as error:
             raise InputError(f"cannot read the tokenizer {path}: {error.strerror}") from error
         except Exception as error:  # tokenizers raises nothing narrower
@@ -84,13 +88,21 @@ class Vocabulary:
 
     def to_json(self) -> str:
         """What tells one vocabulary from another. Fingerprints and plans hold its hash."""
-        return str(self._tokenizer.to_str())
+        return self._json
+
+    @cached_property
+    def _json(self) -> str:
+        if not self._has_own_start:
+            return str(self._tokenizer.to_str())
+        content = json.loads(self._tokenizer.to_str())
+        content["model"] = {_OWN_START: self.start_id, **content["model"]}
+        return json.dumps(content, ensure_ascii=False, separators=(",", ":"))
 
     def to_saved_json(self) -> str:
         """A standard `tokenizer.json` that gives the ids of training: the start token, and then those of `encode`."""
         content = json.loads(self.to_json())
         content["model"] = {_OWN_POST_PROCESSOR: content["post_processor"], **content["model"]}
-        content["post_processor"] = _adding_start(self.start_id)
+        content["post_processor"] = _adding_start(self.start_id, self.word(self.start_id))
         return json.dumps(content, ensure_ascii=False, separators=(",", ":"))
 
     @cached_property
@@ -125,6 +137,19 @@ class Vocabulary:
 
     def words(self) -> list[str]:
         return list(map(self.word, self.word_ids()))
+
+    def pieces(self) -> list[str]:
+        """By id, what each token adds after a word, with its space. Nothing for a token that stands for no text."""
+        (before, *_), ids = self.encode(["a"])[0] or self.word_ids(), self.word_ids()
+        start, pieces = len(self._tokenizer.decode([before])), [""] * self.size
+        for token, text in zip(ids, self._tokenizer.decode_batch([[before, each] for each in ids]), strict=True):
+            pieces[token] = text[start:]
+        return pieces
+
+    def spelled_out(self, ids: Sequence[int]) -> list[str]:
+        """What each token of a text adds to it. A character belongs to the token that completes it."""
+        stream = decoders.DecodeStream(skip_special_tokens=False)
+        return [stream.step(self._tokenizer, each) or "" for each in ids]
 
     def extended(self, words: Iterable[str]) -> Self:
         """A built vocabulary with these tokens of `split_words` after its own.
@@ -195,10 +220,12 @@ def _has_built_rules(content: dict[str, Any]) -> bool:
     )
 
 
-def _adding_start(start_id: int) -> object:
+def _adding_start(start_id: int, start: str = START) -> object:
     """A post-processor, as JSON."""
     holder = Tokenizer(models.WordLevel())
     holder.post_processor = processors.TemplateProcessing(
-        single=f"{START} $A", pair=f"{START} $A {START}:1 $B:1", special_tokens=[(START, start_id)]
+        single=f"{START} $A",
+        pair=f"{START} $A {START}:1 $B:1",
+        special_tokens=[{"id": START, "ids": [start_id], "tokens": [start]}],
     )
     return json.loads(holder.to_str())["post_processor"]

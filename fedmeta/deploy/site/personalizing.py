@@ -22,8 +22,8 @@ from fedmeta.deploy.site.final_model import as_trained, awaiting_personalization
 from fedmeta.deploy.site.plan_review import PlanReview
 from fedmeta.deploy.site.policy import read_policy
 from fedmeta.deploy.site.records import load_site_records, vocabulary_of
+from fedmeta.kernels.threads import one_thread
 from fedmeta.protocol.plan import Plan
-from fedmeta.training.threads import one_thread
 
 # After a reply is handed over, the SuperNode still has to send it.
 _QUIET_SECONDS = 5.0

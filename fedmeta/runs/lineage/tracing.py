@@ -10,6 +10,8 @@ from fedmeta.data.federation.public import load_public
 from fedmeta.data.settings import DataSettings, is_built_in
 from fedmeta.data.text.vocabulary import Vocabulary
 from fedmeta.errors import InputError
+from fedmeta.models.pretrained.files import files_of
+from fedmeta.models.pretrained.identity import Base
 from fedmeta.privacy.composition import FREE
 from fedmeta.privacy.guarantees import Ancestor, Guarantees, Input, Reason, Units
 from fedmeta.privacy.provenance import UNKNOWN, UNPROTECTED, Lineage, Provenance
@@ -31,15 +33,22 @@ class _Facts(NamedTuple):
     public_clients: int
     builds_tokenizer: bool = True
     """False if there is none, or if its private words come with a guarantee of their own."""
+    base: Base | None = None
 
 
 def trace(
-    data: DataSettings, weights: str | None, federation: Federation, *, deployed: bool, sets_validation_aside: bool
+    data: DataSettings,
+    weights: str | None,
+    federation: Federation,
+    *,
+    base: Base | None,
+    deployed: bool,
+    sets_validation_aside: bool,
 ) -> Lineage:
     builds_tokenizer = federation.vocabulary is not None and not federation.awaited_words
-    facts = _Facts(federation.record_unit, deployed, len(federation.public), builds_tokenizer)
+    facts = _Facts(federation.record_unit, deployed, len(federation.public), builds_tokenizer, base)
     lineage = _lineage(secrets.token_hex(16), data, weights, facts, None, frozenset())
-    if federation.is_refused_if_protected and data.tokenizer is None:
+    if federation.is_refused_if_protected and data.tokenizer is None and base is None:
         lineage = lineage.model_copy(update={"tokenizer": UNPROTECTED})
     return lineage.model_copy(update={"sets_validation_aside": sets_validation_aside})
 
@@ -70,7 +79,12 @@ def _lineage(
     # A coordinator has no file of clients to pick from.
     if data.public_fraction is not None and not is_built_in(data.source) and not facts.deployed:
         reasons.append("public_fraction")
-    if data.tokenizer is None:
+    if facts.base is not None:
+        # One that fedmeta has exported is no public model, and carries what it cost.
+        marked = [file for file in files_of(facts.base).weights if model_mark(file)]
+        tokenizer = Provenance.of()
+        parts = [_as_parent(_of_weights(file, visited), "unpublishable_weights") for file in marked[:1]]
+    elif data.tokenizer is None:
         tokenizer = _of_built_tokenizer(data, facts).with_reasons(*reasons)
         # The run's own statement already counts what its own tokenizer costs.
         parts = [Provenance.of(reasons=tokenizer.reasons)]

@@ -24,6 +24,7 @@ _TAIL = 6
 _SLACK_OF_A_REHEARSAL = 2
 _SLACK_FOR_ROUNDING = 1.001
 _LEAST_REHEARSED_VALUES = 64
+_TUNED_DEVIATION = 0.1
 
 
 class Influence:
@@ -66,7 +67,9 @@ def _length_of_a_new_model(plan: Plan) -> float:
     """Where nothing is clipped. Another model may start at zero, and its clients are always simulated."""
     if not plan.task.is_network:
         return math.inf
-    return max(1.0, float(FlatModel(seeded_model(plan.task, seed=0)).weights.norm()))
+    weights = FlatModel(seeded_model(plan.task, seed=0)).weights
+    # What tunes a pretrained model starts at zero.
+    return max(1.0, _TUNED_DEVIATION * math.sqrt(len(weights)) if plan.task.base else float(weights.norm()))
 
 
 def _rehearsed_length(plan: Plan, steps: int, clip: float, deviation: float, plugins: Plugins) -> float:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, computed_field
 
 from fedmeta.errors import InputError
+from fedmeta.kernels.threads import one_thread
 from fedmeta.privacy.settings import GuaranteeName
 from fedmeta.runs.observer import Observer
 from fedmeta.runs.preparation import Preparation, prepare
@@ -16,7 +17,6 @@ from fedmeta.studies.auditing.game import Contest, Game
 from fedmeta.studies.auditing.server_game import GlobalGame
 from fedmeta.studies.auditing.sharing import contest_on_the_sum
 from fedmeta.studies.auditing.turns_game import contest_on_turns
-from fedmeta.training.threads import one_thread
 
 _GAMES: dict[GuaranteeName, Callable[[Preparation], Game]] = {
     "task_global": TaskGlobalGame,

@@ -11,7 +11,7 @@ from fedmeta.runs.lineage.identity import read_lineage, sets_validation_aside, s
 from fedmeta.runs.lineage.tracing import trace
 from fedmeta.runs.preparation import Preparation, prepare
 from fedmeta.runs.resumption import federation_as_begun
-from fedmeta.runs.sharing_defaults import with_warm_start
+from fedmeta.runs.schedule import with_warm_start
 from fedmeta.runs.vocabulary.budget import counting_of
 from fedmeta.scenario.schema import Scenario
 from fedmeta.studies import enrolment
@@ -102,6 +102,7 @@ class PreparedTrials:
             scenario.data,
             scenario.model.weights,
             whole,
+            base=preparation.plan.task.base,
             deployed=False,
             sets_validation_aside=self._sets_validation_aside,
         )

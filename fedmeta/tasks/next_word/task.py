@@ -60,7 +60,7 @@ class NextWordTask(Task):
 
     @property
     def plugin(self) -> str | None:
-        return None if self.model.is_built_in else self.model.name
+        return None if self.model.is_built_in or self.model.is_pretrained else self.model.name
 
     def with_plugin(self, name: str) -> Self:
         return self.model_copy(update={"model": self.model.model_copy(update={"name": name})})

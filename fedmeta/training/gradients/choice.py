@@ -4,12 +4,15 @@ from typing import Literal, NamedTuple, Protocol
 
 from torch import nn
 
+from fedmeta.errors import InputError
 from fedmeta.kernels.devices import CPU
 from fedmeta.kernels.portable import Kernels
+from fedmeta.models.pretrained.model import TunedModel
 from fedmeta.models.transformer import TransformerLanguageModel
 from fedmeta.tasks.task import Batch, Task, seeded_model
 from fedmeta.training.flat import FlatModel, KeptRows
 from fedmeta.training.gradients.direct import DirectSum, is_built_in_lstm
+from fedmeta.training.gradients.packed import PackedSum, obstacle_to_packing
 from fedmeta.training.gradients.path_check import PathCheck
 from fedmeta.training.gradients.per_sample import LoopSum
 from fedmeta.training.gradients.taped import TapedSum, obstacle_to_taping
@@ -62,6 +65,11 @@ def choose_path(module: nn.Module, task: Task, preferred: GradientPath = "fast")
 
 
 def _choose(module: nn.Module, task: Task, preferred: GradientPath) -> tuple[Choice, Usage]:
+    if isinstance(module, TunedModel):
+        if preferred == "opacus":
+            raise InputError('simulation.gradients is "opacus", which cannot serve model.pretrained; try "loop"')
+        against_fast = _ASKED_FOR if preferred == "loop" else obstacle_to_packing(task)
+        return Choice("loop", against_fast) if against_fast else _FAST, ORDINARY
     refuse_unprivate_layers(module)
     check = None
     if not task.is_known_independent(module):
@@ -104,6 +112,8 @@ def _clipped_sum(
     path: GradientPath, model: FlatModel, task: Task, usage: Usage, rule: ClippingRule | None, kernels: Kernels
 ) -> ClippedSum:
     if path == "fast":
+        if isinstance(model.module, TunedModel):
+            return PackedSum(model, task, rule)
         if is_built_in_lstm(model.module, task):
             return DirectSum(model, task, kernels, rule)
         return TapedSum(model, task, kernels, rule, usage)

@@ -3,7 +3,7 @@
 import pkgutil
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import invalidate_caches
 from importlib.machinery import PathFinder
@@ -29,6 +29,8 @@ class Plugins:
     allowed: tuple[str, ...] = ()
     folders: tuple[str, ...] = ()
     """Searched before the installed packages."""
+    bases: tuple[tuple[str, str], ...] = field(default=(), kw_only=True)
+    """The digest of each pretrained model that it allows, with its folder or its name on the hub."""
 
     @classmethod
     def beside(cls, folder: str | None, *names: str | None) -> Self:
@@ -40,6 +42,8 @@ class Plugins:
 
     def with_code(self, task: AnyTask) -> AnyTask:
         """The task, able to run the user's code that it names. Whichever process runs that imports it."""
+        if task.base and (source := dict(self.bases).get(task.base.digest)):
+            return task.with_base(source)
         if task.plugin is None:
             return task
         return task.with_plugin(LateName(str(task.plugin), task.plugin_kind, self))

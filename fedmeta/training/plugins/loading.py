@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import torch
 
 from fedmeta.errors import InputError
-from fedmeta.models.settings import BUILT_IN_MODELS
+from fedmeta.models.settings import BUILT_IN_MODELS, PRETRAINED
 from fedmeta.plugin_names import PluginError
 from fedmeta.tasks.task import seeded_torch
 from fedmeta.training.flat import FlatModel
@@ -25,7 +25,7 @@ def load_plugins(
             raise PluginError(f"two plug-ins are both named {twice[0]!r}; define one of them with `def` or `class`")
         if settings.clipping is not None:
             plugins.find("clipping rule", settings.clipping)
-        if model not in BUILT_IN_MODELS:
+        if model not in (*BUILT_IN_MODELS, PRETRAINED):
             plugins.find("model", model)
         factory = plugins.optimizer(settings.optimizer)
         # Making any torch optimizer costs seconds of imports, which `plan` need not pay for the default.

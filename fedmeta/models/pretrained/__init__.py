@@ -1,0 +1,1 @@
+"""Pretrained language models. Nothing here imports transformers until a model is looked for."""

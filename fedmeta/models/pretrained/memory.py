@@ -1,0 +1,25 @@
+"""Refuses a model that would get its process killed."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from fedmeta.errors import InputError
+
+BYTES_PER_BASE_WEIGHT = 8
+"""While it loads: the weights as they were read, and as they are laid out for the products."""
+
+
+def machine_memory() -> int:
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    with suppress(OSError, ValueError):  # Only a container has a number there.
+        return min(physical, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return physical
+
+
+def require_memory(needed: int, what: str, advice: str) -> None:
+    if needed > (limit := machine_memory()):
+        raise InputError(
+            f"{what} needs about {needed / 2**30:,.1f} GiB of memory, and this machine has {limit / 2**30:,.1f}; "
+            f"{advice}"
+        )

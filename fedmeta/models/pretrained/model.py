@@ -1,0 +1,67 @@
+"""A pretrained model with its trained changes."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fedmeta.models.pretrained.changes import changes_for, is_transposed
+from fedmeta.models.pretrained.files import files_of
+from fedmeta.models.pretrained.identity import Base
+from fedmeta.models.pretrained.loading import frozen_base
+from fedmeta.models.pretrained.passes import CURRENT, Pass, Use
+from fedmeta.models.pretrained.products import ROWS_PER_BLOCK, has_fast_bfloat16
+from fedmeta.models.settings import Architecture
+
+
+class TunedModel(nn.Module):
+    """Token ids [rows, positions] to the next token's logits [rows, positions, tokens].
+
+    Its own tensors are the changes alone, under the names of the base's layers. The base is read at its first use.
+    """
+
+    def __init__(self, base: Base, settings: Architecture) -> None:
+        super().__init__()
+        self.base, self._precision, self._files = base, settings.precision, files_of(base)
+        self.skips_padding = True
+        """If not, a batch of windows takes the same work whatever it holds."""
+        self.changes = changes_for(self._files.skeleton, settings)
+        for name, change in self.changes.items():
+            if not any(change is each for each in self.modules()):
+                self._register(name, change)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        rows, positions = tokens.shape
+        logits = self.logits_of_texts(tokens.flatten(), [positions] * rows)
+        return logits[: rows * positions].view(rows, positions, -1)
+
+    def logits_of_texts(self, tokens: Tensor, lengths: list[int], uses: list[Use] | None = None) -> Tensor:
+        """The texts lie end to end, and none sees another. Rows of filling follow those of the tokens."""
+        device, filling = next(self.parameters()).device, (0, -len(tokens) % ROWS_PER_BLOCK)
+        positions = torch.cat([torch.arange(length) for length in lengths])
+        in_bfloat16 = self._precision == "auto" and has_fast_bfloat16(device)
+        model = frozen_base(self._files, device, in_bfloat16)
+        tokens, positions = (functional.pad(each.long(), filling)[None].to(device) for each in (tokens, positions))
+        reset = CURRENT.set(Pass(lengths, self.changes, uses))
+        try:
+            logits: Tensor = model(input_ids=tokens, position_ids=positions, use_cache=False).logits
+        finally:
+            CURRENT.reset(reset)
+        return logits.squeeze(0)
+
+    def additions(self) -> dict[str, Tensor]:
+        """What tuning has added to each of the base's parameters, by its name and in its shape."""
+        layer_at = self._files.skeleton.get_submodule
+        return {
+            f"{name}.{part}": values.T if part == "weight" and is_transposed(layer_at(name)) else values
+            for name, change in self.changes.items()
+            for part, values in change.additions().items()
+        }
+
+    def _register(self, name: str, change: nn.Module) -> None:
+        *path, last = name.split(".")
+        parent: nn.Module = self
+        for step in path:
+            if not hasattr(parent, step):
+                parent.add_module(step, nn.Module())
+            parent = parent.get_submodule(step)
+        parent.add_module(last, change)
