@@ -183,8 +183,8 @@ def test_a_base_that_is_stored_in_bfloat16_gives_the_librarys_logits(tmp_path):
 
 def test_a_site_computes_every_position_of_its_capacity_whatever_it_holds(base):
     trainer, seen = Trainer(task_on(base), TrainingSettings(windows=2)), []
-    compute = trainer.model.module.logits_of_texts
-    trainer.model.module.logits_of_texts = lambda *given: seen[-1].append(given[1]) or compute(*given)
+    compute = trainer.model.module.losses_of_texts
+    trainer.model.module.losses_of_texts = lambda *given: seen[-1].append(given[1]) or compute(*given)
     calibration = Calibration(1, SampledGaussian(1.0, 2.0, 0.1, 1.0), capacity=6)
     for counts in ([], [1], [2, 1, 3]):
         seen.append([])

@@ -1,15 +1,19 @@
 """A pretrained model with its trained changes."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fedmeta.models.pretrained.changes import changes_for, is_transposed
+from fedmeta.models.pretrained.changes import changes_for, ends_of, is_transposed
 from fedmeta.models.pretrained.files import files_of
+from fedmeta.models.pretrained.head import losses_through
 from fedmeta.models.pretrained.identity import Base
 from fedmeta.models.pretrained.loading import frozen_base
 from fedmeta.models.pretrained.passes import CURRENT, Pass, Use
-from fedmeta.models.pretrained.products import ROWS_PER_BLOCK, has_fast_bfloat16
+from fedmeta.models.pretrained.products import ROWS_PER_BLOCK, FrozenAffine, has_fast_bfloat16
 from fedmeta.models.settings import Architecture
 
 
@@ -25,6 +29,7 @@ class TunedModel(nn.Module):
         self.skips_padding = True
         """If not, a batch of windows takes the same work whatever it holds."""
         self.changes = changes_for(self._files.skeleton, settings)
+        self._tunes_its_head = ends_of(self._files.skeleton)[1] in self.changes
         for name, change in self.changes.items():
             if not any(change is each for each in self.modules()):
                 self._register(name, change)
@@ -32,21 +37,39 @@ class TunedModel(nn.Module):
     def forward(self, tokens: Tensor) -> Tensor:
         rows, positions = tokens.shape
         logits = self.logits_of_texts(tokens.flatten(), [positions] * rows)
-        return logits[: rows * positions].view(rows, positions, -1)
+        return logits.view(rows, positions, -1)
 
-    def logits_of_texts(self, tokens: Tensor, lengths: list[int], uses: list[Use] | None = None) -> Tensor:
-        """The texts lie end to end, and none sees another. Rows of filling follow those of the tokens."""
+    def logits_of_texts(self, tokens: Tensor, lengths: list[int]) -> Tensor:
+        """The texts lie end to end, and none sees another."""
+        with self._passing(tokens, lengths, None) as (states, head):
+            logits: Tensor = head(states)
+        return logits.squeeze(0)[: len(tokens)]
+
+    def losses_of_texts(self, tokens: Tensor, lengths: list[int], targets: Tensor, uses: list[Use] | None) -> Tensor:
+        """Each token's cross-entropy, or zero where its target is -1."""
+        with self._passing(tokens, lengths, uses) as (states, head):
+            wanted = functional.pad(targets, (0, states.shape[1] - len(tokens)), value=-1).to(states.device)
+            if self._tunes_its_head:
+                losses = functional.cross_entropy(head(states).squeeze(0), wanted, ignore_index=-1, reduction="none")
+            else:
+                losses = losses_through(head.matrix, states.squeeze(0), wanted)
+        return losses[: len(tokens)]
+
+    @contextmanager
+    def _passing(
+        self, tokens: Tensor, lengths: list[int], uses: list[Use] | None
+    ) -> Iterator[tuple[Tensor, FrozenAffine]]:
+        """Gives the last block's states, with rows of filling after those of the tokens, and the output layer."""
         device, filling = next(self.parameters()).device, (0, -len(tokens) % ROWS_PER_BLOCK)
+        model = frozen_base(self._files, device, self._precision == "auto" and has_fast_bfloat16(device))
         positions = torch.cat([torch.arange(length) for length in lengths])
-        in_bfloat16 = self._precision == "auto" and has_fast_bfloat16(device)
-        model = frozen_base(self._files, device, in_bfloat16)
         tokens, positions = (functional.pad(each.long(), filling)[None].to(device) for each in (tokens, positions))
-        reset = CURRENT.set(Pass(lengths, self.changes, uses))
+        outer = CURRENT.set(Pass(lengths, self.changes, uses))
         try:
-            logits: Tensor = model(input_ids=tokens, position_ids=positions, use_cache=False).logits
+            body = model.base_model(input_ids=tokens, position_ids=positions, use_cache=False)
+            yield body.last_hidden_state, model.get_output_embeddings()
         finally:
-            CURRENT.reset(reset)
-        return logits.squeeze(0)
+            CURRENT.reset(outer)
 
     def additions(self) -> dict[str, Tensor]:
         """What tuning has added to each of the base's parameters, by its name and in its shape."""

@@ -3,17 +3,24 @@
 Otherwise one more record would change the rounding of all the others, by a part in a hundred in bfloat16.
 """
 
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import cache
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from fedmeta.kernels.devices import kernels_for
 
 ROWS_PER_BLOCK = 16
 """With a multiple of so many rows, no elementwise operation has values left over for its scalar code."""
 _TILES = tuple(range(ROWS_PER_BLOCK, 129, ROWS_PER_BLOCK))
+_ROWS_IN_CACHE = 4
+
+Change = Callable[[Tensor, slice], None]
+"""Overwrites the outputs of these rows."""
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:
@@ -22,15 +29,25 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     return bool(torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported())
 
 
-class Matrix(Protocol):
+class Matrix(ABC):
+    @abstractmethod
     def times(self, rows: Tensor) -> Tensor:
         """`rows @ weight.T + bias`, in float32."""
 
+    @abstractmethod
     def back(self, rows: Tensor) -> Tensor:
         """`rows @ weight`"""
 
+    def there_and_back(self, rows: Tensor, change: Change) -> Tensor:
+        """`back(times(rows))`, a few rows at a time, with the outputs changed in between."""
+        results = []
+        for span in _spans(0, len(rows), len(rows) if rows.is_cuda else _TILES[-1]):
+            change(outputs := self.times(rows[span]), span)
+            results.append(self.back(outputs))
+        return torch.cat(results)
 
-class Float32Matrix:
+
+class Float32Matrix(Matrix):
     def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
         self._kernels = kernels = kernels_for(weight.device)
         self._weight, self._bias = kernels.array(weight), None if bias is None else kernels.array(bias)
@@ -44,7 +61,7 @@ class Float32Matrix:
         return kernels.tensor(kernels.input_gradient(kernels.array(rows[None]), self._weight))[0]
 
 
-class _TiledMatrix:
+class _TiledMatrix(Matrix):
     """In bfloat16, laid out once for each direction as oneDNN wants it."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
@@ -58,8 +75,21 @@ class _TiledMatrix:
     def back(self, rows: Tensor) -> Tensor:
         return _by_tiles(rows, self._backward, *self._shape[::-1])
 
+    def there_and_back(self, rows: Tensor, change: Change) -> Tensor:
+        """The outputs are widened to float32 only while they are in the cache."""
+        there, back, results = _even_tiles(*self._shape), _even_tiles(*self._shape[::-1]), torch.empty_like(rows)
+        for span in _spans(0, len(rows), _TILES[-1]):
+            outputs = _tile_times(_as_tile(rows[span], there), self._forward)[: span.stop - span.start]
+            for few, place in zip(
+                outputs.split(_ROWS_IN_CACHE), _spans(span.start, span.stop, _ROWS_IN_CACHE), strict=True
+            ):
+                change(wide := few.float() if self._bias is None else few + self._bias, place)
+                few.copy_(wide)
+            results[span] = _tile_times(_as_tile(outputs, back), self._backward)[: len(outputs)]
+        return results
 
-class _GpuMatrix:
+
+class _GpuMatrix(Matrix):
     """In bfloat16. A GPU gets batches of one shape."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
@@ -90,10 +120,10 @@ def multiply(inputs: Tensor, matrix: Matrix, trained: Tensor | None = None) -> T
 class FrozenAffine(nn.Module):
     def __init__(self, matrix: Matrix) -> None:
         super().__init__()
-        self._matrix = matrix
+        self.matrix = matrix
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return multiply(inputs, self._matrix)
+        return multiply(inputs, self.matrix)
 
 
 class _Product(torch.autograd.Function):
@@ -120,11 +150,18 @@ def _tile_times(tile: Tensor, packed: Tensor) -> Tensor:
 
 def _by_tiles(rows: Tensor, packed: Tensor, fan_out: int, fan_in: int) -> Tensor:
     sizes, outputs = _even_tiles(fan_out, fan_in), rows.new_empty(len(rows), fan_out)
-    for part, place in zip(rows.split(sizes[-1]), outputs.split(sizes[-1]), strict=True):
-        tile = torch.empty(next(size for size in sizes if size >= len(part)), fan_in, dtype=torch.bfloat16)
-        tile[: len(part)], tile[len(part) :] = part, 0
-        place.copy_(_tile_times(tile, packed)[: len(part)])
+    for span in _spans(0, len(rows), sizes[-1]):
+        outputs[span] = _tile_times(_as_tile(rows[span], sizes), packed)[: span.stop - span.start]
     return outputs
+
+
+def _as_tile(rows: Tensor, sizes: tuple[int, ...]) -> Tensor:
+    size = next(each for each in sizes if each >= len(rows))
+    return (rows if size == len(rows) else functional.pad(rows, (0, 0, 0, size - len(rows)))).bfloat16().contiguous()
+
+
+def _spans(start: int, stop: int, size: int) -> list[slice]:
+    return [slice(first, min(first + size, stop)) for first in range(start, stop, size)]
 
 
 @cache

@@ -11,7 +11,6 @@ import torch
 from numpy.typing import NDArray
 from pydantic import model_validator
 from torch import Tensor, nn
-from torch.nn import functional
 
 from fedmeta.data.digest import digest
 from fedmeta.data.federation.loaded import Federation
@@ -24,12 +23,11 @@ from fedmeta.models.pretrained.files import TOKENIZER, BaseFiles, files_of, find
 from fedmeta.models.pretrained.identity import Base
 from fedmeta.models.pretrained.model import TunedModel
 from fedmeta.models.pretrained.passes import Use
-from fedmeta.tasks.next_word.cross_entropy import mean_cross_entropy
 from fedmeta.tasks.next_word.task import NextWordTask
 from fedmeta.tasks.next_word.whole_words import Spellings, WordTally
 from fedmeta.tasks.task import Batch, Counts, ScoredClient, TaskTables, whole_batch
 
-# Each has a row of logits, which is most of a pass's memory.
+# A longer pass is no quicker, and takes more memory.
 _TOKENS_PER_PASS = 256
 
 
@@ -114,12 +112,10 @@ class PretrainedTask(NextWordTask):
         if not lengths.any():
             return 0 * next(model.parameters()).flatten()[:1].expand(batch.size), lengths.sum(1)
         is_read = (np.arange(self.window) < lengths[..., None]).reshape(tokens.shape)
-        logits = model.logits_of_texts(torch.from_numpy(tokens[is_read]), lengths[lengths > 0].tolist(), uses)
-        wanted = functional.pad(torch.from_numpy(targets[is_read]), (0, len(logits) - int(lengths.sum())), value=-1)
-        by_token = mean_cross_entropy(logits, wanted[:, None])[: lengths.sum()]
-        owners, known = (
-            torch.from_numpy(each).to(logits.device) for each in (is_read.nonzero()[0], (targets >= 0).sum(1))
+        read, wanted, owners, known = map(
+            torch.from_numpy, (tokens[is_read], targets[is_read], is_read.nonzero()[0], (targets >= 0).sum(1))
         )
+        by_token = model.losses_of_texts(read, lengths[lengths > 0].tolist(), wanted, uses).cpu()
         return by_token.new_zeros(batch.size).index_add(0, owners, by_token) / known.clamp(min=1), lengths.sum(1)
 
     @torch.no_grad()
@@ -130,7 +126,7 @@ class PretrainedTask(NextWordTask):
             # With its last token, after which the model must end the word.
             texts = [window[window >= 0].long() for window in piece.windows[:, 0]]
             lengths = list(map(len, texts))
-            logits = model.logits_of_texts(torch.cat(texts), lengths)[: sum(lengths)]
+            logits = model.logits_of_texts(torch.cat(texts), lengths)
             for text, own in zip(texts, logits.split(lengths), strict=True):
                 tally.add(text, own)
         return tally.counts()
