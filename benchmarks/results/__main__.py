@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from benchmarks.results import correlated_noise, paper, shared_noise, studies
+from benchmarks.results import correlated_noise, paper, pretrained, shared_noise, studies
 
 # By name: the study, and the folder of its runs.
 STUDIES = {
@@ -12,6 +12,7 @@ STUDIES = {
     "shared_ubuntu_irc": (shared_noise.ubuntu_irc, "shared_ubuntu_irc"),
     "shared_wikipedia": (shared_noise.wikipedia, "shared_wikipedia"),
     "shared_medquad": (shared_noise.medquad, "shared_medquad"),
+    "pretrained": (pretrained.ubuntu_irc, "pretrained"),
     "correlated_noise": (correlated_noise.ubuntu_irc, "correlated_noise"),
     "shakespeare": (studies.shakespeare, "shakespeare"),
     "ubuntu_irc": (studies.ubuntu_irc, "ubuntu_irc"),

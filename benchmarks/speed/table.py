@@ -91,12 +91,12 @@ def table(results: Mapping[str, Figures], repeats: int) -> str:
             *(f"| {' | '.join(row)} |" for row in rows),
             "",
             f"{runs}, first round left out, {WORKERS} workers of one thread each.",
-            f"{_processor()}, {usable_cores()} cores. Python {platform.python_version()}, {versions}.",
+            f"{processor()}, {usable_cores()} cores. Python {platform.python_version()}, {versions}.",
         ]
     )
 
 
-def _processor() -> str:
+def processor() -> str:
     info = Path("/proc/cpuinfo")
     found = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
     return found[1] if found else platform.processor() or platform.machine()

@@ -98,6 +98,8 @@ class WordTally:
             first, last = bisect_right(ends, start), bisect_left(ends, stop)
             while first and not written[first - 1]:  # The first bytes of its first character.
                 first -= 1
+            if first and written[first - 1] == " " and not written[first].startswith(" "):
+                first -= 1  # A space on its own would tell much about the word, so it is the first piece.
             is_completed = all(spellings.are_alike(step.expected, step.token) for step in steps[first + 1 : last + 1])
             is_whole = is_completed and not spellings.goes_on(text[start:stop], steps[last].expected_next)
             self._counts["words"] += 1
