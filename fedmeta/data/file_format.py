@@ -56,6 +56,12 @@ def refuse_positions_under_a_header(table: Any) -> Any:
     return table
 
 
+def refuse_a_format_of_no_column(data: Any) -> Any:
+    if data.time_format is not None and data.time_column is None:
+        raise ValueError("data.time_format needs data.time_column")
+    return data
+
+
 class FileFormat(Settings):
     text_column: Name = "text"
     """The column that holds a row's text."""

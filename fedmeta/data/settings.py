@@ -12,6 +12,7 @@ from fedmeta.data.file_format import (
     Quotes,
     Separator,
     TimeFormat,
+    refuse_a_format_of_no_column,
     refuse_positions_under_a_header,
 )
 from fedmeta.data.readers.layout import fold
@@ -220,11 +221,7 @@ class DataSettings(Settings):
             )
         return self
 
-    @model_validator(mode="after")
-    def _refuse_a_format_of_no_column(self) -> Self:
-        if self.time_format is not None and self.time_column is None:
-            raise ValueError("data.time_format needs data.time_column")
-        return self
+    _refuse_a_format_of_no_column = model_validator(mode="after")(refuse_a_format_of_no_column)
 
     @model_validator(mode="after")
     def _refuse_keys_of_another_task(self) -> Self:
