@@ -9,6 +9,7 @@ from flwr.app import MessageType
 
 from fedmeta.deploy.site.spending import spending
 from fedmeta.protocol.internals import FIRST_NODE_ID, simulated_context
+from fedmeta.training.gradients.direct import DirectSum
 from fedmeta.training.trainer import Trainer
 from tests.deploy.hospital import LOCAL
 
@@ -52,6 +53,14 @@ def test_by_default_the_slot_comes_from_a_rehearsal_of_full_steps(hospital, work
     (capacity,) = {each[2] for each in work.seen}
     assert [each[:2] for each in work.seen] == [(capacity, 1), (capacity, 3), (patients - 2, 10)]
     assert capacity >= 8
+
+
+@pytest.mark.parametrize(("steps", "whitens"), [(1, True), (2, False)])
+def test_the_rehearsal_whitens_wherever_a_round_could(hospital, monkeypatch, steps, whitens):
+    whitenings, whiten = [], DirectSum.whiten
+    monkeypatch.setattr(DirectSum, "whiten", lambda self, given: (whitenings.append(given), whiten(self, given)))
+    assert hospital().trains({"training.steps": steps}, kind=MessageType.QUERY)
+    assert [each is not None for each in whitenings] == [whitens] * 2
 
 
 def test_an_error_leaves_when_an_update_would_and_an_overrun_at_a_doubling(hospital, work, timed, caplog):
