@@ -4,6 +4,8 @@
 FROM python:3.11-slim-bookworm AS install
 # Optional: the address of a package index that has PyTorch's CPU build.
 ARG PIP_EXTRA_INDEX_URL
+# Optional: `pretrained`, for studies that tune a pretrained model.
+ARG FEDMETA_EXTRAS
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md LICENSE clients/install.sh ./
 COPY fedmeta fedmeta
