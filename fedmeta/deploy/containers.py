@@ -19,12 +19,28 @@ def coordinator_compose(address: str, user: tuple[int, int]) -> str:
 
 
 def site_compose(folder: SiteFolder, user: tuple[int, int]) -> str:
-    data = read_policy(folder.policy).data
-    if data.file is None:
+    policy = read_policy(folder.policy)
+    if (data := policy.data).file is None:
         raise InputError(f"data.file is missing from {folder.policy}, and the runner has no other way to its records")
     # Compose takes a relative source from the file's own folder, as a policy does.
-    mounts = {name: posixpath.normpath(posixpath.join(_WORKING_FOLDER, name)) for name in (data.tokenizer, data.file)}
+    mounts = {_inside(name): name for name in (data.tokenizer, data.file)}
+    for base in policy.allow.pretrained.values():
+        mounts |= _base_mounts(folder.path, base.folder)
     return render("site-compose.yml", address=read_invitation(folder.path).address, mounts=mounts, user=user)
+
+
+def _inside(name: str) -> str:
+    return posixpath.normpath(posixpath.join(_WORKING_FOLDER, name))
+
+
+def _base_mounts(site: Path, name: str) -> dict[str, str]:
+    """Sources by their targets. Links, as in the hub's cache, would lead out of a mount, so their files are mounted."""
+    if not (site / name).is_dir():
+        raise InputError(f"in allow.pretrained: there is no folder {site / name}")
+    files = sorted(filter(Path.is_file, (site / name).iterdir()))
+    if not any(map(Path.is_symlink, files)):
+        return {_inside(name): name}
+    return {_inside(posixpath.join(name, file.name)): str(file.resolve()) for file in files}
 
 
 def container_user() -> tuple[int, int]:

@@ -54,6 +54,14 @@ class Hospital:
         ensure_runner_secret(SiteFolder(path).runner_secret)
         self.restart()
 
+    @classmethod
+    def in_folder(cls, path, plan, parameters):
+        """One that `deploy site` has made."""
+        site = cls.__new__(cls)
+        site.path, site.plan, site.parameters = path, plan, parameters
+        site.restart()
+        return site
+
     def write_policy(self, changes=None):
         (self.path / "policy.toml").write_text(tomli_w.dumps(with_changes(POLICY, changes or {})))
 

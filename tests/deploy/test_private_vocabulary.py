@@ -55,9 +55,7 @@ class Link(Consortium):
             lines = (json.dumps({"patient": str(patient), "text": text}) + "\n" for patient, text in rows)
             (data := path / f"{name}.jsonl").write_text("".join(lines))
             create_site(invitation, path / name, SiteChoices(data, Bound(6.0, 1e-5), "patient"))
-            site = self.sites[name] = Hospital.__new__(Hospital)
-            site.path, site.plan, site.parameters = path / name, self.plan, self.plan.task.count_parameters()
-            site.restart()
+            self.sites[name] = Hospital.in_folder(path / name, self.plan, self.plan.task.count_parameters())
         self.north = self.sites["north"]
 
     def coordinate(self, *, resume=False):

@@ -20,6 +20,8 @@ ReadyFile = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Exists while all is well. FILE.reason says what is not.")
 ]
 SecretFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Left out, keys/runner.secret in the folder.")]
+_BASE = "A folder, or a name on the Hugging Face hub. It is copied into the site's folder."
+BaseName = Annotated[str | None, typer.Option(metavar="NAME", help="What plans call it. Left out, its own name.")]
 
 
 @command()
@@ -38,6 +40,8 @@ def site(
     sheet: Annotated[str | None, typer.Option(help="The sheet of an Excel workbook.")] = None,
     nominal_records: Annotated[int | None, typer.Option(help="A public size. Left out, the invitation's.")] = None,
     local: Annotated[bool, typer.Option("--local", help="Budget local privacy, in place of task-global.")] = False,
+    pretrained: Annotated[str | None, typer.Option(metavar="MODEL", help=f"The model to tune. {_BASE}")] = None,
+    pretrained_name: BaseName = None,
 ) -> None:
     """Create a site: its keys, policy, ledger and compose file."""
     from fedmeta.deploy.invitation import read_invitation
@@ -55,6 +59,8 @@ def site(
         guarantee="local" if local else "task_global",
         nominal_records=nominal_records,
         file_keys={key: value for key, value in file_keys.items() if value is not None},
+        pretrained=pretrained,
+        pretrained_name=pretrained_name,
     )
     create_site(invitation, folder, choices)
     created = SiteFolder(folder)
@@ -65,6 +71,14 @@ def site(
             "This study uses secure aggregation. Swap the key that `fedmeta deploy masking-key` prints with the other "
             "sites, not through the coordinator, and list them all under [secure_aggregation] in the policy."
         )
+
+
+@command()
+def pretrained(model: Annotated[str, typer.Argument(help=_BASE)], folder: Folder = HERE, name: BaseName = None) -> None:
+    """Fetch a pretrained model for a further study, and print the table that allows it in the policy."""
+    from fedmeta.deploy.site.base_choice import add_base
+
+    print(add_base(SiteFolder(folder), model, name), end="")
 
 
 @command()

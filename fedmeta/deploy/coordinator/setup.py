@@ -6,6 +6,7 @@ from pathlib import Path
 
 from fedmeta.data.readers.sources import find_source
 from fedmeta.data.settings import is_built_in
+from fedmeta.deploy.base_copies import copy_base
 from fedmeta.deploy.containers import container_user, coordinator_compose, hand_to_containers
 from fedmeta.deploy.coordinator.study import DeployedStudy
 from fedmeta.deploy.folders import CoordinatorFolder, close_to_others, require_new
@@ -61,16 +62,18 @@ def _write_study(coordinator: CoordinatorFolder, address: str, study: DeployedSt
         public = _copy_source(Path(scenario.data.public), folder.path / "public")
         files["public"] = str(public.relative_to(folder.path))
     # A built-in source gives its own vocabulary, and with it the public text of the baselines.
-    if scenario.data.tokenizer is not None or not is_built_in(scenario.data.source):
+    if study.base is None and (scenario.data.tokenizer is not None or not is_built_in(scenario.data.source)):
         files["tokenizer"] = RunFolder(folder.path).tokenizer.name
-    tables: dict[str, Settings] = {
-        "data": scenario.data.model_copy(update=files),
-        "simulation": scenario.simulation.model_copy(update={"plugin_folder": None}),
-    }
+    model_files = {"pretrained": f"./{copy_base(study.base, folder.path)}"} if study.base else {}
     if scenario.model.weights is not None:
         copy = RunFolder(folder.path).model
         shutil.copyfile(model_file(scenario.model.weights), copy)
-        tables["model"] = scenario.model.model_copy(update={"weights": copy.name})
+        model_files["weights"] = copy.name
+    tables: dict[str, Settings] = {
+        "model": scenario.model.model_copy(update=model_files),
+        "data": scenario.data.model_copy(update=files),
+        "simulation": scenario.simulation.model_copy(update={"plugin_folder": None}),
+    }
     write_atomically(folder.scenario, scenario_to_toml(scenario.model_copy(update=tables)))
 
     nominal = scenario.client.nominal_records

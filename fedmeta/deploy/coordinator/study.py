@@ -14,12 +14,18 @@ from fedmeta.data.records import Records
 from fedmeta.data.settings import DataSettings, is_built_in
 from fedmeta.data.text.own_files import read_records
 from fedmeta.data.text.vocabulary import Vocabulary
+from fedmeta.deploy.base_copies import identity_of
 from fedmeta.errors import InputError
+from fedmeta.models.pretrained.files import BaseFiles, find_base
+from fedmeta.models.pretrained.identity import Base
+from fedmeta.privacy.guarantees import PretrainedModel
 from fedmeta.protocol.plan import WordRequest, hash_of_json
 from fedmeta.runs.lineage.marks import marked_tokenizer
+from fedmeta.runs.model_check import require_room_to_tune
 from fedmeta.runs.preparation import Preparation, prepare
 from fedmeta.runs.vocabulary.budget import counting_of
 from fedmeta.scenario.schema import Scenario
+from fedmeta.tasks.next_word.pretrained import require_window, vocabulary_of_base
 from fedmeta.tasks.settings import NEXT_WORD
 
 # No site can have this name.
@@ -50,7 +56,11 @@ class DeployedStudy:
         _refuse_what_only_a_simulation_has(scenario)
         counting_of(scenario, deployed=True)  # Its refusals come before any file is read.
         self.name, self.scenario = name, scenario.resolved()
-        self.vocabulary, self._public_text = _public_side(self.scenario.data, None)
+        self.base = find_base(scenario.model.pretrained) if scenario.model.pretrained else None
+        if self.base:
+            self.scenario, self.vocabulary, self._public_text = _public_side_of_base(scenario, self.base)
+        else:
+            self.vocabulary, self._public_text = _public_side(self.scenario.data, None)
         if self.scenario.private_vocabulary:
             self.vocabulary.require_extendable()
         self._evaluation_file = evaluation
@@ -61,7 +71,9 @@ class DeployedStudy:
         words = self.scenario.private_vocabulary
         sites = max(scenario.server.cohort, words.least_clients if words else 1)
         preparation = self.prepare({f"site-{index}": self._size for index in range(sites)})
-        if preparation.plan.sharing:
+        # The run would check this only once the sites have reserved their budgets.
+        require_room_to_tune(preparation.plan.task, preparation.parameters, preparation.scenario.simulation)
+        if preparation.plan.sharing or self.base:
             self.scenario = _with_settled_defaults(self.scenario, preparation)
         self.plan = preparation.plan
         self.tokenizer_json = marked_tokenizer(self.vocabulary, preparation.lineage.tokenizer)
@@ -70,9 +82,9 @@ class DeployedStudy:
     def prepare(self, sizes: Mapping[str, int]) -> Preparation:
         """`sizes` is the roster, with each site's nominal size."""
         scenario, sizes = self.scenario, dict(sorted(sizes.items()))
-        changes = {
+        changes: dict[str, Mapping[str, object]] = {
             "availability": {"online": 1.0, "dropout": 0.0},
-            "simulation": {"device": "cpu"},
+            "simulation": {"device": "cpu"} | ({"workers": 0, "address": None} if self.base else {}),
             "data": {"max_records": None},
             "client": {"nominal_records": sizes},
             "evaluation": {"holdout": "clients", "group": "test", "clients": int(self._evaluation is not None)},
@@ -80,6 +92,8 @@ class DeployedStudy:
         tables = {table: getattr(scenario, table).model_copy(update=keys) for table, keys in changes.items()}
         scenario, federation = scenario.model_copy(update=tables), self.federation(sizes, self.vocabulary)
         preparation = prepare(scenario, federation, deployed=True, expected_records=self._size)
+        if self.base:
+            preparation = _naming(preparation, identity_of(self.base))
         facts: dict[str, object] = {"study": self.name, "tokenizer": hash_of_json(self.vocabulary.to_json())}
         if words := preparation.budgets.vocabulary:
             facts["private_vocabulary"] = WordRequest(**words.budget._asdict(), words=federation.awaited_words)
@@ -99,7 +113,7 @@ class DeployedStudy:
             validation=(),
             test=() if evaluation is None else (_EVALUATION_CLIENT,),
             public_text=self._public_text if is_own else _public_side(data, vocabulary)[1],
-            fingerprint=digest(self.name, vocabulary.to_json()),
+            fingerprint=digest(self.name, vocabulary.to_json(), *([self.base.base.digest] if self.base else [])),
             store=_CoordinatorStore(sizes, evaluation),
             awaited_words=data.most_private_words if is_own else 0,
         )
@@ -125,6 +139,17 @@ def _with_settled_defaults(given: Scenario, preparation: Preparation) -> Scenari
     return given.model_copy(update=tables)
 
 
+def _naming(preparation: Preparation, base: Base) -> Preparation:
+    """With the name that the pretrained model had before it was copied into the study's folder."""
+    task = preparation.plan.task.model_copy(update={"pretrained": base})
+    named = PretrainedModel(name=str(base.name), digest=base.digest, revision=base.revision)
+    return replace(
+        preparation,
+        plan=preparation.plan.model_copy(update={"task": task}),
+        guarantees=preparation.guarantees.model_copy(update={"pretrained": named}),
+    )
+
+
 def _refuse_what_only_a_simulation_has(scenario: Scenario) -> None:
     if scenario.seed is not None:
         raise InputError("a deployment takes no seed, since anyone could redraw its noise; remove it by --set seed=")
@@ -139,6 +164,17 @@ def _refuse_what_only_a_simulation_has(scenario: Scenario) -> None:
             "with privacy.secure_aggregation, the plan that the sites approve says how many of them share the noise; "
             "set server.cohort to the number of sites"
         )
+
+
+def _public_side_of_base(given: Scenario, base: BaseFiles) -> tuple[Scenario, Vocabulary, Records | None]:
+    """With the scenario resolved. Public text serves only for a warm start."""
+    require_window(base, given.resolved_data.window)
+    vocabulary, text = _public_side(given.resolved_data, vocabulary_of_base(base))
+    # Public clients would imply one, and a coordinator does not hold their text.
+    if text is None and given.model.warm_start is not True:
+        given = given.model_copy(update={"model": given.model.model_copy(update={"warm_start": False})})
+    scenario = given.resolved()
+    return scenario, vocabulary, text if scenario.model.warm_start else None
 
 
 def _public_side(data: DataSettings, given: Vocabulary | None) -> tuple[Vocabulary, Records | None]:

@@ -13,6 +13,7 @@ from flwr.clientapp.typing import ClientAppCallable
 from fedmeta.client.app import FAILURE_TEXT, hiding_failures
 from fedmeta.data.text.vocabulary import Vocabulary
 from fedmeta.deploy.folders import SiteFolder
+from fedmeta.deploy.site.bases import require_bases
 from fedmeta.deploy.site.final_model import as_trained, personalize_model, store_model, tokenizer_to_store
 from fedmeta.deploy.site.plan_review import PlanReview, text_task
 from fedmeta.deploy.site.policy import LOADER_UNIT, read_policy
@@ -44,13 +45,21 @@ logger = logging.getLogger("fedmeta.site")
 
 
 class Site:
-    """Raises `InputError` for a bad policy, ledger or data file, so that no server ever hears of one.
+    """Raises `InputError` for a bad policy, ledger, pretrained model or data file, so that no server ever hears of one.
 
     With `for_one_message` it leaves the records until the message needs them, so that reading them falls inside a
-    slot, and it refuses secure aggregation, whose rounds it could not remember.
+    slot, and it refuses secure aggregation, whose rounds it could not remember. With `pads_reading`, reading the
+    records at the start takes a public time.
     """
 
-    def __init__(self, path: Path, loader: RecordLoader | None = None, *, for_one_message: bool = False) -> None:
+    def __init__(
+        self,
+        path: Path,
+        loader: RecordLoader | None = None,
+        *,
+        for_one_message: bool = False,
+        pads_reading: bool = False,
+    ) -> None:
         self.folder = SiteFolder(path)
         self.policy = read_policy(self.folder.policy)
         self.ledger = SiteLedger(self.folder.ledger)
@@ -58,7 +67,7 @@ class Site:
         self.vocabulary = vocabulary_of(self.policy, path)
         self.unit = LOADER_UNIT if loader else self.policy.data.unit
         self._loader, self._loading_seconds = loader, loading_seconds(self.policy) if for_one_message else 0.0
-        self._review = PlanReview(self.policy, self.vocabulary)
+        self._review = PlanReview(self.policy, self.vocabulary, path)
         self._trainer = SiteTrainer(self._review.plugins, log_failure)
         self._credentials = None if for_one_message else credentials_of(self.policy, self.folder)
         self._secure_rounds = SecureRounds(self._credentials, self.admit, self._train_on_records)
@@ -67,7 +76,11 @@ class Site:
         self._rehearsed: dict[tuple[str, int], float] = {}
         self._with_chosen_words: dict[str, SiteRecords] = {}
         if not for_one_message:
+            require_bases(self.policy, path)
+            reading = Slot(loading_seconds(self.policy))
             _ = self.records
+            if pads_reading:
+                reading.wait()
 
     @cached_property
     def records(self) -> SiteRecords:
@@ -191,6 +204,9 @@ class Site:
             )
         study, calibration = self._review.affordable_terms(plan, self.ledger.studies())
         self._review.vocabulary_for(plan)  # Bad words are refused before the round is charged.
+        if plan.task.base:
+            self._trainer.load_base(plan)
+            usual = Slot(usual.seconds)
         if self.policy.reply_seconds is not None or calibration.capacity is None:
             slot, of_a_round = usual, usual.seconds
             self._rehearsed = {}

@@ -110,7 +110,8 @@ def _personalize_one(folder: SiteFolder, plan: Plan) -> None:
     policy = read_policy(folder.policy)
     plan, vocabulary = as_trained(plan, folder.models / str(plan.study), vocabulary_of(policy, folder.path))
     os.nice(_LOWEST_PRIORITY)
-    task, records = PlanReview(policy, vocabulary).task_of(plan), load_site_records(policy, folder.path, vocabulary)
+    task = PlanReview(policy, vocabulary, folder.path).task_of(plan)
+    records = load_site_records(policy, folder.path, vocabulary)
     with one_thread():
         logger.info("%s", personalize_model(folder.models / str(plan.study), task, records, policy.evaluation))
 

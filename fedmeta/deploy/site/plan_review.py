@@ -2,16 +2,19 @@
 
 from dataclasses import dataclass
 from functools import cached_property, partial
+from pathlib import Path
 from typing import NamedTuple
 
 from fedmeta.data.text.vocabulary import Vocabulary
 from fedmeta.data.text.word_lists import is_word
+from fedmeta.deploy.site.bases import allowed_bases, require_allowed, require_usable
 from fedmeta.deploy.site.costs import as_counted, calibrated
 from fedmeta.deploy.site.policy import Policy
 from fedmeta.privacy.client_noise import Calibration
 from fedmeta.privacy.lifetime import RefusalError, require_within
 from fedmeta.privacy.site_ledger import SiteLedger, Study, require_room
 from fedmeta.protocol.plan import Plan, hash_of_json
+from fedmeta.tasks.next_word.pretrained import PretrainedTask
 from fedmeta.tasks.next_word.task import NextWordTask
 from fedmeta.tasks.spec import TaskSpec
 from fedmeta.training.plugins.finding import Plugins
@@ -28,6 +31,8 @@ class Terms(NamedTuple):
 class PlanReview:
     policy: Policy
     vocabulary: Vocabulary
+    site: Path
+    """The folder of the policy."""
 
     def accept(self, plan: Plan, ledger: SiteLedger) -> Terms:
         """The terms of a study whose whole budget is reserved when this returns."""
@@ -45,7 +50,7 @@ class PlanReview:
         return terms
 
     def terms(self, plan: Plan, accepted: dict[str, Study]) -> Terms:
-        """Raises `RefusalError`. Cheap checks come first, and names before whatever would import them."""
+        """Raises `RefusalError`. Cheap checks come first, and names before whatever would import or read them."""
         # The words that were chosen since the offer can only have made the model smaller.
         plan = plan.with_words(None)
         text = plan.model_dump_json()
@@ -57,6 +62,8 @@ class PlanReview:
             raise RefusalError(f"the plan {plan.digest()} is not in allow.plans")
         if plan.private_vocabulary and not self.policy.allow.private_vocabulary:
             raise RefusalError("the plan asks for the site's common words, and allow.private_vocabulary is not true")
+        if base := plan.task.base:
+            require_allowed(self.policy, base)
         task = self._own_task(plan)
         self._check_names(plan, task)
         self._check_sizes(plan, task)
@@ -91,7 +98,8 @@ class PlanReview:
     @property
     def plugins(self) -> Plugins:
         allow = self.policy.allow
-        return Plugins(allowed=(*allow.models, *allow.optimizers, *allow.clipping_rules))
+        bases = tuple((base.digest, base.source) for base in allowed_bases(self.policy, self.site))
+        return Plugins(allowed=(*allow.models, *allow.optimizers, *allow.clipping_rules), bases=bases)
 
     @cached_property
     def _tokenizer_hash(self) -> str:
@@ -100,7 +108,7 @@ class PlanReview:
     def _own_task(self, plan: Plan) -> NextWordTask:
         """A token past the plan's vocabulary would fail on some records alone, and so reveal them."""
         task, request = text_task(plan), plan.private_vocabulary
-        if request and not self.vocabulary.splits_at_spaces:
+        if request and (task.base or not self.vocabulary.splits_at_spaces):
             raise RefusalError("the plan adds words to this site's tokenizer, which fedmeta did not build")
         for what, theirs, ours in (
             ("tokenizer", plan.tokenizer, self._tokenizer_hash),
@@ -114,7 +122,7 @@ class PlanReview:
 
     def _check_names(self, plan: Plan, task: NextWordTask) -> None:
         asked = {
-            "models": task.model.name,
+            "models": None if task.base else task.model.name,
             "optimizers": plan.training.optimizer,
             "clipping_rules": plan.training.clipping,
         }
@@ -149,9 +157,13 @@ class PlanReview:
         # Counting the parameters of a plugged-in model may have to build it, at whatever size its options say.
         if task.model.options and self.policy.allow.plans is None:
             raise RefusalError("no limit covers model.options, so a plan that has them must be in allow.plans")
-        self._check_limit("width", max(task.model.embedding, task.model.hidden))
-        self._check_limit("layers", task.model.layers)
-        self._check_limit("parameters", self.plugins.with_code(task).count_parameters())
+        task = self.plugins.with_code(task)
+        if isinstance(task, PretrainedTask):  # The policy has fixed its sizes, by its digest.
+            require_usable(task, self.vocabulary, plan.training.windows)
+        else:
+            self._check_limit("width", max(task.model.embedding, task.model.hidden))
+            self._check_limit("layers", task.model.layers)
+        self._check_limit("parameters", task.count_parameters())
 
 
 def text_task(plan: Plan) -> NextWordTask:

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, StringConstraints, ValidationError, model_validator
 
-from fedmeta.data.file_format import FileFormat, Name, TimeFormat
+from fedmeta.data.file_format import FileFormat, Name, TimeFormat, refuse_a_format_of_no_column
 from fedmeta.deploy.masking_keys import parse_key
 from fedmeta.errors import InputError
 from fedmeta.evaluation.settings import PersonalizationSettings
@@ -20,7 +20,8 @@ from fedmeta.settings import Settings
 from fedmeta.training.settings import MOST_NOMINAL_RECORDS
 
 Names = Annotated[tuple[str, ...], Field(strict=False)]
-PlanHash = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True, pattern=r"^[0-9a-fA-F]{64}$")]
+Sha256 = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True, pattern=r"^[0-9a-fA-F]{64}$")]
+BaseName = Annotated[str, StringConstraints(min_length=1, max_length=256, pattern=r"^[^\p{C}]+$")]
 
 LOADER_UNIT = "one person: one item of the site's own loader, which the site declares to be all of that person's texts"
 
@@ -55,11 +56,7 @@ class SiteData(FileFormat):
             )
         return self
 
-    @model_validator(mode="after")
-    def _refuse_a_format_of_no_column(self) -> Self:
-        if self.time_format is not None and self.time_column is None:
-            raise ValueError("data.time_format needs data.time_column")
-        return self
+    _refuse_a_format_of_no_column = model_validator(mode="after")(refuse_a_format_of_no_column)
 
 
 class Cap(Settings):
@@ -67,10 +64,18 @@ class Cap(Settings):
     delta: float = Field(gt=0, lt=1)
 
 
+class AllowedBase(Settings):
+    digest: Sha256
+    folder: str = Field(min_length=1)
+    """Where the site keeps it. A running site never asks the hub."""
+
+
 class Allowed(Settings):
-    plans: Annotated[tuple[PlanHash, ...], Field(strict=False)] | None = None
+    plans: Annotated[tuple[Sha256, ...], Field(strict=False)] | None = None
     """Left out, any plan that the rest of the policy allows."""
     models: Names = BUILT_IN_MODELS
+    pretrained: dict[BaseName, AllowedBase] = Field(default_factory=dict)
+    """By the name that a plan must give."""
     optimizers: Names = ("sgd", "signsgd", "adam", "adam-bc")
     clipping_rules: Names = ()
     private_vocabulary: bool = False

@@ -7,13 +7,10 @@ from pathlib import Path
 from typing import NoReturn
 
 from fedmeta.client.app import hiding_failures
-from fedmeta.deploy.folders import SiteFolder
 from fedmeta.deploy.keys import read_runner_secret
 from fedmeta.deploy.site.app import Site, log_failure
 from fedmeta.deploy.site.health import Health
 from fedmeta.deploy.site.personalizing import Personalizer
-from fedmeta.deploy.site.policy import read_policy
-from fedmeta.deploy.site.slots import Slot, loading_seconds
 from fedmeta.errors import InputError
 from fedmeta.protocol.supernode import serve_tasks
 from fedmeta.training.warm_up import compile_kernels
@@ -44,9 +41,7 @@ def serve(path: Path, supernode: str, secret_file: Path, ready_file: Path | None
     try:
         secret = read_runner_secret(secret_file)
         # After a restart, a message may be waiting for this.
-        loading = Slot(loading_seconds(read_policy(SiteFolder(path).policy)))
-        site = Site(path)
-        loading.wait()
+        site = Site(path, pads_reading=True)
         # Flower itself raises on a kind of message that the app does not know.
         app = hiding_failures(site.client_app(), log_failure)
         # It could take longer than the coordinator waits for its first answer.

@@ -7,17 +7,22 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from fedmeta.deploy.base_copies import copy_base
 from fedmeta.deploy.containers import container_user, hand_to_containers, site_compose
 from fedmeta.deploy.folders import SiteFolder, close_to_others, require_new
 from fedmeta.deploy.invitation import read_invitation
 from fedmeta.deploy.keys import ensure_runner_secret, write_site_keys
 from fedmeta.deploy.masking_keys import ensure_masking_secret
+from fedmeta.deploy.site.base_choice import base_for
 from fedmeta.deploy.site.policy import parse_policy, read_policy
 from fedmeta.deploy.site.records import load_site_records, vocabulary_of
 from fedmeta.deploy.templating import render
 from fedmeta.errors import InputError
 from fedmeta.privacy.lifetime import SITE_GUARANTEES, Bound, SiteGuarantee
+from fedmeta.privacy.provenance import Provenance
 from fedmeta.privacy.site_ledger import SiteLedger
+from fedmeta.runs.lineage.marks import marked_tokenizer
+from fedmeta.tasks.next_word.pretrained import vocabulary_of_base
 from fedmeta.tasks.next_word.task import NextWordTask
 
 
@@ -36,6 +41,10 @@ class SiteChoices:
     """For secure aggregation, each site's masking key by its name."""
     file_keys: Mapping[str, str | bool] = field(default_factory=dict)
     """Further keys of the policy's `[data]`, which say how the file was saved."""
+    pretrained: str | None = None
+    """The folder of the study's pretrained model, or its name on the hub."""
+    pretrained_name: str | None = None
+    """Left out, that of the folder or on the hub."""
 
 
 def create_site(invitation: Path, path: Path, choices: SiteChoices) -> None:
@@ -67,6 +76,7 @@ def write_policy(invitation: Path, folder: SiteFolder, choices: SiteChoices) -> 
         raise InputError("the invitation suggests no size, so give --nominal-records: a round, public number")
     if not isinstance(task := invited.plan.task, NextWordTask):
         raise InputError(f"the invitation's task is {task.kind!r}, and a site holds text")
+    base = base_for(task.base, choices.pretrained, choices.pretrained_name)
     text = render(
         "policy.toml",
         choices=choices,
@@ -74,13 +84,19 @@ def write_policy(invitation: Path, folder: SiteFolder, choices: SiteChoices) -> 
         nominal=nominal,
         window=task.window,
         invitation=invited,
+        base=base,
     )
     policy = parse_policy(text)
-    load_site_records(policy, invitation, vocabulary_of(policy, invitation))
+    vocabulary = vocabulary_of_base(base.files) if base else vocabulary_of(policy, invitation)
+    load_site_records(policy, invitation, vocabulary)
 
     close_to_others(folder.path)
-    for copy in (folder.tokenizer, folder.invitation):
-        shutil.copyfile(invitation / copy.name, copy)
+    if base:
+        copy_base(base.files, folder.path)
+        folder.tokenizer.write_text(marked_tokenizer(vocabulary, Provenance.of()), encoding="utf-8")
+    else:
+        shutil.copyfile(invitation / folder.tokenizer.name, folder.tokenizer)
+    shutil.copyfile(invitation / folder.invitation.name, folder.invitation)
     _start_ledger(folder)
     folder.policy.write_text(text, encoding="utf-8")
 

@@ -24,7 +24,7 @@ def statement(path: Path, invitation: Path | None = None) -> str:
     accepted = SiteLedger(folder.ledger).studies()
     # The statement is what an officer reads in order to approve the plan.
     approving = policy.allow.model_copy(update={"plans": (invited.plan.digest(),)})
-    review = PlanReview(policy.model_copy(update={"allow": approving}), vocabulary_of(policy, path))
+    review = PlanReview(policy.model_copy(update={"allow": approving}), vocabulary_of(policy, path), path)
     try:
         study, calibration = review.affordable_terms(invited.plan, accepted)
     except RefusalError as error:

@@ -13,6 +13,7 @@ from fedmeta.client.app import Participant
 from fedmeta.client.host import Admitted, Host
 from fedmeta.data.records import Records
 from fedmeta.deploy.site.plan_review import text_task
+from fedmeta.kernels.threads import one_thread
 from fedmeta.masking.collector import Collector
 from fedmeta.masking.identity import Credentials, Identity
 from fedmeta.masking.member import Member
@@ -43,6 +44,13 @@ class SiteTrainer:
     def answer(self, request: Message, context: Context, records: Records, calibration: Calibration) -> Message:
         self._granted: Admitted = Admitted("site", records, calibration)
         return self._participant.answer(request, context)
+
+    def load_base(self, plan: Plan) -> None:
+        """A pretrained model reads its weights at its first use, which must come before any slot or charge."""
+        model = self._participant.trainer_for(plan).model
+        with torch.no_grad(), one_thread():
+            model.weights.zero_()  # This is outside the slot, so it must not work on what the last round left.
+            model.module(torch.zeros(1, 1, dtype=torch.long))
 
     def rehearse(self, plan: Plan, calibration: Calibration, nominal_records: int, context: Context) -> float:
         """The seconds to allow for a participation with fixed work, from a few full steps on made-up records."""
