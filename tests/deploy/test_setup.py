@@ -258,6 +258,7 @@ def test_the_page_lists_every_policy_key():
     page, keys = (ROOT / "docs" / "deployment.md").read_text(encoding="utf-8"), scenario_keys(Policy)
     elsewhere = ["version", *(f"evaluation.{key}" for key in PersonalizationSettings.model_fields)]
     leaves = [key for key in keys if key not in elsewhere and not key.startswith(("budget", "demand"))]
+    page = page.replace(".NAME.", ".")
     assert [key for key in leaves if f"`{key}`" not in page and f"`{key}." not in page] == []
 
 
