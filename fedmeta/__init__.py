@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from fedmeta.errors import FedmetaError, InputError
 
 if TYPE_CHECKING:
+    from fedmeta.exports.api import export as export
     from fedmeta.privacy.guarantees import Guarantees as Guarantees
     from fedmeta.runs.api import run as run
     from fedmeta.runs.execution import RunResult as RunResult
@@ -39,6 +40,7 @@ _HOMES = {
     "check_optimizer": "training.plugins.conformance",
     "compare": "studies.comparison",
     "describe_data": "studies.description",
+    "export": "exports.api",
     "load_model": "runs.model_file",
     "load_scenario": "scenario.loading",
     "plan": "studies.planning",

@@ -15,6 +15,7 @@ import typer
 
 import fedmeta
 from fedmeta.cli import deploy
+from fedmeta.cli.export import export
 from fedmeta.cli.options import (
     STARTER,
     JsonOption,
@@ -241,6 +242,9 @@ def suggest(
         from fedmeta.cli.suggestion_tables import show_suggestions
 
         show_suggestions(text, found, suggester.coverage)
+
+
+app.command()(export)
 
 
 def main() -> None:

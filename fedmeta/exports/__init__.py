@@ -1,0 +1,1 @@
+"""Writes a trained model for other tools, with a card that states its guarantee."""

@@ -1,0 +1,45 @@
+"""The format `peft`: a LoRA adapter. It is written without peft, whose own saving asks the hub about the base."""
+
+import json
+from pathlib import Path
+
+import safetensors.torch
+
+from fedmeta.errors import InputError
+from fedmeta.exports.source import Source
+from fedmeta.exports.tokenizer import write_auto_tokenizer
+from fedmeta.models.pretrained.changes import LowRank, is_transposed
+from fedmeta.models.pretrained.files import files_of
+
+
+def write_adapter(source: Source, folder: Path) -> None:
+    tuned, settings = source.tuned(), source.task.model
+    layers = {name: change for name, change in tuned.changes.items() if isinstance(change, LowRank)}
+    if not layers:
+        raise InputError(
+            f'--format peft is for model.tune = "lora", and this model has "{settings.tune}"; export it by '
+            "--format transformers"
+        )
+    base, skeleton = tuned.base, files_of(tuned.base).skeleton
+    config = {
+        "peft_type": "LORA",
+        "task_type": "CAUSAL_LM",
+        # peft would look a folder's name up on the hub, where it is somebody else's.
+        "base_model_name_or_path": base.name if base.on_the_hub else None,
+        "revision": base.revision,
+        "r": settings.rank,
+        "lora_alpha": settings.rank,
+        "lora_dropout": 0.0,
+        "bias": "none",
+        "fan_in_fan_out": any(is_transposed(skeleton.get_submodule(name)) for name in layers),
+        "target_modules": sorted({name.rpartition(".")[2] for name in layers}),
+        "inference_mode": True,
+    }
+    tensors = {
+        f"base_model.model.{name}.{factor}.weight": values.detach()
+        for name, change in layers.items()
+        for factor, values in (("lora_A", change.lora_A), ("lora_B", change.lora_B))
+    }
+    (folder / "adapter_config.json").write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
+    (folder / "adapter_model.safetensors").write_bytes(safetensors.torch.save(tensors, {"format": "pt"} | source.mark))
+    write_auto_tokenizer(source, folder)

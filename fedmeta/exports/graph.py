@@ -1,0 +1,123 @@
+"""The format `onnx`: `input_ids` [batch, length] to `logits` [batch, length, tokens], checked with onnxruntime."""
+
+import io
+import logging
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from fedmeta.errors import InputError
+from fedmeta.exports.merged import merged_model
+from fedmeta.exports.source import Source
+from fedmeta.models.pretrained.model import TunedModel
+
+_INPUT, _OUTPUT, _AXES = "input_ids", "logits", ("batch", "length")
+_OPSET = 18
+_LARGEST_FILE = 2**31 - 2**24  # Protobuf's limit, less room for the graph.
+_TOLERANCE = 1e-3
+# The exporter notes each operation's source file, and gives an LSTM's outputs the example's length.
+_DROPPED_FIELDS = ("doc_string", "metadata_props", "value_info")
+
+
+class _Logits(nn.Module):
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        logits: Tensor = self.model(input_ids=tokens, use_cache=False).logits
+        return logits
+
+
+def write_graph(source: Source, folder: Path) -> None:
+    if not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
+        raise InputError("--format onnx needs onnx, onnxruntime and onnxscript: pip install 'fedmeta[onnx]'")
+    # Unless this is set when it starts, onnxruntime reports its use to its makers.
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    module, file = source.module, folder / "model.onnx"
+    if isinstance(module, TunedModel):
+        module = _Logits(merged_model(module, "eager")).eval()
+    if (size := sum(each.nbytes for each in module.state_dict().values())) > _LARGEST_FILE:
+        advice = "; export it by --format transformers" if source.task.base else ""
+        raise InputError(f"this model takes {size / 2**30:,.1f} GiB, and an ONNX file holds less than 2{advice}")
+    with _converting():
+        content = _converted(module, source)
+        _require_same_predictions(content, module, source)
+    file.write_bytes(content)
+    source.write_tokenizer(folder)
+
+
+def _converted(module: nn.Module, source: Source) -> bytes:
+    # An axis of length 1 in the example would stay fixed.
+    example = torch.zeros(2, min(3, source.task.window), dtype=torch.long)
+    axes = {axis: torch.export.Dim.DYNAMIC for axis, size in enumerate(example.shape) if size > 1}
+    program = torch.onnx.export(
+        module,
+        (example,),
+        input_names=[_INPUT],
+        output_names=[_OUTPUT],
+        dynamic_shapes=(axes,),
+        opset_version=_OPSET,
+        dynamo=True,
+        verbose=False,
+    )
+    assert program is not None
+    model = program.model_proto
+    _drop_notes(model)
+    for value in (*model.graph.input, *model.graph.output):
+        for axis, name in zip(value.type.tensor_type.shape.dim, _AXES, strict=False):
+            axis.dim_param = name
+    for key, value in source.mark.items():
+        model.metadata_props.add(key=key, value=value)
+    return bytes(model.SerializeToString())
+
+
+def _drop_notes(message: Any) -> None:
+    for field, value in message.ListFields():
+        if field.name in _DROPPED_FIELDS:
+            message.ClearField(field.name)
+        elif field.message_type:
+            for part in [value] if hasattr(value, "ListFields") else value:
+                _drop_notes(part)
+
+
+@torch.no_grad()
+def _require_same_predictions(content: bytes, module: nn.Module, source: Source) -> None:
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()  # For a process that had started it already.
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+    task, random = source.task, torch.Generator().manual_seed(0)
+    for shape in ((1, 1), (3, min(4, task.window)), (1, task.window)):
+        tokens = torch.randint(task.vocabulary, shape, generator=random)
+        found = torch.from_numpy(session.run([_OUTPUT], {_INPUT: tokens.numpy()})[0])
+        expected = module(tokens)
+        if found.shape != expected.shape or not found.allclose(expected, rtol=_TOLERANCE, atol=_TOLERANCE):
+            raise ValueError(f"onnxruntime gives other logits than torch for ids of the shape {list(shape)}")
+
+
+@contextmanager
+def _converting() -> Iterator[None]:
+    """The exporter prints pages that a user can do nothing about, and a failure's cause lies at the end of a chain."""
+    level = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+            yield
+    except Exception as error:  # A user's model may raise anything.
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        line = str(cause).strip().partition("\n")[0] or type(cause).__name__
+        raise InputError(f"this model cannot be exported to ONNX for any batch and length: {line}") from error
+    finally:
+        logging.disable(level)

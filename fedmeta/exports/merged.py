@@ -1,0 +1,47 @@
+"""The format `transformers`: the pretrained model with the trained changes added to its weights."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+from safetensors import SafetensorError
+from torch import nn
+
+from fedmeta.errors import FedmetaError
+from fedmeta.exports.source import Source
+from fedmeta.exports.tokenizer import write_auto_tokenizer
+from fedmeta.models.pretrained.changes import ends_of
+from fedmeta.models.pretrained.files import files_of
+from fedmeta.models.pretrained.loading import _quietly, read_base
+from fedmeta.models.pretrained.model import TunedModel
+from fedmeta.runs.folder import RunFolder
+
+
+def merged_model(tuned: TunedModel, attention: str = "sdpa") -> Any:
+    """In float32, since a change is often smaller than a step of bfloat16."""
+    model = read_base(files_of(tuned.base), attention)
+    table_name, head_name = ends_of(model)
+    table, head = model.get_submodule(table_name), model.get_submodule(head_name)
+    if head.weight is table.weight and tuned.changes.get(head_name) is not tuned.changes.get(table_name):
+        head.weight = nn.Parameter(table.weight.clone(), requires_grad=False)
+    model.config.tie_word_embeddings = head.weight is table.weight
+    additions = tuned.additions()
+    for name, parameter in model.named_parameters():  # A tied one comes once.
+        if name in additions:
+            parameter.data = parameter.data + additions[name]
+    return model
+
+
+def write_merged(source: Source, folder: Path) -> None:
+    weights, unmarked = RunFolder(folder).model, folder / "unmarked"
+    try:
+        with _quietly():
+            merged_model(source.tuned()).save_pretrained(folder, max_shard_size=sys.maxsize)
+        # transformers knows each tensor's name on disk, and takes no metadata.
+        tensors = safetensors.torch.load_file(weights.rename(unmarked))
+        safetensors.torch.save_file(tensors, weights, {"format": "pt"} | source.mark)
+    except SafetensorError as error:  # So it reports a full disk.
+        raise FedmetaError(f"cannot write the merged weights: {error}") from None
+    unmarked.unlink()
+    write_auto_tokenizer(source, folder)
