@@ -52,6 +52,7 @@ nav:
       - data.md
       - private-vocabulary.md
       - models.md
+      - export.md
       - tasks.md
       - training.md
       - evaluation.md
