@@ -226,6 +226,10 @@ def suggest(
     ] = None,
     count: Annotated[int, typer.Option(min=1, metavar="N", help="How many words to suggest.")] = 5,
     factory: Annotated[str | None, typer.Option(metavar="MODULE:NAME", help="Builds a model of your own.")] = None,
+    base: Annotated[
+        str | None,
+        typer.Option(metavar="FOLDER|NAME", help="The pretrained model that it tunes, if that has moved."),
+    ] = None,
     assignments: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="Change personalization, as in evaluation.steps=100."),
@@ -233,7 +237,8 @@ def suggest(
     as_json: JsonOption = False,
 ) -> None:
     """Show a trained model's next words, before and after personalizing it. Nothing is written."""
-    suggester = fedmeta.Suggester(folder, personalize=personalize, factory=factory, overrides=overrides_of(assignments))
+    overrides = overrides_of(assignments)
+    suggester = fedmeta.Suggester(folder, personalize=personalize, factory=factory, base=base, overrides=overrides)
     found = suggester.suggest(text, count)
     if as_json:
         print(json.dumps(asdict(found), indent=2))

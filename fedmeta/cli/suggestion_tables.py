@@ -1,6 +1,7 @@
 """What `suggest` prints."""
 
 import re
+from itertools import zip_longest
 
 from fedmeta.cli.console import console, printable, show_table, warn
 from fedmeta.runs.suggestion import Coverage, Suggestion, Suggestions
@@ -16,7 +17,7 @@ def show_suggestions(text: str, found: Suggestions, coverage: Coverage | None) -
     if found.personalized is not None:
         columns["personalized"] = found.personalized
     headings = [heading for model in columns for heading in (model, "chance")]
-    rows = [[cell for each in rank for cell in _cells(each)] for rank in zip(*columns.values(), strict=True)]
+    rows = [[cell for each in rank for cell in _cells(each)] for rank in zip_longest(*columns.values())]
     show_table(f'After "{_shown(text)}"' if text.strip() else "At the start of a text", headings, rows)
     if coverage is not None:
         console.print(
@@ -29,7 +30,9 @@ def show_suggestions(text: str, found: Suggestions, coverage: Coverage | None) -
         warn(f"Not in the vocabulary, so read as unknown: {shown}{f' and {more:,} more' if more > 0 else ''}")
 
 
-def _cells(suggestion: Suggestion) -> tuple[str, str]:
+def _cells(suggestion: Suggestion | None) -> tuple[str, str]:
+    if suggestion is None:
+        return "", ""
     return ("..." if suggestion.joins else "") + _shown(suggestion.word), f"{suggestion.chance:.2%}"
 
 

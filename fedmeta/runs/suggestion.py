@@ -21,8 +21,11 @@ from fedmeta.evaluation.settings import PersonalizationSettings
 from fedmeta.kernels.threads import one_thread
 from fedmeta.runs.folder import RunFolder
 from fedmeta.runs.model_file import Factory, model_file, read_model
+from fedmeta.runs.stored_base import BasePlace
+from fedmeta.runs.word_guesses import WordGuesser, count_words
 from fedmeta.scenario.loading import load_scenario
 from fedmeta.scenario.schema import Scenario
+from fedmeta.tasks.next_word.pretrained import PretrainedTask
 from fedmeta.tasks.next_word.task import NextWordTask
 from fedmeta.training.flat import FlatModel
 
@@ -35,7 +38,7 @@ _CHANGEABLE = (
 @dataclass(frozen=True)
 class Suggestion:
     word: str
-    """A character in a script without spaces. With a subword tokenizer, it may be a piece of a word."""
+    """A character in a script without spaces. With a subword `data.tokenizer`, it may be a piece of a word."""
     chance: float
     joins: bool
     """Whether it follows the text with no space before it."""
@@ -44,12 +47,12 @@ class Suggestion:
 @dataclass(frozen=True)
 class Suggestions:
     meta: list[Suggestion]
-    """By the model as it is saved, the likeliest first."""
+    """By the model as it is saved, the likeliest first. A pretrained model's are ranked by their first tokens."""
     personalized: list[Suggestion] | None
     unknown_words: list[str]
     """Those of the text that the vocabulary lacks. The model reads them all as one token."""
     unit: str = "words"
-    """What is suggested: `words`, `characters`, `words and characters`, or a subword tokenizer's `tokens`."""
+    """What is suggested: `words`, `characters`, `words and characters`, or the `tokens` of `data.tokenizer`."""
 
 
 class Coverage(NamedTuple):
@@ -65,7 +68,8 @@ class Suggester:
 
     `path` is a folder with `model.safetensors` and `tokenizer.json`, or that model file. `personalize` is the path of
     a file, or a list of texts. It is learned by the settings of the folder's `scenario.toml`, or else by the defaults,
-    which `overrides` changes by dotted keys. A model of your own needs its `factory`.
+    which `overrides` changes by dotted keys. A model of your own needs its `factory`, and a pretrained model that
+    has moved its `base`, as in `load_model`.
     """
 
     def __init__(
@@ -74,11 +78,12 @@ class Suggester:
         *,
         personalize: OwnText | None = None,
         factory: Factory | None = None,
+        base: BasePlace | None = None,
         overrides: Mapping[str, Any] | None = None,
     ) -> None:
         if overrides and personalize is None:
             raise InputError("--set changes how a model is personalized, and needs --personalize")
-        task, self._meta = read_model(path, factory)
+        task, self._meta = read_model(path, factory, base)
         if not isinstance(task, NextWordTask):
             raise InputError(f"{path} holds the model of a {task.kind} task, which reads numbers and has no words")
         folder = RunFolder(model_file(path).parent)
@@ -90,7 +95,7 @@ class Suggester:
         self.coverage: Coverage | None = None
         if personalize is not None:
             scenario = _scenario_of(folder, overrides or {})
-            self._personal = read_model(path, factory).module
+            self._personal = read_model(path, factory, base).module
             self.coverage = self._personalize(self._personal, personalize, scenario)
 
     def suggest(self, text: str, count: int = 5) -> Suggestions:
@@ -105,13 +110,15 @@ class Suggester:
             meta=self._likeliest(self._meta, text, ids, count),
             personalized=None if self._personal is None else self._likeliest(self._personal, text, ids, count),
             unknown_words=self._vocabulary.unknown_words(text),
-            unit=self._vocabulary.unit,
+            unit="words" if self._task.base else self._vocabulary.unit,
         )
 
     def _personalize(self, module: nn.Module, text: OwnText, scenario: Scenario) -> Coverage:
         windows = read_own_text(text, scenario.data.file_format, self._vocabulary, self._task.window).windows
         targets = windows[:, 1:]
         coverage = Coverage(int((targets != PADDING).sum()), int(self._task.is_known(targets).sum()))
+        if self._task.base:
+            coverage = Coverage(*count_words(windows, self._vocabulary))
         if not coverage.learned_words:
             lack = "no word that the model can predict" if coverage.words else "no word"
             raise InputError(f"{name_of(text)} holds {lack}, so there is nothing to personalize on")
@@ -120,19 +127,25 @@ class Suggester:
         return coverage
 
     def _likeliest(self, module: nn.Module, text: str, ids: list[int], count: int) -> list[Suggestion]:
-        chances = self._chances(module, ids)[self._words]
-        if not chances.isfinite().all():
-            raise InputError(
-                "the model has diverged: its chances are not finite"
-                if module is self._meta
-                else "personalization diverged; lower evaluation.learning_rate by --set"
-            )
+        if isinstance(self._task, PretrainedTask):
+            guesser = WordGuesser(self._task, module, text, ids)
+            self._require_finite(module, guesser.first_logits)
+            return [Suggestion(*each) for each in guesser.guesses(count)]
+        self._require_finite(module, chances := self._chances(module, ids)[self._words])
         best = chances.argsort(descending=True, stable=True)[:count]
         pieces = (self._vocabulary.piece_after(text, ids, token) for token in self._words[best].tolist())
         return [
             Suggestion(word, chance, joins)
             for (word, joins), chance in zip(pieces, chances[best].tolist(), strict=True)
         ]
+
+    def _require_finite(self, module: nn.Module, outputs: Tensor) -> None:
+        if not outputs.isfinite().all():
+            raise InputError(
+                "the model has diverged: its chances are not finite"
+                if module is self._meta
+                else "personalization diverged; lower evaluation.learning_rate by --set"
+            )
 
     @torch.no_grad()
     def _chances(self, module: nn.Module, ids: list[int]) -> Tensor:
@@ -149,13 +162,17 @@ def suggest(
     count: int = 5,
     personalize: OwnText | None = None,
     factory: Factory | None = None,
+    base: BasePlace | None = None,
     overrides: Mapping[str, Any] | None = None,
 ) -> Suggestions:
     """The likeliest words after one text. For several texts, keep a `Suggester`, which takes the same options."""
-    return Suggester(path, personalize=personalize, factory=factory, overrides=overrides).suggest(text, count)
+    suggester = Suggester(path, personalize=personalize, factory=factory, base=base, overrides=overrides)
+    return suggester.suggest(text, count)
 
 
 def _vocabulary_for(task: NextWordTask, tokenizer: Path) -> Vocabulary:
+    if isinstance(task, PretrainedTask):
+        return task.words
     vocabulary = Vocabulary.from_file(tokenizer)
     if (vocabulary.size, vocabulary.unknown_id) != (task.vocabulary, task.unknown_id):
         raise InputError(
