@@ -6,6 +6,7 @@ from fedmeta.cli.console import console, show_table, show_verdict
 from fedmeta.cli.run_tables import advice_on
 from fedmeta.report import comparison_findings as findings
 from fedmeta.report import wording
+from fedmeta.report.verdict import notes_on_scores
 from fedmeta.report.wording import TITLES, format_epsilon
 from fedmeta.runs.folder import COMPARISON_RESULTS
 from fedmeta.studies.comparison import Comparison
@@ -25,6 +26,8 @@ def show_comparison(comparison: Comparison) -> None:
     rows += [(title_of(name), "", "", *board.cells(summary, name)) for name in board.baselines(summary)]
     title = f"{board.title} on {summary['data']} ({summary['scored']})"
     show_table(title, ("", "epsilon", "meta", "personalized", *board.headings[1:]), rows)
+    for note in notes_on_scores(summary):
+        console.print(note)
     best, *others = findings.verdicts(summaries, guarantees)
     show_verdict(str(best), [*map(str, others), *advice_on(best, arms[last])])
     console.print("", *wording.comparison_limits(guarantees), sep="\n")

@@ -22,7 +22,8 @@ def show_description(description: DataDescription) -> None:
             for name, group in description.groups.items()
         ]
         sample = f", estimated from up to {GENERATED_SAMPLE} clients a group" if description.generated else ""
-        title = f"{str(description.unit).capitalize()}, with a vocabulary of {description.vocabulary:,}{sample}"
+        owner = f" from {description.pretrained}" if description.pretrained else ""
+        title = f"{str(description.unit).capitalize()}, with a vocabulary of {description.vocabulary:,}{owner}{sample}"
         show_table(title, ("group", "tokens", "unknown", "repeated records"), words)
     if description.suggested_nominal_records is None:
         console.print("\nNo nominal size is suggested", style="bold")

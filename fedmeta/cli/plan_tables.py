@@ -2,6 +2,7 @@
 
 from fedmeta.cli.console import console, show_table, warn
 from fedmeta.cli.run_tables import show_guarantees
+from fedmeta.report.training import describe_parameters
 from fedmeta.report.wording import IF_HONEST, TITLES, format_percent
 from fedmeta.studies.noise_choice import Kind, NoiseChoice
 from fedmeta.studies.planning import Forecast
@@ -17,7 +18,7 @@ def show_forecast(forecast: Forecast) -> None:
     at_most = "at most " if any(each.vocabulary for _, each in forecast.guarantees.items()) else ""
     console.print(
         f"Plan for {forecast.data}: {forecast.training_clients:,} training clients, "
-        f"{at_most}{forecast.parameters:,} parameters."
+        f"{at_most}{describe_parameters(forecast.parameters, forecast.base_parameters)}."
     )
     rows = [
         ("participations a client", f"{forecast.participations:,}"),

@@ -14,6 +14,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 from fedmeta.cli.console import console, warn
 from fedmeta.privacy.settings import GUARANTEE_NAMES, GuaranteeName
+from fedmeta.report.training import describe_parameters
 from fedmeta.report.wording import describe_spent
 from fedmeta.runs.observer import Observer
 
@@ -41,12 +42,15 @@ class ProgressBar(Observer):
         self._last_line = 0.0
 
     def prepared(self, preparation: Preparation, folder: Path) -> None:
+        from fedmeta.runs.summary import base_parameters
+
+        size = describe_parameters(preparation.parameters, base_parameters(preparation.plan.task))
         federation, self._rounds = preparation.federation, preparation.budgets.rounds
         self._protected, self._first = preparation.scenario.privacy.protect, None
         self.folder = folder
         console.print(
             f"Training on {federation.name}: {len(federation.training):,} training clients, "
-            f"{preparation.parameters:,} parameters, {self._rounds:,} rounds, into {folder}"
+            f"{size}, {self._rounds:,} rounds, into {folder}"
         )
         if "task_global" in self._protected:
             path, reason = preparation.model.gradients

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 from fedmeta.cli.console import console, show_table, show_verdict
 from fedmeta.privacy.guarantees import Guarantees
 from fedmeta.report import wording
-from fedmeta.report.verdict import Verdict, advice, judge
+from fedmeta.report.training import describe_progress
+from fedmeta.report.verdict import Verdict, advice, judge, notes_on_scores
 from fedmeta.runs.folder import RunFolder
 from fedmeta.tasks.scoreboard import scoreboard, title_of
 
@@ -26,7 +27,7 @@ def show_guarantees(guarantees: Guarantees, record: str) -> None:
 
 def show_run(result: "RunResult") -> None:
     summary = result.metrics
-    console.print(wording.describe_progress(summary), soft_wrap=True)
+    console.print(describe_progress(summary), soft_wrap=True)
     if missed := [f"{summary[key]:,} {words}" for key, words in _MISHAPS.items() if summary[key]]:
         console.print(f"Updates: {', '.join(missed)}.", soft_wrap=True)
     board = scoreboard(summary)
@@ -34,6 +35,8 @@ def show_run(result: "RunResult") -> None:
         words = f", {summary['scored_words']:,} {board.unit}" if summary["scored_words"] else ""
         title = f"{board.title} on {summary['data']} ({summary['scored']}{words})"
         show_table(title, ("model", *board.headings), rows)
+        for note in notes_on_scores(summary):
+            console.print(note)
         verdict = judge(summary, result.guarantees)
         show_verdict(str(verdict), advice_on(verdict, result))
     show_guarantees(result.guarantees, summary["record"])

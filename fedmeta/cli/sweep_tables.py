@@ -7,6 +7,7 @@ from fedmeta.report.sweep_findings import SLOPE_HEADINGS, UNPROTECTED, Findings
 from fedmeta.report.wording import describe_sweep_cost
 from fedmeta.runs.folder import SWEEP_RESULTS
 from fedmeta.studies.sweeping.result import Sweep
+from fedmeta.tasks.scoreboard import WORDS_AND_TOKENS
 
 
 def show_sweep(sweep: Sweep) -> None:
@@ -19,6 +20,8 @@ def show_sweep(sweep: Sweep) -> None:
         findings.headings,
         ([best["contender"], *map(plain, findings.cells(best))] for best in stored["best"]),
     )
+    if sweep.pretrained:
+        console.print(WORDS_AND_TOKENS)
     if slopes := [[name, *map(plain, cells)] for name, *cells in findings.slope_rows()]:
         show_table("Log-log slopes against epsilon", SLOPE_HEADINGS, slopes)
     show_verdict(": ".join(findings.headline()), findings.crossings())
@@ -26,5 +29,5 @@ def show_sweep(sweep: Sweep) -> None:
     for warning in sweep.warnings:
         warn(warning)
     console.print(describe_sweep_cost(sweep.cost, sweep.reasons, sweep.all_runs))
-    console.print(UNPROTECTED)
+    console.print(UNPROTECTED, *findings.pretrained_models(), sep="\n")
     console.print(f"\nThe report, the tables, the plots and each trial's run are in {sweep.folder}", soft_wrap=True)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from fedmeta.report import comparison_findings as findings
-from fedmeta.report import parts, verdict, wording
+from fedmeta.report import parts, training, verdict, wording
 from fedmeta.report.charts import Chart, Point
 from fedmeta.report.gains import client_gains
 from fedmeta.report.parts import Bar
@@ -36,6 +36,7 @@ def render_comparison(comparison: Entry, arms: Mapping[Arm, StoredRun]) -> str:
         summary=summary,
         board=board,
         rival=rival,
+        size=training.describe_size(summary),
         verdict=best,
         qualifications=[
             *map(str, others),

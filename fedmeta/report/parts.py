@@ -30,9 +30,8 @@ class Bar(NamedTuple):
 def score_bar(summary: Entry, name: str, *more_cells: str) -> Bar:
     board = scoreboard(summary)
     cells = [*board.cells(summary, name), *more_cells]
-    return Bar(
-        title_of(name), summary[board.measure][name], cells, verdict.MODELS.get(name, ""), name not in MODEL_SCORES
-    )
+    note = verdict.describe_model(summary, name)
+    return Bar(title_of(name), summary[board.measure][name], cells, note, name not in MODEL_SCORES)
 
 
 def gain_cell(summary: Entry, rival: str) -> str:

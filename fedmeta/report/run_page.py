@@ -1,6 +1,6 @@
 """A run's page."""
 
-from fedmeta.report import parts, verdict, wording
+from fedmeta.report import parts, training, verdict, wording
 from fedmeta.report.gains import client_gains
 from fedmeta.report.rendering import render
 from fedmeta.report.stored import Entry, StoredRun
@@ -21,7 +21,8 @@ def render_run(run: StoredRun) -> str:
         board=board,
         verdict=judged,
         qualifications=[*verdict.advice(judged, summary, run.scenario), *verdict.qualifications(summary)],
-        progress=wording.describe_progress(summary),
+        size=training.describe_size(summary),
+        progress=training.describe_progress(summary),
         scores=[parts.score_bar(summary, name, parts.gain_cell(summary, name)) for name in board.scored(summary)],
         learning=parts.learning_chart(summary, curves),
         rankings=parts.rankings(summary, {title: client_gains(summary, rival) for rival, title in _RIVALS.items()}),

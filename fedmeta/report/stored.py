@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from fedmeta.errors import InputError
 from fedmeta.evaluation.settings import BASELINES
-from fedmeta.privacy.guarantees import DataTotal, Guarantees, Reason, StudyCost
+from fedmeta.privacy.guarantees import DataTotal, Guarantees, PretrainedModel, Reason, StudyCost
 from fedmeta.privacy.ledger import ClientSpending
 from fedmeta.privacy.settings import GUARANTEE_NAMES
 from fedmeta.scenario.schema import Arm
@@ -61,6 +61,14 @@ class Stop(Shape):
     """The plan's own epsilon, less the most that the ledger has charged any client."""
 
 
+class Pretrained(Shape):
+    """`privacy.json` has its name and its digest."""
+
+    parameters: int
+    warm_start: bool
+    """Whether it was tuned on public text first, for the run and for `public_only`."""
+
+
 class Summary(Shape):
     """`summary.json`, as a run writes it and as every reader finds it. A task's further measures are extra keys."""
 
@@ -73,6 +81,8 @@ class Summary(Shape):
     clients: int
     groups: Annotated[dict[str, int], _having("training")]
     parameters: int
+    """The trained ones."""
+    pretrained: Pretrained | None = Field(None, exclude_if=is_none)
     gradients: dict[str, str] | None
     """None in a deployment: a site picks its own path, and does not tell."""
     rounds: int
@@ -172,6 +182,7 @@ class SweepShape(Shape):
     reasons: list[Reason] | None = None
     """None in a sweep that did not yet say what its trials had started from."""
     all_runs: DataTotal | None = None
+    pretrained: list[PretrainedModel] = Field(default_factory=list)
     best: list[_Best] = Field(min_length=1)
     slopes: dict[str, _Slopes]
     crossings: list[_Crossing]

@@ -4,9 +4,10 @@ import math
 from collections import defaultdict
 from typing import NamedTuple
 
+from fedmeta.privacy.guarantees import PretrainedModel
 from fedmeta.report.gains import Gain, margin_of
 from fedmeta.report.stored import Entry
-from fedmeta.report.wording import format_epsilon
+from fedmeta.report.wording import describe_pretrained, format_epsilon
 
 UNPROTECTED = "Outside every guarantee: the public clients, and the validation data behind these scores."
 SLOPE_HEADINGS = ("setting", "loss", "best rate")
@@ -69,6 +70,9 @@ class Findings:
             f"{each['between'][1]:g}): {each['below']} below, {each['above']} above."
             for each in self._sweep["crossings"]
         ]
+
+    def pretrained_models(self) -> list[str]:
+        return [describe_pretrained(PretrainedModel(**each)) for each in self._sweep["pretrained"]]
 
     def _format_score(self, mean: Entry) -> str:
         score, error = mean["score"], mean["score_error"]

@@ -11,6 +11,7 @@ from fedmeta.report.parts import Bar
 from fedmeta.report.rendering import render
 from fedmeta.report.stored import Entry
 from fedmeta.report.sweep_findings import SLOPE_HEADINGS, UNPROTECTED, Findings
+from fedmeta.tasks.scoreboard import WORDS_AND_TOKENS
 
 
 def render_sweep(sweep: Entry, scenario: str) -> str:
@@ -85,5 +86,7 @@ def _qualifications(sweep: Entry, findings: Findings) -> Iterator[str]:
         )
     else:
         yield "To measure the noise, list several sweep.seeds or set sweep.repeats."
+    if sweep["pretrained"]:
+        yield WORDS_AND_TOKENS
     if sweep["generated"]:
         yield wording.GENERATED

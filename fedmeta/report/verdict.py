@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 from fedmeta.privacy.guarantees import Guarantees
 from fedmeta.report.gains import CONFIDENCE, RUN_DEVIATION, Gain, client_gains, pooled_gain
 from fedmeta.report.wording import GENERATED, TITLES, format_epsilon
-from fedmeta.tasks.scoreboard import scoreboard
+from fedmeta.tasks.scoreboard import WORDS_AND_TOKENS, scoreboard
 
 Summary = Mapping[str, Any]
 Outcome = Literal["worth", "unproven", "not_worth", "unknown"]
@@ -19,7 +19,7 @@ OPENINGS: dict[Outcome, str] = {
     "unknown": "No verdict",
 }
 """From the best to the worst."""
-MODELS = {
+_MODELS = {
     "personalized": "the federated model, after each client has adapted it to its own records",
     "meta": "the federated model as it is",
     "public_only": "trained on the public text alone, then personalized; it needs no federation and no budget",
@@ -45,6 +45,22 @@ class Verdict(NamedTuple):
         return f"{self.opening}: {self.reason}"
 
 
+def describe_model(summary: Summary, name: str) -> str:
+    """Empty for a baseline of a task's own."""
+    if name != "public_only" or "pretrained" not in summary:
+        return _MODELS.get(name, "")
+    start = "after a warm start on the public text, and " if summary["pretrained"]["warm_start"] else ""
+    return f"the pretrained model {start}with the same personalization; it needs no federation and no budget"
+
+
+def notes_on_scores(summary: Summary) -> Iterator[str]:
+    """For the terminal, where a pretrained model's table would pass for the LSTM's."""
+    if "pretrained" in summary:
+        if "public_only" in scoreboard(summary).scored(summary):
+            yield f"public_only is {describe_model(summary, 'public_only')}."
+        yield WORDS_AND_TOKENS
+
+
 def judge(summary: Summary, guarantees: Guarantees) -> Verdict:
     board = scoreboard(summary)
     rival = board.rival
@@ -55,7 +71,7 @@ def judge(summary: Summary, guarantees: Guarantees) -> Verdict:
     if "personalized" not in board.scored(summary):
         return Verdict("unknown", "the model has diverged, or the scored clients had nothing new to score.")
     if (gain := pooled_gain(summary, rival)) is None:
-        needs = "public text and " if rival == "public_only" else ""
+        needs = "public text and " if rival == "public_only" and "pretrained" not in summary else ""
         return Verdict("unknown", f"{rival}, the baseline to beat, needs {needs}a place in evaluation.baselines.")
 
     if not (protection := _protection(guarantees)):
@@ -86,7 +102,7 @@ def advice(verdict: Verdict, summary: Summary, scenario: str) -> list[str]:
 
 def _better_settings(tables: Mapping[str, Any]) -> Iterator[str]:
     model, privacy = tables.get("model", {}), tables.get("privacy", {})
-    if not (model.get("warm_start") or model.get("weights")):
+    if not any(map(model.get, ("warm_start", "weights", "pretrained"))):
         yield "This model began from scratch. With model.warm_start = true it begins as public_only, for no budget."
     if privacy.get("protect") == ["task_global"] and "secure_aggregation" not in privacy:
         yield (
@@ -109,7 +125,7 @@ def qualifications(summary: Summary) -> Iterator[str]:
     board = scoreboard(summary)
     rival = board.rival
     if (gain := pooled_gain(summary, rival)) is not None:
-        yield f'The baseline to beat is "{rival}": {MODELS[rival]}.'
+        yield f'The baseline to beat is "{rival}": {describe_model(summary, rival)}.'
         if gain.margin is not None:
             luck = (
                 f"It allows for equal runs to differ by a deviation of {RUN_DEVIATION:.1%} of their accuracy."

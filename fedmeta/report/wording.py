@@ -1,8 +1,8 @@
-"""Guarantees and figures in plain words, for the terminal and the report alike."""
+"""Guarantees and budgets in plain words, for the terminal and the report alike."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from decimal import ROUND_CEILING, Context, Decimal
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fedmeta.privacy.composition import compose
 from fedmeta.privacy.event import Correlation
@@ -12,6 +12,7 @@ from fedmeta.privacy.guarantees import (
     DataTotal,
     Guarantee,
     Guarantees,
+    PretrainedModel,
     Reason,
     StudyCost,
     Total,
@@ -128,7 +129,7 @@ def _correlations(guarantee: Guarantee) -> list[Correlation]:
 def _describe_turns(correlation: Correlation) -> str:
     turns = correlation.turns
     apart = f", at least {turns.min_separation:,} apart" if turns.max_participations > 1 else ""
-    pattern = f"A client takes part in at most {_counted(turns.max_participations, 'round')}{apart}."
+    pattern = f"A client takes part in at most {counted(turns.max_participations, 'round')}{apart}."
     if not correlation.matrix.decays:
         return pattern
     return (
@@ -173,7 +174,9 @@ def _scope(guarantees: Guarantees) -> list[str]:
     lines += map(_describe_turns, _correlations(guarantees.global_))
     lines += _private_vocabulary(guarantees)
     lines += _inheritance(guarantees)
-    public = f" ({_counted(guarantees.public_clients, 'public client')})" if guarantees.public_clients else ""
+    if guarantees.pretrained:
+        lines.append(describe_pretrained(guarantees.pretrained))
+    public = f" ({counted(guarantees.public_clients, 'public client')})" if guarantees.public_clients else ""
     lines.append(
         f"Outside every guarantee: who is on the roster, the public data{public}, and the scores from held-out data."
         + (f" So are {STOPPING_CLIENTS}." if STOPPING_CLIENTS in guarantees.outside_every_guarantee else "")
@@ -181,6 +184,14 @@ def _scope(guarantees: Guarantees) -> list[str]:
     if guarantees.study is not None:
         lines.append(describe_study(guarantees.study))
     return lines + describe_data_total(guarantees.all_runs)
+
+
+def describe_pretrained(model: PretrainedModel) -> str:
+    revision = f"revision {model.revision}, " if model.revision else ""
+    return (
+        f"The pretrained model is {model.name} ({revision}digest {model.digest}). It counts as public, and whatever "
+        "it was trained on is outside every guarantee."
+    )
 
 
 def _private_vocabulary(guarantees: Guarantees) -> Iterator[str]:
@@ -202,7 +213,7 @@ def _why_not_publishable(subject: str, reasons: Sequence[Reason]) -> str:
 def _inheritance(guarantees: Guarantees) -> Iterator[str]:
     if runs := sum(each.trials for each in guarantees.ancestors if not each.is_free):
         yield (
-            f"The figures include {_counted(runs, 'earlier run')} behind the first weights or the tokenizer. "
+            f"The figures include {counted(runs, 'earlier run')} behind the first weights or the tokenizer. "
             f"This run alone gives {_figures(compose([guarantees.own()]))}."
         )
     if public := max((each.public_clients for each in guarantees.ancestors), default=0):
@@ -214,7 +225,7 @@ def _inheritance(guarantees: Guarantees) -> Iterator[str]:
         )
 
 
-def _counted(number: int, noun: str) -> str:
+def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
@@ -242,7 +253,7 @@ def describe_data_total(total: DataTotal | None) -> list[str]:
         return []
     lines = ["No run with secret noise has spent a budget on this data."]
     if total.runs:
-        lines = [f"The total on this data, over {_counted(total.runs, 'run')} with secret noise, is {_figures(total)}."]
+        lines = [f"The total on this data, over {counted(total.runs, 'run')} with secret noise, is {_figures(total)}."]
     if not total.is_bounded:
         lines.append("A guarantee holds for the total only if every run gives it, for the same records and clients.")
     if total.others:
@@ -261,35 +272,3 @@ def describe_spent(epsilons: Mapping[GuaranteeName, float | None]) -> str:
     """For a round's line. It is given the guarantees to name."""
     spent = ", ".join(f"{TITLES[name]} {format_epsilon(epsilon)}" for name, epsilon in epsilons.items())
     return f"epsilon spent: {spent}" if spent else TITLES["none"]
-
-
-def describe_progress(summary: Mapping[str, Any]) -> str:
-    speed = summary["updates_per_second"]
-    return (
-        f"{summary['rounds']:,} rounds, {summary['client_updates']:,} client updates"
-        f"{'' if speed is None else f' ({speed:,.1f} a second)'}{_mean_update(summary)}. "
-        f"Stopped because {summary['stopped']}.{_early_stop(summary.get('early_stopping'))}"
-    )
-
-
-def _early_stop(stop: Mapping[str, Any] | None) -> str:
-    if stop is None:
-        return ""
-    kept = " No check found a finite validation loss."
-    if stop["best_round"] is not None:
-        kept = f" The model is that of round {stop['best_round']:,}, which did best on the validation clients."
-    if not stop["unspent_rounds"]:
-        return kept
-    left = [_counted(stop["unspent_rounds"], "round"), _counted(stop["unspent_participations"], "participation")]
-    epsilons = [f"{TITLES[name]} epsilon {each:.3g}" for name, each in stop["unspent_epsilon"].items() if each]
-    caveat = " The guarantees stay those of the whole plan, since the stop depended on the models."
-    is_private = any(each is not None for each in stop["unspent_epsilon"].values())
-    return f"{kept} Left unspent: {', '.join(left + epsilons)}.{caveat if is_private else ''}"
-
-
-def _mean_update(summary: Mapping[str, Any]) -> str:
-    if not summary["bytes_sent"]:
-        return ""
-    updates, rows = summary["client_updates"], summary["rows_sent"]
-    size = f", averaging {summary['bytes_sent'] / updates:,.0f} bytes"
-    return size if rows is None else f"{size} and {rows / updates:,.0f} embedding rows"

@@ -49,4 +49,4 @@ def cautions(scenario: Scenario, holdout: Holdout, budgets: Budgets, guarantees:
             f"No client fell in the {evaluation.group} group, so nothing is scored. Raise "
             f'data.{evaluation.group}_fraction, or set evaluation.holdout = "records".'
         )
-    yield from text_cautions(scenario.data, holdout)
+    yield from text_cautions(scenario.data, holdout, is_pretrained=scenario.model.is_pretrained)

@@ -4,8 +4,10 @@ from typing import Any
 
 from fedmeta.evaluation.jobs import Scores
 from fedmeta.evaluation.settings import BASELINES
+from fedmeta.models.pretrained.families import count_weights
+from fedmeta.models.pretrained.files import files_of
 from fedmeta.privacy.settings import GUARANTEE_NAMES
-from fedmeta.report.stored import Summary
+from fedmeta.report.stored import Pretrained, Summary
 from fedmeta.runs.preparation import Preparation
 from fedmeta.server.app import RoundReport
 from fedmeta.simulation.attendance import COUNTS
@@ -37,6 +39,7 @@ def summarise(
     groups = {name: len(getattr(federation, name)) for name in ("public", "training", "validation", "test")}
     # The first round pays for imports and compilation.
     seconds = sum(entry["seconds"] for entry in history[1:])
+    frozen, is_warm = base_parameters(task), federation.public_text is not None
     summary = Summary(
         version=1,
         task=task.kind,
@@ -47,6 +50,7 @@ def summarise(
         clients=sum(groups.values()),
         groups=groups,
         parameters=preparation.parameters,
+        pretrained=None if frozen is None else Pretrained(parameters=frozen, warm_start=is_warm),
         gradients=None if preparation.is_deployed else preparation.model.gradients._asdict(),
         rounds=len(history),
         stopped=_why_it_stopped(preparation, all_spent, len(history)),
@@ -62,6 +66,11 @@ def summarise(
     )
     unit = "words" if task.base else federation.vocabulary and federation.vocabulary.unit
     return summary.model_dump() | ({"scored_unit": unit} if unit else {})
+
+
+def base_parameters(task: Task) -> int | None:
+    """None unless it tunes a pretrained model."""
+    return None if task.base is None else count_weights(files_of(task.base).skeleton)
 
 
 def figures(task: Task, scores: Scores, listed: tuple[str, ...] = ()) -> dict[str, Any]:

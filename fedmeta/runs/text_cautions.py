@@ -11,9 +11,10 @@ from fedmeta.evaluation.holdout import Holdout
 _HIGH_UNKNOWN_RATE = 0.2
 _HIGH_SHARE_OF_COPIES = 0.2
 _LEAST_TOKENS = 100
+_OTHER_BASE = "Choose a pretrained model whose tokenizer knows the clients' language."
 
 
-def text_cautions(data: DataSettings, holdout: Holdout) -> Iterator[str]:
+def text_cautions(data: DataSettings, holdout: Holdout, *, is_pretrained: bool = False) -> Iterator[str]:
     federation, vocabulary = holdout.federation, holdout.federation.vocabulary
     if vocabulary is None or federation.generated or federation.awaited_words:
         return
@@ -23,7 +24,7 @@ def text_cautions(data: DataSettings, holdout: Holdout) -> Iterator[str]:
     if tokens >= _LEAST_TOKENS and unknown > _HIGH_UNKNOWN_RATE * tokens:
         yield (
             f"{unknown / tokens:.0%} of the held-out {vocabulary.unit} are unknown, and the model can never suggest "
-            f"those. {_ways_to_more_words(data, vocabulary.size)}"
+            f"those. {_OTHER_BASE if is_pretrained else _ways_to_more_words(data, vocabulary.size)}"
         )
     copied = tokens - sum(count_tokens(client.later, vocabulary)[0] for client in holdout.scored_clients())
     if copied > _HIGH_SHARE_OF_COPIES * tokens:

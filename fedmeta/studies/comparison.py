@@ -15,6 +15,7 @@ from fedmeta.privacy.guarantees import DataTotal, StudyCost
 from fedmeta.runs.api import label_of
 from fedmeta.runs.execution import RunResult, open_run, require_machine
 from fedmeta.runs.folder import COMPARISON_RESULTS, RunFolder, fresh_path, require_empty
+from fedmeta.runs.model_check import require_room_to_tune
 from fedmeta.runs.observer import Observer, WarningObserver
 from fedmeta.runs.preparation import Preparation, prepare
 from fedmeta.runs.reporting import write_report
@@ -69,6 +70,8 @@ def compare(
     observer.working("Loading the data and calibrating the noise")
     with launching(settings.simulation.workers, settings.simulation.address) as await_pool:
         prepared = _prepare_arms(settings, [arms] if isinstance(arms, str) else arms or _default_arms(settings))
+        for each in prepared.values():
+            require_room_to_tune(each.plan.task, each.parameters, settings.simulation)
         observer.working("Starting the workers")
         return _run_arms(settings, prepared, folder, await_pool(), observer)
 
@@ -91,7 +94,7 @@ def _run_arms(
                     results[arm] = opened.finish(pool, observer)
             finally:
                 SecretState(folder / arm).keep_only(None)  # A comparison is never resumed.
-        holdout = replace(preparation.holdout, settings=settings.evaluation)
+        holdout = replace(preparation.holdout, settings=settings.resolved().evaluation)
         task = preparation.plan.task
         baselines = Evaluator(task, holdout, pool.run_all).baselines()
         comparison = Comparison(
@@ -139,4 +142,6 @@ def _to_json(comparison: Comparison, scored_clients: list[dict[str, Any]]) -> st
     }
     content: dict[str, Any] = {"arms": arms, "baselines": comparison.baselines, "study": comparison.cost.model_dump()}
     content["all_runs"] = comparison.all_runs and comparison.all_runs.model_dump()
+    if pretrained := next(iter(comparison.arms.values())).guarantees.pretrained:
+        content["pretrained"] = pretrained.model_dump()
     return json.dumps({"version": FORMAT_VERSION, **content, "scored_clients": scored_clients}, indent=2) + "\n"

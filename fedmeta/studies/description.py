@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from fedmeta.data.federation.loaded import Federation
 from fedmeta.data.federation.loading import SAY_WHAT_IS_PUBLIC, public_corpus_sizes
@@ -12,10 +12,11 @@ from fedmeta.data.federation.store import TokenStore
 from fedmeta.data.text.repeats import are_repeats
 from fedmeta.data.text.windows import count_tokens
 from fedmeta.evaluation.holdout import Holdout
-from fedmeta.runs.tasks import federation_of
+from fedmeta.runs.tasks import federation_of, task_of
 from fedmeta.runs.text_cautions import text_cautions
 from fedmeta.scenario.loading import ScenarioSource, load_scenario
 from fedmeta.scenario.schema import Scenario
+from fedmeta.settings import is_none
 
 GENERATED_SAMPLE = 100
 _MOST_SEARCHED_FOR_REPEATS = 20_000
@@ -64,6 +65,8 @@ class DataDescription(_Part):
     vocabulary: int | None
     unit: str | None = None
     """What a token is: `words`, `characters`, `words and characters`, or a subword tokenizer's `tokens`."""
+    pretrained: str | None = Field(None, exclude_if=is_none)
+    """The pretrained model whose tokenizer reads the text."""
     groups: dict[str, GroupDescription]
     """Those that are not empty, out of `training`, `validation`, `test`, `public` and `public corpus`."""
     suggested_nominal_records: int | None
@@ -85,6 +88,8 @@ def describe_data(scenario: ScenarioSource = None, *, overrides: Mapping[str, An
         )
     holdout = Holdout(federation, scenario.evaluation, scenario.data.max_records)
     suggestion, basis = _suggest_nominal_size(scenario, holdout)
+    base = task_of(scenario, federation).base if scenario.model.is_pretrained else None
+    cautions = text_cautions(scenario.data, holdout, is_pretrained=base is not None)
     return DataDescription(
         data=federation.name,
         generated=federation.generated,
@@ -94,10 +99,11 @@ def describe_data(scenario: ScenarioSource = None, *, overrides: Mapping[str, An
         min_records=scenario.data.min_records,
         vocabulary=federation.vocabulary.size if federation.vocabulary else None,
         unit=federation.vocabulary.unit if federation.vocabulary else None,
+        pretrained=None if base is None else str(base.name),
         groups=groups,
         suggested_nominal_records=suggestion,
         suggestion_basis=basis,
-        warnings=(*federation.warnings, *_doubts(scenario, groups), *text_cautions(scenario.data, holdout)),
+        warnings=(*federation.warnings, *_doubts(scenario, groups), *cautions),
     )
 
 
@@ -161,7 +167,7 @@ def _doubts(scenario: Scenario, groups: Mapping[str, GroupDescription]) -> list[
     doubts = []
     if scenario.private_vocabulary:
         doubts.append("A run chooses words under data.private_vocabulary, so its share of unknown ones will differ.")
-    elif groups["training"].tokens is not None and scenario.data.lacks_public_text:
+    elif groups["training"].tokens is not None and scenario.data.lacks_public_text and not scenario.model.pretrained:
         doubts.append(
             "Nothing is public, so this vocabulary comes from the training clients, and a protected run will be "
             f"refused. {SAY_WHAT_IS_PUBLIC}."

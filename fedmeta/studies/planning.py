@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from fedmeta.errors import InputError
 from fedmeta.privacy.budgets import Budgets
 from fedmeta.privacy.detection import best_detection
 from fedmeta.privacy.event import Event
@@ -12,7 +13,9 @@ from fedmeta.privacy.guarantees import Guarantees
 from fedmeta.privacy.settings import GuaranteeName
 from fedmeta.runs.budgeting import affordable_rounds
 from fedmeta.runs.lineage.spending import Account
+from fedmeta.runs.model_check import require_room_to_tune
 from fedmeta.runs.preparation import Preparation, prepare, with_forecast
+from fedmeta.runs.summary import base_parameters
 from fedmeta.runs.tasks import reading_of
 from fedmeta.scenario.loading import ScenarioSource, load_scenario
 from fedmeta.studies.noise_choice import NoiseChoice, noise_choices
@@ -51,7 +54,7 @@ class Forecast:
     record: str
     training_clients: int
     parameters: int
-    """With a private vocabulary, the most that there can be."""
+    """The trained ones. With a private vocabulary, the most that there can be."""
     rounds: int
     """The rounds that will run."""
     affordable_rounds: int
@@ -67,6 +70,8 @@ class Forecast:
     warnings: tuple[str, ...]
     noise_choices: tuple[NoiseChoice, ...] = ()
     """Where the server adds noise: each kind that it could add at the same budget, the one that leaves least first."""
+    base_parameters: int | None = None
+    """Those of a pretrained model, which `guarantees.pretrained` names."""
 
 
 def plan(scenario: ScenarioSource = None, *, overrides: Mapping[str, Any] | None = None) -> Forecast:
@@ -92,6 +97,7 @@ def plan(scenario: ScenarioSource = None, *, overrides: Mapping[str, Any] | None
         detection={name: _detection(guarantees, name) for name, _ in guarantees.items()},
         warnings=(*preparation.warnings, *_doubts(preparation, noise)),
         noise_choices=noise_choices(preparation),
+        base_parameters=base_parameters(preparation.plan.task),
     )
 
 
@@ -137,11 +143,17 @@ def _detection(guarantees: Guarantees, name: GuaranteeName) -> float:
 
 
 def _doubts(preparation: Preparation, noise: tuple[NoiseForecast, ...]) -> Iterator[str]:
+    scenario, task = preparation.scenario, preparation.plan.task
+    try:
+        require_room_to_tune(task, preparation.parameters, scenario.simulation)
+    except InputError as error:  # The run may be meant for another machine.
+        yield f"A run here would be refused: {error}."
+    smaller = "fewer trained parameters (model.tune, model.rank)" if task.base else "a smaller model"
     for each in noise:
         if each.noise_over_signal > 1:
             yield (
                 f"This plan cannot learn much: over the whole run, the {each.mechanism} noise is "
-                f"{each.noise_over_signal:,.1f} times the largest possible signal. More clients, a smaller model "
+                f"{each.noise_over_signal:,.1f} times the largest possible signal. More clients, {smaller} "
                 "or a larger epsilon would help."
             )
     budgets = preparation.budgets

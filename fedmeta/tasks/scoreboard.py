@@ -7,6 +7,10 @@ from typing import Any, NamedTuple
 MEASURES = ("loss", "accuracy", "top3_accuracy", "perplexity")
 """Every summary has these, whatever its task."""
 MODEL_SCORES = ("meta", "personalized")
+WORDS_AND_TOKENS = (
+    "Accuracy is by whole words, the same words as for the LSTM. Loss and perplexity are by the pretrained model's "
+    "tokens, so they compare only between models with one tokenizer."
+)
 _ORDER = ("personalized", "meta", "public_only", "bigram", "unigram", "alone")
 
 
@@ -86,6 +90,10 @@ _NEXT_WORDS = Scoreboard(
     "A lower perplexity is better.",
     rival="public_only",
 )
+_WHOLE_WORDS = _NEXT_WORDS._replace(
+    columns=(*_NEXT_WORDS.columns[:-1], _NEXT_WORDS.columns[-1]._replace(heading="token perplexity")),
+    reading=f"{_NEXT_WORDS.reading} {WORDS_AND_TOKENS}",
+)
 _EXCESS_RISK = Scoreboard(
     "Excess risk",
     (Column("loss", "excess risk", "{:.4g}".format),),
@@ -99,6 +107,8 @@ _EXCESS_RISK = Scoreboard(
 
 
 def scoreboard(summary: Mapping[str, Any]) -> Scoreboard:
+    if "pretrained" in summary:
+        return _WHOLE_WORDS
     if summary["task"] == "language":
         unit = summary.get("scored_unit", _NEXT_WORDS.unit)
         one = {"words": "word", "characters": "character"}.get(unit, "token")

@@ -64,8 +64,9 @@ class _Runner:
     def __init__(self, design: Design, folder: SweepFolder, observer: Observer, *, resume: bool) -> None:
         self._design, self._folder, self._observer, self._resume = design, folder, observer, resume
         observer.working(f"Loading the data and calibrating the noise of {len(design.trials):,} trials")
-        self._prepared = PreparedTrials(design, RunFolder(folder.path), goes_on=self._goes_on)
-        self._metric = _metric(design.settings.metric, self._prepared.task.measures)
+        self._workers = _workers_for(design, folder)
+        self._prepared = PreparedTrials(design, RunFolder(folder.path), self._workers, goes_on=self._goes_on)
+        self._metric = _metric(design.settings.metric, self._prepared)
 
     @property
     def _goes_on(self) -> bool:
@@ -74,11 +75,10 @@ class _Runner:
     def finish(self) -> Sweep:
         design, folder, prepared = self._design, self._folder, self._prepared
         enrolment = prepared.enrolment
-        workers, address = design.scenario.simulation.workers, design.scenario.simulation.address
-        left = sum(not is_finished(folder.trial(each)) for each in design.trials)
-        if address is None or not left:
-            workers = min(left, default_workers() if workers is None else workers)
-        with launching(workers, address) as await_pool, RunFolder(folder.path).locked():
+        with (
+            launching(self._workers, design.scenario.simulation.address) as await_pool,
+            RunFolder(folder.path).locked(),
+        ):
             (folder.require_same if self._goes_on else folder.begin)(design.scenario, prepared.fingerprint)
             write_lineage(RunFolder(folder.path), enrolment.lineage)
             enrolment.enter(folder.path)
@@ -89,7 +89,7 @@ class _Runner:
             outcomes += self._run(pool, [self._tuned(each, tuning) for each in design.trials if each.awaits_tuning])
             analysis = Analysis(outcomes, self._metric)
             warnings = (*prepared.warnings, *doubts(outcomes, analysis))
-            privacy = enrolment.reasons, enrolment.read_total()
+            privacy = enrolment.reasons, enrolment.read_total(), prepared.pretrained
             result = Sweep(design, self._metric, outcomes, analysis, enrolment.cost, warnings, folder.path, *privacy)
             write_results(result)
         return result
@@ -116,7 +116,22 @@ class _Runner:
             yield outcome
 
 
-def _metric(chosen: Metric | None, measures: tuple[str, ...]) -> Metric:
+def _workers_for(design: Design, folder: SweepFolder) -> int | None:
+    """On this machine, no more than the trials that are left."""
+    workers, address = design.scenario.simulation.workers, design.scenario.simulation.address
+    left = sum(not is_finished(folder.trial(each)) for each in design.trials)
+    if address is not None and left:
+        return workers
+    return min(left, default_workers() if workers is None else workers)
+
+
+def _metric(chosen: Metric | None, prepared: PreparedTrials) -> Metric:
+    measures = prepared.task.measures
+    if chosen and chosen.startswith("loss") and prepared.pretrained and prepared.mixes_tokenizers:
+        raise InputError(
+            f"sweep.metric is {chosen!r}, which is by the token, and the grid's models have different tokenizers; "
+            'use "accuracy.personalized" or "accuracy.meta", which are by whole words'
+        )
     if chosen and chosen.partition(".")[0] not in measures:
         raise InputError(f'sweep.metric is {chosen!r}, which is for text; use "loss.personalized" or "loss.meta"')
     return chosen or ("accuracy.personalized" if measures[0] == "accuracy" else "loss.personalized")

@@ -17,12 +17,13 @@ from fedmeta.scenario.schema import Scenario
 from fedmeta.scenario.sweep import dotted
 from fedmeta.studies.sweeping.design import Trial, name_of
 
-# Workers, logs and the places of files may change. The data's content is checked by its fingerprint.
+# Workers, logs and the places of files may change. The fingerprint checks what those files hold.
 _FREE_KEYS = (
     "simulation.workers",
     "simulation.address",
     "simulation.plugin_folder",
     "simulation.tensorboard",
+    "model.pretrained",
     *(f"data.{key}" for key in PLACES),
 )
 
@@ -72,7 +73,10 @@ class SweepFolder:
             if (old := before.settings.get(key, "not set")) != (new := now.settings.get(key, "not set")):
                 raise InputError(f"cannot resume: {key} was {old} and is now {new}")
         if before.fingerprint != now.fingerprint:
-            raise InputError("cannot resume: the data, or a default learning rate, has changed since the sweep began")
+            raise InputError(
+                "cannot resume: the data, a pretrained model or its defaults, or a default learning rate has changed "
+                "since the sweep began"
+            )
         if added:
             self._write(scenario, fingerprint)
 

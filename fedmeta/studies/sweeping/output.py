@@ -39,6 +39,7 @@ def write_results(sweep: Sweep) -> None:
         "study": sweep.cost.model_dump(),
         "reasons": sweep.reasons,
         "all_runs": sweep.all_runs and sweep.all_runs.model_dump(),
+        "pretrained": [each.model_dump() for each in sweep.pretrained],
         "winners": [_mean_entry(sweep, each) for each in analysis.winners],
         "best": [_mean_entry(sweep, each) | {"edge": analysis.edge_of(each)} for each in analysis.best],
         "slopes": {contender: asdict(slopes) for contender, slopes in analysis.slopes.items()},

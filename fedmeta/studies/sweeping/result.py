@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedmeta.privacy.guarantees import DataTotal, Reason, StudyCost
+from fedmeta.privacy.guarantees import DataTotal, PretrainedModel, Reason, StudyCost
 from fedmeta.scenario.sweep import Metric
 from fedmeta.studies.sweeping.analysis import Analysis
 from fedmeta.studies.sweeping.design import Design
@@ -26,6 +26,8 @@ class Sweep:
     """Why the trials' models are not publishable."""
     all_runs: DataTotal | None
     """What a user's data has spent, this sweep included."""
+    pretrained: tuple[PretrainedModel, ...]
+    """Those that its trials have tuned."""
 
 
 def doubts(outcomes: Sequence[Outcome], analysis: Analysis) -> Iterator[str]:
