@@ -14,6 +14,7 @@ from fedmeta.scenario.loading import ScenarioSource, load_scenario
 from fedmeta.studies.auditing.bounds import CONFIDENCE, Attack, Worlds, advantage, choose_attack, score_attack
 from fedmeta.studies.auditing.client_games import LocalGame, TaskGlobalGame
 from fedmeta.studies.auditing.game import Contest, Game
+from fedmeta.studies.auditing.pretrained import describe_miniature, mixed_records, with_miniature
 from fedmeta.studies.auditing.server_game import GlobalGame
 from fedmeta.studies.auditing.sharing import contest_on_the_sum
 from fedmeta.studies.auditing.turns_game import contest_on_turns
@@ -26,9 +27,10 @@ _GAMES: dict[GuaranteeName, Callable[[Preparation], Game]] = {
 _FEWEST_TRIALS = 50
 _METHOD = (
     "The trials run the real client and server code on generated canaries, with the scenario's own noise, "
-    "clip and sampling rate, and with a built-in model shrunk to a few hundred parameters. Each has fresh noise. "
+    "clip and sampling rate. {model} Each trial has fresh noise. "
     "The attacker sees each release's size and its low bits. Separate trials chose the attack and its threshold."
 )
+_SHRUNK = "They use a built-in model shrunk to a few hundred parameters."
 
 
 class MechanismAudit(BaseModel):
@@ -45,7 +47,7 @@ class MechanismAudit(BaseModel):
     """In each of the two worlds."""
     threshold_trials: int
     faults: list[str] = []
-    """What direct checks of shared noise found. Any fails the audit, whatever the bound."""
+    """What direct checks of shared noise or of packed records found. Any fails the audit, whatever the bound."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -56,7 +58,7 @@ class MechanismAudit(BaseModel):
 class Audit(BaseModel):
     version: Literal[1] = 1
     confidence: float = CONFIDENCE
-    method: str = _METHOD
+    method: str = _METHOD.format(model=_SHRUNK)
     mechanisms: dict[GuaranteeName, MechanismAudit]
 
     @computed_field  # type: ignore[prop-decorator]
@@ -86,7 +88,11 @@ def audit(
     if not claimed:
         raise InputError("the scenario claims no guarantee, so there is nothing to audit; see privacy.protect")
     with one_thread():
-        return Audit(mechanisms={name: _audit_one(preparation, name, trials, observer) for name in claimed})
+        model = _SHRUNK
+        if preparation.plan.task.base:
+            preparation, model = with_miniature(preparation), describe_miniature(preparation)
+        mechanisms = {name: _audit_one(preparation, name, trials, observer) for name in claimed}
+    return Audit(method=_METHOD.format(model=model), mechanisms=mechanisms)
 
 
 def _audit_one(preparation: Preparation, name: GuaranteeName, trials: int | None, observer: Observer) -> MechanismAudit:
@@ -104,6 +110,7 @@ def _audit_one(preparation: Preparation, name: GuaranteeName, trials: int | None
     observer.working(f"Auditing {name} with {2 * (trials + len(contest.games) * threshold_trials):,} trials")
     game, attack = _choose(contest.games, range(trials, trials + threshold_trials), guarantee.delta)
     bounds = score_attack(attack, _play(game, range(trials)), game.played, game.claimed, guarantee.delta)
+    mixing = mixed_records(preparation) if name == "task_global" and preparation.plan.task.base else ()
     return MechanismAudit(
         claimed_epsilon=guarantee.epsilon,
         delta=guarantee.delta,
@@ -114,7 +121,7 @@ def _audit_one(preparation: Preparation, name: GuaranteeName, trials: int | None
         detections=bounds.detections,
         trials=trials,
         threshold_trials=threshold_trials,
-        faults=list(contest.faults),
+        faults=[*contest.faults, *mixing],
     )
 
 

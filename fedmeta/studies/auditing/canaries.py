@@ -12,6 +12,7 @@ from torch.nn.functional import normalize
 
 from fedmeta.data.records import Records
 from fedmeta.errors import FedmetaError
+from fedmeta.models.parts import trained_parameters
 from fedmeta.protocol.plan import Plan
 from fedmeta.studies.auditing.game import OVERSHOOT
 from fedmeta.tasks.task import Task, seeded_model, whole_batch
@@ -41,8 +42,9 @@ def canary_records(plan: Plan, count: int) -> Records:
 
 
 def rows_read(task: Task) -> dict[str, Tensor]:
-    """By the canary, for each table."""
-    return {name: rows[rows >= 0] for name, rows in task.lookups(whole_batch(task.canary()[None, None])).items()}
+    """By the canary, for each table that is trained."""
+    trained, read = trained_parameters(seeded_model(task, seed=0)), task.lookups(whole_batch(task.canary()[None, None]))
+    return {name: rows[rows >= 0] for name, rows in read.items() if name in trained}
 
 
 def trap(task: Task, clip: float, seed: int, gain: float = 1.0) -> tuple[Tensor, Tensor]:

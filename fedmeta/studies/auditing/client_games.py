@@ -48,7 +48,7 @@ class _Client:
         self.rows, self.canary = rows_read(self.plan.task), canary_records(self.plan, 1)
         self._records, self._steps, self._steps_seen = self.canary, calibration.steps, 0
         pool, found = InProcessPool(), preparation.plugins
-        plugins = SteeredPlugins(found.allowed, found.folders, steer=self._watch)
+        plugins = SteeredPlugins(found.allowed, found.folders, bases=found.bases, steer=self._watch)
         pool.host(WorkerSetup(self.plan, key_source(scenario.seed), scenario.simulation.gradients, plugins))
         self._grid = SimulationGrid(pool, [CANARY], lambda name: Admitted(name, self._records, calibration))
 
@@ -118,7 +118,7 @@ class TaskGlobalGame:
 class LocalGame:
     """A client whose training ends far out in one direction, and one that ends as far out in the opposite one.
 
-    Only the first touches the embedding tables, or else every second weight, and faintly.
+    Only the first touches the embedding tables, and faintly. With none, or nothing else, it is every second weight.
     """
 
     def __init__(self, preparation: Preparation) -> None:
@@ -131,7 +131,8 @@ class LocalGame:
         self._client = _Client(preparation, Calibration(1, Sampling(rate=1, divisor=1), local))
         self._table = torch.zeros_like(self._client.model.weights)
         parts = unflatten(self._table, self._client.model.layout)
-        for part in [parts[name] for name in self._client.rows] or [self._table[1::2]]:
+        tables = [parts[name] for name in self._client.rows]
+        for part in tables if 0 < len(tables) < len(parts) else [self._table[1::2]]:
             part.fill_(1)
         self._directions = normalize(two_directions(len(self._table)) * (1 - self._table))
 

@@ -147,7 +147,7 @@ class WorstCohort:
     def _grid_with(self, keys: KeySource, admit: Callable[[str], Admitted], stages: Stages = PLAIN) -> _CohortGrid:
         pool, plugins = InProcessPool(), self._preparation.plugins
         if self._typical.shared_update:
-            plugins = SteeredPlugins(plugins.allowed, plugins.folders, steer=self._steer)
+            plugins = SteeredPlugins(plugins.allowed, plugins.folders, bases=plugins.bases, steer=self._steer)
         pool.host(WorkerSetup(self.plan, keys, self._preparation.scenario.simulation.gradients, plugins, stages=stages))
         return _CohortGrid(pool, self._names, admit)
 

@@ -22,6 +22,7 @@ from fedmeta.models.pretrained.changes import ends_of
 from fedmeta.models.pretrained.families import longest_text, start_token
 from fedmeta.models.pretrained.files import TOKENIZER, BaseFiles, files_of, find_base
 from fedmeta.models.pretrained.identity import Base
+from fedmeta.models.pretrained.miniature import miniature_of
 from fedmeta.models.pretrained.model import TunedModel
 from fedmeta.models.pretrained.passes import Use
 from fedmeta.tasks.next_word.cross_entropy import mean_cross_entropy
@@ -153,6 +154,12 @@ class PretrainedTask(NextWordTask):
                 "model whose output layer is not tied to its table of tokens"
             )
         return []
+
+    def for_audit(self) -> Self:
+        """The same tuning of a tiny base, so that the audit goes through the packed path and its precision."""
+        files = miniature_of(files_of(self.base))
+        model = self.model.model_copy(update={"rank": self.model.rank and min(self.model.rank, 2)})
+        return type(self)(model=model, vocabulary=files.config.vocab_size, window=4, pretrained=files.base)
 
 
 def require_window(files: BaseFiles, window: int) -> None:
