@@ -42,6 +42,7 @@ nav:
   - Start:
       - Overview: README.md
       - tutorial.md
+      - adapter-tutorial.md
       - glossary.md
   - Guides:
       - running.md
@@ -52,6 +53,7 @@ nav:
       - data.md
       - private-vocabulary.md
       - models.md
+      - pretrained.md
       - export.md
       - tasks.md
       - training.md

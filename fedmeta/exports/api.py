@@ -10,7 +10,7 @@ from fedmeta.exports.draft import drafting, require_unused
 from fedmeta.exports.graph import write_graph
 from fedmeta.exports.merged import write_merged
 from fedmeta.exports.source import read_source
-from fedmeta.report.wording import _why_not_publishable
+from fedmeta.report.wording import why_not_publishable
 from fedmeta.runs.model_file import Factory
 from fedmeta.runs.stored_base import BasePlace
 
@@ -38,7 +38,7 @@ def export(
     source = read_source(path, factory, base)
     if (reasons := source.provenance.reasons) and not allow_unpublishable:
         raise InputError(
-            f"{_why_not_publishable(f'the model in {path} is', reasons)} To export it for your own use, give "
+            f"{why_not_publishable(f'the model in {path} is', reasons)} To export it for your own use, give "
             "--allow-unpublishable or, from Python, allow_unpublishable=True"
         )
     with drafting(out) as draft:

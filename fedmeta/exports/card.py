@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from fedmeta.exports.source import Source
 from fedmeta.exports.statement import Statement
-from fedmeta.report.wording import _why_not_publishable, describe_data_total
+from fedmeta.report.wording import describe_data_total, why_not_publishable
 
 # Markup, and what makes a link of a bare address.
 _ACTIVE = re.compile(r"[\\`*_\[\]|~#$@]|:(?=//)|(?<=www)\.", re.IGNORECASE)
@@ -36,7 +36,7 @@ def model_card(source: Source, format: str) -> str:
         base=source.task.base,
         start_id=words.start_id,
         start_token=words.word(words.start_id),
-        warning=reasons and _why_not_publishable("This model is", reasons),
+        warning=reasons and why_not_publishable("This model is", reasons),
         statement=Statement(source.provenance),
         has_earlier_runs=len(source.provenance.ancestors) > 1,
         all_runs=describe_data_total(source.all_runs),

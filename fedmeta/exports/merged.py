@@ -13,7 +13,7 @@ from fedmeta.exports.source import Source
 from fedmeta.exports.tokenizer import write_auto_tokenizer
 from fedmeta.models.pretrained.changes import ends_of
 from fedmeta.models.pretrained.files import files_of
-from fedmeta.models.pretrained.loading import _quietly, read_base
+from fedmeta.models.pretrained.loading import quietly, read_base
 from fedmeta.models.pretrained.model import TunedModel
 from fedmeta.runs.folder import RunFolder
 
@@ -36,7 +36,7 @@ def merged_model(tuned: TunedModel, attention: str = "sdpa") -> Any:
 def write_merged(source: Source, folder: Path) -> None:
     weights, unmarked = RunFolder(folder).model, folder / "unmarked"
     try:
-        with _quietly():
+        with quietly():
             merged_model(source.tuned()).save_pretrained(folder, max_shard_size=sys.maxsize)
         # transformers knows each tensor's name on disk, and takes no metadata.
         tensors = safetensors.torch.load_file(weights.rename(unmarked))

@@ -14,10 +14,9 @@ from fedmeta.privacy.provenance import UNKNOWN, Provenance
 from fedmeta.runs.folder import RunFolder
 from fedmeta.runs.lineage.identity import read_lineage
 from fedmeta.runs.lineage.marks import KEY, ModelMark, marked_tokenizer, tokenizer_mark
-from fedmeta.runs.lineage.tracing import _of_weights
-from fedmeta.runs.model_file import Factory, model_file, read_model
+from fedmeta.runs.lineage.tracing import provenance_of_weights
+from fedmeta.runs.model_file import Factory, model_file, read_model, vocabulary_for
 from fedmeta.runs.stored_base import BasePlace
-from fedmeta.tasks.next_word.pretrained import PretrainedTask
 from fedmeta.tasks.next_word.task import NextWordTask
 
 
@@ -52,24 +51,15 @@ def read_source(path: str | os.PathLike[str], factory: Factory | None, base: Bas
     if not all(parameter.isfinite().all() for parameter in module.parameters()):
         raise InputError(f"the model in {path} has diverged: its weights are not finite")
     file = model_file(path)
-    folder, provenance = RunFolder(file.parent), _of_weights(file, frozenset())
+    folder, provenance = RunFolder(file.parent), provenance_of_weights(file, frozenset())
     if not provenance.ancestors:  # Their sum would read as epsilon 0.
         provenance = Provenance.merged([provenance, UNKNOWN])
-    if isinstance(task, PretrainedTask):
-        vocabulary, of_tokenizer = task.words, Provenance.of()
-    else:
-        # A model's cost includes its tokenizer's, so it bounds that of one with no mark.
-        vocabulary, of_tokenizer = _vocabulary(task, folder.tokenizer), tokenizer_mark(folder.tokenizer) or provenance
+    vocabulary = vocabulary_for(task, folder.tokenizer)
+    # A model's cost includes its tokenizer's, so it bounds that of one with no mark.
+    of_tokenizer = Provenance.of() if task.base else tokenizer_mark(folder.tokenizer) or provenance
     if of_tokenizer.reasons and not provenance.reasons:
         provenance = provenance.with_reasons("unpublishable_tokenizer")
     return Source(task, module.eval(), provenance, vocabulary, of_tokenizer, _all_runs(folder, provenance))
-
-
-def _vocabulary(task: NextWordTask, file: Path) -> Vocabulary:
-    vocabulary = Vocabulary.from_file(file)
-    if (vocabulary.size, vocabulary.unknown_id) != (task.vocabulary, task.unknown_id):
-        raise InputError(f"{file} is another model's; put the run's own beside its model")
-    return vocabulary
 
 
 def _all_runs(folder: RunFolder, provenance: Provenance) -> DataTotal | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from fedmeta.privacy.composition import compose, cost_for
 from fedmeta.privacy.guarantees import Ancestor, Cost
 from fedmeta.privacy.provenance import Provenance
-from fedmeta.report.wording import GuaranteeRow, _counted, guarantee_rows
+from fedmeta.report.wording import GuaranteeRow, counted, guarantee_rows
 
 
 class Statement:
@@ -36,13 +36,13 @@ class Statement:
         elif run.trials > 1:
             yield f"The model is one of {run.trials:,} trials on the same clients, and the first table counts them all."
         if runs := _paid_runs(self._earlier):
-            yield f"The figures include {_counted(runs, 'earlier run')} behind the weights or the tokenizer."
+            yield f"The figures include {counted(runs, 'earlier run')} behind the weights or the tokenizer."
         for key in self._provenance.declared_public:
             yield f"A file given as {key} was declared public. Whatever it was made from is outside every guarantee."
         public = max(each.public_clients for each in self._provenance.ancestors)
-        counted = f" (at least {_counted(public, 'public client')})" if public else ""
+        at_least = f" (at least {counted(public, 'public client')})" if public else ""
         yield (
-            f"Outside every guarantee: who is on the roster, the public data{counted}, and any held-out clients whose "
+            f"Outside every guarantee: who is on the roster, the public data{at_least}, and any held-out clients whose "
             "scores chose the model or its settings."
         )
 

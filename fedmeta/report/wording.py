@@ -50,7 +50,7 @@ _REASONS: dict[Reason, str] = {
         "data.public_fraction makes people public whom a hash picked; list those who agreed in data.public_clients, "
         "or give data.public."
     ),
-    "unpublishable_weights": "model.weights come from a model that is not publishable.",
+    "unpublishable_weights": "model.weights or model.pretrained come from a model that is not publishable.",
     "unpublishable_tokenizer": "data.tokenizer holds words that are not known to be public.",
     "unknown_origin": (
         "fedmeta wrote the model, its first weights or its tokenizer without saying what they came from; name such a "
@@ -150,7 +150,7 @@ def limits(guarantees: Guarantees) -> list[str]:
         if guarantees.study is not None:
             lines.append("That holds for private trials: nothing of a trial without privacy is publishable.")
     else:
-        lines = [_why_not_publishable("The model is", guarantees.reasons)]
+        lines = [why_not_publishable("The model is", guarantees.reasons)]
     return lines + _scope(guarantees)
 
 
@@ -160,7 +160,7 @@ def comparison_limits(arms: Mapping[Arm, Guarantees]) -> list[str]:
     if all(each.reasons == last.reasons for arm, each in arms.items() if arm != "none"):
         return limits(last)
     lines = [
-        _why_not_publishable(f"The {TITLES[arm]} model is", each.reasons)
+        why_not_publishable(f"The {TITLES[arm]} model is", each.reasons)
         if each.reasons
         else f"For the {TITLES[arm]} model: {_PUBLISHABLE}"
         for arm, each in arms.items()
@@ -206,7 +206,7 @@ def _private_vocabulary(guarantees: Guarantees) -> Iterator[str]:
     yield from dict.fromkeys(each.trusts for _, each in guarantees.items() if each.trusts)
 
 
-def _why_not_publishable(subject: str, reasons: Sequence[Reason]) -> str:
+def why_not_publishable(subject: str, reasons: Sequence[Reason]) -> str:
     return " ".join([f"{subject} NOT publishable.", *(_REASONS[each] for each in reasons)])
 
 
@@ -264,7 +264,7 @@ def describe_data_total(total: DataTotal | None) -> list[str]:
 
 
 def describe_sweep_cost(cost: StudyCost, reasons: Sequence[Reason], all_runs: DataTotal | None) -> str:
-    caveat = [_why_not_publishable("Their models are", reasons)] if reasons else []
+    caveat = [why_not_publishable("Their models are", reasons)] if reasons else []
     return " ".join([describe_study(cost), *caveat, *describe_data_total(all_runs)])
 
 

@@ -8,7 +8,7 @@ from fedmeta.data.federation.loaded import Federation
 from fedmeta.errors import InputError
 from fedmeta.models.pretrained.families import count_weights
 from fedmeta.models.pretrained.files import files_of
-from fedmeta.models.pretrained.memory import BYTES_PER_BASE_WEIGHT, require_memory
+from fedmeta.models.pretrained.memory import memory_to_tune, require_memory
 from fedmeta.models.settings import ModelSettings
 from fedmeta.runs.saved_weights import read_start
 from fedmeta.simulation.launch import default_workers
@@ -20,8 +20,6 @@ from fedmeta.training.plugins.loading import try_clipping_rule
 from fedmeta.training.settings import TrainingSettings
 
 MOST_PARAMETERS = 500_000_000
-# The weights, gradients, an update, Adam's moments and their copies in messages.
-_BYTES_PER_TRAINED_WEIGHT = 40
 
 
 @dataclass(frozen=True)
@@ -63,7 +61,7 @@ def require_room_to_tune(task: Task, parameters: int, simulation: SimulationSett
     """Each worker holds a pretrained model, and so does the process that has tried it."""
     if task.base is None or simulation.address is not None:
         return
-    each = count_weights(files_of(task.base).skeleton) * BYTES_PER_BASE_WEIGHT + parameters * _BYTES_PER_TRAINED_WEIGHT
+    each = memory_to_tune(count_weights(files_of(task.base).skeleton), parameters)
     workers = default_workers() if simulation.workers is None else simulation.workers
     what = f"tuning {task.base.name!r} with simulation.workers = {workers}"
     require_memory(each * (1 + workers), what, "take fewer workers, a smaller model, or LoRA")

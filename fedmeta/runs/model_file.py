@@ -11,6 +11,7 @@ from pydantic import Field, ValidationError
 from safetensors import SafetensorError, safe_open
 from torch import nn
 
+from fedmeta.data.text.vocabulary import Vocabulary
 from fedmeta.errors import InputError
 from fedmeta.files import write_atomically
 from fedmeta.models.parts import base_marks
@@ -21,6 +22,7 @@ from fedmeta.runs.folder import RunFolder
 from fedmeta.runs.lineage.marks import KEY, ModelMark
 from fedmeta.runs.stored_base import BasePlace, base_source
 from fedmeta.tasks.next_word.pretrained import PretrainedTask
+from fedmeta.tasks.next_word.task import NextWordTask
 from fedmeta.tasks.spec import TaskSpec
 from fedmeta.tasks.task import seeded_model
 from fedmeta.training.plugins.finding import Plugin, Plugins
@@ -90,6 +92,18 @@ def read_model(
     except (OSError, SafetensorError, ValidationError, RuntimeError) as error:
         raise InputError(f"{file} is not a model that this fedmeta can load: {error}") from None
     return SavedModel(task, module)
+
+
+def vocabulary_for(task: NextWordTask, tokenizer: Path) -> Vocabulary:
+    if isinstance(task, PretrainedTask):
+        return task.words
+    vocabulary = Vocabulary.from_file(tokenizer)
+    if (vocabulary.size, vocabulary.unknown_id) != (task.vocabulary, task.unknown_id):
+        raise InputError(
+            f"{tokenizer} is another model's: it has {vocabulary.size:,} tokens and the unknown id "
+            f"{vocabulary.unknown_id}, and the model {task.vocabulary:,} and {task.unknown_id}"
+        )
+    return vocabulary
 
 
 def load_weights(file: Path, module: nn.Module) -> None:

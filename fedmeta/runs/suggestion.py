@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,14 +12,13 @@ from torch import Tensor, nn
 
 from fedmeta.data.file_format import FileFormat
 from fedmeta.data.text.own_files import OwnText, name_of, read_own_text
-from fedmeta.data.text.vocabulary import Vocabulary
 from fedmeta.data.text.windows import PADDING, cut_windows
 from fedmeta.errors import InputError
 from fedmeta.evaluation.fitting import personalize
 from fedmeta.evaluation.settings import PersonalizationSettings
 from fedmeta.kernels.threads import one_thread
 from fedmeta.runs.folder import RunFolder
-from fedmeta.runs.model_file import Factory, model_file, read_model
+from fedmeta.runs.model_file import Factory, model_file, read_model, vocabulary_for
 from fedmeta.runs.stored_base import BasePlace
 from fedmeta.runs.word_guesses import WordGuesser, count_words
 from fedmeta.scenario.loading import load_scenario
@@ -87,7 +85,7 @@ class Suggester:
         if not isinstance(task, NextWordTask):
             raise InputError(f"{path} holds the model of a {task.kind} task, which reads numbers and has no words")
         folder = RunFolder(model_file(path).parent)
-        self._task, self._vocabulary = task, _vocabulary_for(task, folder.tokenizer)
+        self._task, self._vocabulary = task, vocabulary_for(task, folder.tokenizer)
         self._words = torch.tensor(
             [each for each in self._vocabulary.word_ids() if each < task.outputs], dtype=torch.long
         )
@@ -168,18 +166,6 @@ def suggest(
     """The likeliest words after one text. For several texts, keep a `Suggester`, which takes the same options."""
     suggester = Suggester(path, personalize=personalize, factory=factory, base=base, overrides=overrides)
     return suggester.suggest(text, count)
-
-
-def _vocabulary_for(task: NextWordTask, tokenizer: Path) -> Vocabulary:
-    if isinstance(task, PretrainedTask):
-        return task.words
-    vocabulary = Vocabulary.from_file(tokenizer)
-    if (vocabulary.size, vocabulary.unknown_id) != (task.vocabulary, task.unknown_id):
-        raise InputError(
-            f"{tokenizer} is another model's: it has {vocabulary.size:,} tokens and the unknown id "
-            f"{vocabulary.unknown_id}, and the model {task.vocabulary:,} and {task.unknown_id}"
-        )
-    return vocabulary
 
 
 def _scenario_of(folder: RunFolder, overrides: Mapping[str, Any]) -> Scenario:

@@ -8,12 +8,10 @@ from fedmeta.errors import InputError
 from fedmeta.models.pretrained.families import count_weights
 from fedmeta.models.pretrained.files import BaseFiles, files_of
 from fedmeta.models.pretrained.identity import Base
-from fedmeta.models.pretrained.memory import BYTES_PER_BASE_WEIGHT, require_memory
+from fedmeta.models.pretrained.memory import memory_to_tune, require_memory
 from fedmeta.privacy.lifetime import RefusalError
 from fedmeta.tasks.next_word.pretrained import PretrainedTask, require_window, vocabulary_of_base
 
-# The weights, gradients, an update, Adam's moments and their copies in messages.
-_BYTES_PER_TRAINED_WEIGHT = 40
 # Itself, its chance and its gradient.
 _BYTES_PER_LOGIT = 12
 # The runner, and the one that personalizes.
@@ -63,7 +61,7 @@ def require_usable(task: PretrainedTask, vocabulary: Vocabulary, windows: int) -
 
 
 def _require_room(task: PretrainedTask, files: BaseFiles, windows: int) -> None:
-    model = count_weights(files.skeleton) * BYTES_PER_BASE_WEIGHT + task.count_parameters() * _BYTES_PER_TRAINED_WEIGHT
+    model = memory_to_tune(count_weights(files.skeleton), task.count_parameters())
     of_a_record = windows * task.window * files.config.vocab_size * _BYTES_PER_LOGIT
     require_memory(
         _PROCESSES * model + of_a_record,

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from fedmeta.errors import InputError
-from fedmeta.models.pretrained.memory import BYTES_PER_BASE_WEIGHT, require_memory
+from fedmeta.models.pretrained.memory import memory_to_tune, require_memory
 
 CAUSAL_KINDS = ("gpt2", "gpt_neox", "llama", "mistral", "qwen2", "qwen3")
 ATTENTION_INPUTS = ("c_attn", "query_key_value", "q_proj", "k_proj", "v_proj")
@@ -71,7 +71,7 @@ def skeleton(config: Any, name: str) -> nn.Module:
         raise InputError(f"the {CONFIG} of the pretrained model {name!r} is not valid: {error}") from None
     count = count_weights(model)
     what = f"the pretrained model {name!r}, of {count:,} parameters,"
-    require_memory(count * BYTES_PER_BASE_WEIGHT, what, "choose a smaller one")
+    require_memory(memory_to_tune(count, 0), what, "choose a smaller one")
     return model
 
 

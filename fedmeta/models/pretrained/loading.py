@@ -29,7 +29,7 @@ def read_base(files: BaseFiles, attention: str = "sdpa") -> Any:
         tensors = {key: each for file in files.weights for key, each in safetensors.torch.load_file(file).items()}
     except (OSError, SafetensorError) as error:
         raise InputError(f"the weights of the pretrained model {name!r} are damaged: {error}") from None
-    with _quietly(), torch.random.fork_rng(devices=[]):
+    with quietly(), torch.random.fork_rng(devices=[]):
         model, found = class_of(config).from_pretrained(
             None,
             config=config,
@@ -68,7 +68,7 @@ def frozen_base(files: BaseFiles, device: torch.device, in_bfloat16: bool) -> An
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
+def quietly() -> Iterator[None]:
     from transformers.utils import logging
 
     verbosity, shows_progress = logging.get_verbosity(), logging.is_progress_bar_enabled()

@@ -6,8 +6,15 @@ from pathlib import Path
 
 from fedmeta.errors import InputError
 
-BYTES_PER_BASE_WEIGHT = 8
-"""While it loads: the weights as they were read, and as they are laid out for the products."""
+# While it loads: the weights as they were read, and as they are laid out for the products.
+_BYTES_PER_BASE_WEIGHT = 8
+# The weights, gradients, an update, Adam's moments and their copies in messages.
+_BYTES_PER_TRAINED_WEIGHT = 40
+
+
+def memory_to_tune(base_weights: int, trained_weights: int) -> int:
+    """In one process."""
+    return base_weights * _BYTES_PER_BASE_WEIGHT + trained_weights * _BYTES_PER_TRAINED_WEIGHT
 
 
 def machine_memory() -> int:

@@ -83,7 +83,7 @@ def _lineage(
         # One that fedmeta has exported is no public model, and carries what it cost.
         marked = [file for file in files_of(facts.base).weights if model_mark(file)]
         tokenizer = Provenance.of()
-        parts = [_as_parent(_of_weights(file, visited), "unpublishable_weights") for file in marked[:1]]
+        parts = [_as_parent(provenance_of_weights(file, visited), "unpublishable_weights") for file in marked[:1]]
     elif data.tokenizer is None:
         tokenizer = _of_built_tokenizer(data, facts).with_reasons(*reasons)
         # The run's own statement already counts what its own tokenizer costs.
@@ -93,7 +93,7 @@ def _lineage(
         tokenizer = _of_tokenizer(given if folder is None or given.is_file() else folder.tokenizer, data, visited)
         parts = [_as_parent(tokenizer, "unpublishable_tokenizer")]
     if weights is not None:
-        parts.append(_as_parent(_of_weights(model_file(weights), visited), "unpublishable_weights"))
+        parts.append(_as_parent(provenance_of_weights(model_file(weights), visited), "unpublishable_weights"))
     return Lineage(
         id=id_,
         record=facts.record,
@@ -160,7 +160,7 @@ def _is_built_from_the_public_corpus(vocabulary: Vocabulary, data: DataSettings)
     return built is not None and built.to_json() == vocabulary.to_json()
 
 
-def _of_weights(file: Path, visited: Visited) -> Provenance:
+def provenance_of_weights(file: Path, visited: Visited) -> Provenance:
     if not file.is_file():
         return UNKNOWN
     if (mark := model_mark(file)) is None:
