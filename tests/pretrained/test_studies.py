@@ -123,7 +123,7 @@ def test_public_trials_are_free_and_never_start_warm_on_the_clients_that_score_t
 
 
 def with_room_for(monkeypatch, processes, base):
-    each = sum(each.numel() for each in find_base(base).skeleton.parameters()) * memory.BYTES_PER_BASE_WEIGHT
+    each = memory.memory_to_tune(sum(each.numel() for each in find_base(base).skeleton.parameters()), 0)
     monkeypatch.setattr(model_check, "_BYTES_PER_TRAINED_WEIGHT", 0)
     monkeypatch.setattr(memory, "machine_memory", lambda: processes * each)
 
