@@ -16,6 +16,7 @@ from fedmeta.models.pretrained.files import files_of
 from fedmeta.models.pretrained.loading import quietly, read_base
 from fedmeta.models.pretrained.model import TunedModel
 from fedmeta.runs.folder import RunFolder
+from fedmeta.runs.lineage.marks import KEY
 
 
 def merged_model(tuned: TunedModel, attention: str = "sdpa") -> Any:
@@ -35,9 +36,11 @@ def merged_model(tuned: TunedModel, attention: str = "sdpa") -> Any:
 
 def write_merged(source: Source, folder: Path) -> None:
     weights, unmarked = RunFolder(folder).model, folder / "unmarked"
+    model = merged_model(source.tuned())
+    model.config.update({KEY: source.provenance.model_dump(mode="json")})
     try:
         with quietly():
-            merged_model(source.tuned()).save_pretrained(folder, max_shard_size=sys.maxsize)
+            model.save_pretrained(folder, max_shard_size=sys.maxsize)
         # transformers knows each tensor's name on disk, and takes no metadata.
         tensors = safetensors.torch.load_file(weights.rename(unmarked))
         safetensors.torch.save_file(tensors, weights, {"format": "pt"} | source.mark)

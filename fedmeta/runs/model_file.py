@@ -1,5 +1,6 @@
 """`model.safetensors`: the trained parameters, the architecture that they belong to, and what they descend from."""
 
+import json
 import math
 import os
 from collections.abc import Callable
@@ -113,6 +114,8 @@ def load_weights(file: Path, module: nn.Module) -> None:
 
 
 def require_same_base(file: Path, module: nn.Module) -> None:
+    if "task" not in json.loads(_mark_of(file)):  # An export holds its whole base.
+        return
     marks, metadata = base_marks(module), _read_metadata(file)
     tuned = metadata.task.base
     if tuned and not (isinstance(module, TunedModel) and module.base.digest == tuned.digest):
@@ -123,8 +126,12 @@ def require_same_base(file: Path, module: nn.Module) -> None:
 
 
 def _read_metadata(file: Path) -> _Metadata:
+    return _Metadata.model_validate_json(_mark_of(file))
+
+
+def _mark_of(file: Path) -> str:
     with safe_open(file, "pt") as stored:
-        return _Metadata.model_validate_json((stored.metadata() or {}).get(KEY, ""))
+        return str((stored.metadata() or {}).get(KEY, ""))
 
 
 def model_file(path: str | os.PathLike[str]) -> Path:

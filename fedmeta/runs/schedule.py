@@ -20,6 +20,7 @@ _UNITS_FOR_ONE_PASS = 4e6
 # Smaller batches are amplified more, but a client's noise then takes longer than its gradients. That is worth it where
 # the noise calls for many passes, so the least batch is this number over the passes.
 _LEAST_BATCH_OF_ONE_PASS = 32
+_LEAST_BATCH_OF_AN_UPDATE = 4
 _LEAST_COHORT = 30
 # Leaves room for the rounds in which fewer than usual are online.
 _SHARE_OF_THOSE_ONLINE = 0.8
@@ -44,6 +45,8 @@ def with_schedule(
     elif samples_records:
         batch = client.batch_size if "batch_size" in client.model_fields_set else _least_batch(scenario, size, passes)
         participations *= max(1, size / batch)
+    elif passes < 1:  # A whole update is clipped, so more clients give more signal, and more records of each do not.
+        participations = min(1, passes * max(1, size / _LEAST_BATCH_OF_AN_UPDATE))
     online = scenario.availability.online
     reachable = clients if online == 1 else math.ceil(clients * online * _SHARE_OF_THOSE_ONLINE)
     cohort = max(_LEAST_COHORT, math.ceil(clients * participations / rounds))

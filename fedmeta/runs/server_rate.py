@@ -23,7 +23,7 @@ _WARM_SHARE = 0.3
 # Where the noise allows fewer stable steps than this in all, there is too little signal to move a warm start far.
 _STEPS_THAT_OUTWEIGH_A_START = 100
 _MOST_SUMMED_ROUNDS = 10_000
-_PRETRAINED_RATE, _PRETRAINED_RATE_UNDER_UNKNOWN_NOISE = 0.02, 0.003
+_PRETRAINED_RATE, _PRETRAINED_RATE_UNDER_UNKNOWN_NOISE = 0.035, 0.005
 _NOISE_THAT_SLOWS_TUNING = 0.5
 
 

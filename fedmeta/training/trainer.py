@@ -57,9 +57,7 @@ class Trainer:
             rule = ClippingRule(settings.clipping, plugin, settings.clipping_options, on_failure)
             rule.try_out(self.model.module)
         self._clipped_sum = choose_clipped_sum(self.model, self._task, gradients, rule, kernels)
-        if kernels.rounds_rows_alike and isinstance(self._clipped_sum, PackedSum):
-            piece = RECORDS_PER_FLOAT32_SUM  # It makes its own, by their tokens.
-        elif kernels.rounds_rows_alike:
+        if kernels.rounds_rows_alike:
             piece = records_per_piece(self._task, settings.windows, len(self.model.weights))
         else:
             piece = fixed_piece(self._task, settings)
@@ -85,7 +83,7 @@ class Trainer:
         if isinstance(self._clipped_sum, DirectSum):
             self._clipped_sum.whiten(whitening)
         if isinstance(self.model.module, TunedModel):
-            self.model.module.skips_padding = calibration.capacity is None and self._kernels.rounds_rows_alike
+            self.model.module.skips_padding = calibration.capacity is None
         inputs = ClientInputs(records, calibration, stream_for)
         # A plug-in's own draws repeat with a seed, on whichever worker it runs.
         seeding = seeded_torch(stream_for("plug-ins").integer()) if self._has_plugins else nullcontext()
@@ -122,6 +120,8 @@ class Trainer:
         return participation.change()
 
     def _pieces(self, group: Batch, *, skips_spare_slots: bool) -> list[Batch]:
+        if isinstance(self._clipped_sum, PackedSum):  # It makes its own, by their tokens.
+            return [group] if group.size else []
         if not self._kernels.rounds_rows_alike:
             return padded_to(group, self._piece).split(self._piece)
         slots = self._settings.windows

@@ -381,3 +381,9 @@ def test_a_folder_of_links_is_mounted_file_by_file(link, snapshot):
     blobs = snapshot.parents[1] / "blobs"
     assert base_mounts(folder.path) == {str(snapshot / file.name): file for file in blobs.iterdir()}
     assert link.north.trains()
+
+
+def test_a_study_must_say_how_many_sites_its_batches_are_for(tmp_path):
+    changes = {"model.pretrained": write_base(tmp_path), "server.cohort": None}
+    with pytest.raises(InputError, match=r"set server\.cohort"):
+        DeployedStudy("study", fedmeta.load_scenario(SCENARIO, changes), None)

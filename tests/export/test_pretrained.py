@@ -5,6 +5,7 @@ from pathlib import Path
 import peft
 import pytest
 import torch
+import transformers
 from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
 
 import fedmeta
@@ -121,3 +122,12 @@ def test_a_run_on_an_exported_model_composes_with_it(tmp_path, base, seed):
     assert second.guarantees.reasons == (() if seed is None else ("unpublishable_weights",))
     again = fedmeta.export(second.folder, format="peft", out=tmp_path / "again", allow_unpublishable=seed == 0)
     assert "1 earlier run" in (again / "README.md").read_text()
+
+
+def test_an_export_that_transformers_has_saved_again_still_carries_its_guarantee(tmp_path, base):
+    first = run_tiny(tmp_path / "first", tuning(base) | {"seed": None})
+    out = fedmeta.export(first.folder, format="transformers", out=tmp_path / "out")
+    transformers.AutoModelForCausalLM.from_pretrained(out, dtype="bfloat16").save_pretrained(tmp_path / "again")
+    transformers.AutoTokenizer.from_pretrained(out).save_pretrained(tmp_path / "again")
+    second = run_tiny(tmp_path / "second", tuning(tmp_path / "again") | {"seed": None})
+    assert second.guarantees.task_global.epsilon == pytest.approx(2 * first.guarantees.task_global.epsilon)

@@ -39,7 +39,15 @@ def without_a_weight(folder):
     (folder / "cut").replace(folder / "model.safetensors")
 
 
+def with_a_nan(folder):
+    tensors = safetensors.torch.load_file(folder / "model.safetensors")
+    tensors["transformer.wpe.weight"][90, 0] = torch.nan
+    safetensors.torch.save_file(tensors, folder / "changed")
+    (folder / "changed").replace(folder / "model.safetensors")
+
+
 FAULTS = {
+    "are not all finite": with_a_nan,
     "there is no folder": shutil.rmtree,
     "no config.json": lambda folder: (folder / "config.json").unlink(),
     "no tokenizer.json": lambda folder: (folder / "tokenizer.json").unlink(),
@@ -58,12 +66,13 @@ FAULTS = {
 }
 
 
+@pytest.mark.parametrize("path", ["fast", "loop"])
 @pytest.mark.parametrize("message", FAULTS)
-def test_a_folder_that_cannot_be_used_costs_nothing(tmp_path, base, message):
+def test_a_folder_that_cannot_be_used_costs_nothing(tmp_path, base, message, path):
     FAULTS[message](folder := Path(shutil.copytree(base, tmp_path / "base")))
     secret = own_file(tmp_path / "chat.jsonl", chatter()) | {"data.public_fraction": None, "seed": None}
     with pytest.raises(InputError, match=message):
-        run_tiny(tmp_path / "run", tuning(folder) | secret)
+        run_tiny(tmp_path / "run", tuning(folder) | secret | {"simulation.gradients": path})
     assert not (tmp_path / "run").exists()
     assert not Path(os.environ["XDG_STATE_HOME"]).exists()
 

@@ -159,6 +159,8 @@ def _refuse_what_only_a_simulation_has(scenario: Scenario) -> None:
         raise InputError('client.nominal_records is "actual", and no site tells its true size; give a number')
     if scenario.server.early_stopping:
         raise InputError("server.early_stopping needs validation clients, and a coordinator holds none; leave it out")
+    if scenario.model.is_pretrained and "cohort" not in scenario.server.model_fields_set:
+        raise InputError("with model.pretrained, the batches follow from the number of sites; set server.cohort to it")
     if scenario.privacy.secure_aggregation and "cohort" not in scenario.server.model_fields_set:
         raise InputError(
             "with privacy.secure_aggregation, the plan that the sites approve says how many of them share the noise; "

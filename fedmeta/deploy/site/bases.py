@@ -11,6 +11,7 @@ from fedmeta.models.pretrained.identity import Base
 from fedmeta.models.pretrained.memory import memory_to_tune, require_memory
 from fedmeta.privacy.lifetime import RefusalError
 from fedmeta.tasks.next_word.pretrained import PretrainedTask, require_window, vocabulary_of_base
+from fedmeta.training.settings import TrainingSettings
 
 # Itself, its chance and its gradient.
 _BYTES_PER_LOGIT = 12
@@ -45,8 +46,8 @@ def require_allowed(policy: Policy, asked: Base) -> None:
         )
 
 
-def require_usable(task: PretrainedTask, vocabulary: Vocabulary, windows: int) -> None:
-    """Of a task that has been given the site's own folder. `windows` is the most that one record contributes."""
+def require_usable(task: PretrainedTask, vocabulary: Vocabulary, training: TrainingSettings) -> None:
+    """Of a task that has been given the site's own folder."""
     try:
         files = files_of(task.base)
         if vocabulary.to_json() != vocabulary_of_base(files).to_json():
@@ -55,7 +56,9 @@ def require_usable(task: PretrainedTask, vocabulary: Vocabulary, windows: int) -
                 "invitation holds it"
             )
         require_window(files, task.window)
-        _require_room(task, files, windows)
+        _require_room(task, files, training.windows)
+        if training.chooses_rows:
+            task.review(task.build_model(), chooses_rows=True)
     except InputError as error:
         raise RefusalError(str(error)) from None
 

@@ -159,7 +159,7 @@ class PlanReview:
             raise RefusalError("no limit covers model.options, so a plan that has them must be in allow.plans")
         task = self.plugins.with_code(task)
         if isinstance(task, PretrainedTask):  # The policy has fixed its sizes, by its digest.
-            require_usable(task, self.vocabulary, plan.training.windows)
+            require_usable(task, self.vocabulary, plan.training)
         else:
             self._check_limit("width", max(task.model.embedding, task.model.hidden))
             self._check_limit("layers", task.model.layers)

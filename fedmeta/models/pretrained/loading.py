@@ -1,5 +1,6 @@
 """Reads a base's weights. A process does so once, and all its models share them."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
@@ -41,6 +42,8 @@ def read_base(files: BaseFiles, attention: str = "sdpa") -> Any:
         )
     if lacking := sorted([*found["missing_keys"], *(key for key, *_ in found["mismatched_keys"])]):
         raise InputError(f"the weights of the pretrained model {name!r} lack {lacking[0]!r}, or have another shape")
+    if not all(math.isfinite(each.detach().sum()) for each in model.parameters()):
+        raise InputError(f"the weights of the pretrained model {name!r} are not all finite")
     return model.eval().requires_grad_(False)
 
 

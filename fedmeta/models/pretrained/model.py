@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -39,6 +40,11 @@ class TunedModel(nn.Module):
         logits = self.logits_of_texts(tokens.flatten(), [positions] * rows)
         return logits.view(rows, positions, -1)
 
+    def load_base(self) -> Any:
+        """Raises `InputError` if its weights are damaged."""
+        device = next(self.parameters()).device
+        return frozen_base(self._files, device, self._precision == "auto" and has_fast_bfloat16(device))
+
     def logits_of_texts(self, tokens: Tensor, lengths: list[int]) -> Tensor:
         """The texts lie end to end, and none sees another."""
         with self._passing(tokens, lengths, None) as (states, head):
@@ -61,7 +67,7 @@ class TunedModel(nn.Module):
     ) -> Iterator[tuple[Tensor, FrozenAffine]]:
         """Gives the last block's states, with rows of filling after those of the tokens, and the output layer."""
         device, filling = next(self.parameters()).device, (0, -len(tokens) % ROWS_PER_BLOCK)
-        model = frozen_base(self._files, device, self._precision == "auto" and has_fast_bfloat16(device))
+        model = self.load_base()
         positions = torch.cat([torch.arange(length) for length in lengths])
         tokens, positions = (functional.pad(each.long(), filling)[None].to(device) for each in (tokens, positions))
         outer = CURRENT.set(Pass(lengths, self.changes, uses))

@@ -90,7 +90,7 @@ class _TiledMatrix(Matrix):
 
 
 class _GpuMatrix(Matrix):
-    """In bfloat16. A GPU gets batches of one shape."""
+    """In bfloat16. A GPU gets one record at a time."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         self._weight, self._bias = weight.bfloat16(), bias

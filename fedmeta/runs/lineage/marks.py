@@ -2,7 +2,10 @@
 
 import hashlib
 import json
+from collections.abc import Callable
+from operator import itemgetter
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError, safe_open
@@ -27,9 +30,18 @@ def marked_tokenizer(vocabulary: Vocabulary, provenance: Provenance) -> str:
 
 
 def tokenizer_mark(file: Path) -> Provenance | None:
+    return _mark_in_json(file, itemgetter("model"))
+
+
+def configuration_mark(file: Path) -> Provenance | None:
+    """In a pretrained model's `config.json`."""
+    return _mark_in_json(file, dict)
+
+
+def _mark_in_json(file: Path, holder_in: Callable[[Any], Any]) -> Provenance | None:
     try:
-        model = json.loads(file.read_bytes())["model"]
-        return Provenance.model_validate(model[KEY]) if KEY in model else None
+        holder = holder_in(json.loads(file.read_bytes()))
+        return Provenance.model_validate(holder[KEY]) if KEY in holder else None
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise _unreadable(file, error) from None
 

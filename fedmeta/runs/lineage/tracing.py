@@ -10,7 +10,8 @@ from fedmeta.data.federation.public import load_public
 from fedmeta.data.settings import DataSettings, is_built_in
 from fedmeta.data.text.vocabulary import Vocabulary
 from fedmeta.errors import InputError
-from fedmeta.models.pretrained.files import files_of
+from fedmeta.models.pretrained.families import CONFIG
+from fedmeta.models.pretrained.files import TOKENIZER, BaseFiles, files_of
 from fedmeta.models.pretrained.identity import Base
 from fedmeta.privacy.composition import FREE
 from fedmeta.privacy.guarantees import Ancestor, Guarantees, Input, Reason, Units
@@ -18,7 +19,7 @@ from fedmeta.privacy.provenance import UNKNOWN, UNPROTECTED, Lineage, Provenance
 from fedmeta.report.stored import Summary
 from fedmeta.runs.folder import RunFolder
 from fedmeta.runs.lineage.identity import LINEAGE, earlier_run_id
-from fedmeta.runs.lineage.marks import id_from_weights, model_mark, tokenizer_mark
+from fedmeta.runs.lineage.marks import configuration_mark, id_from_weights, model_mark, tokenizer_mark
 from fedmeta.runs.model_file import model_file
 
 _AT_SITES = Units(record="one person", client="one site")
@@ -80,10 +81,10 @@ def _lineage(
     if data.public_fraction is not None and not is_built_in(data.source) and not facts.deployed:
         reasons.append("public_fraction")
     if facts.base is not None:
-        # One that fedmeta has exported is no public model, and carries what it cost.
-        marked = [file for file in files_of(facts.base).weights if model_mark(file)]
-        tokenizer = Provenance.of()
-        parts = [_as_parent(provenance_of_weights(file, visited), "unpublishable_weights") for file in marked[:1]]
+        files = files_of(facts.base)
+        tokenizer = tokenizer_mark(files.folder / TOKENIZER) or Provenance.of()
+        parts = [_as_parent(each, "unpublishable_weights") for each in _marks_of_base(files)]
+        parts.append(_as_parent(tokenizer, "unpublishable_tokenizer"))
     elif data.tokenizer is None:
         tokenizer = _of_built_tokenizer(data, facts).with_reasons(*reasons)
         # The run's own statement already counts what its own tokenizer costs.
@@ -102,6 +103,12 @@ def _lineage(
         inherited=Provenance.merged(parts).with_reasons(*reasons),
         tokenizer=tokenizer,
     )
+
+
+def _marks_of_base(files: BaseFiles) -> list[Provenance]:
+    """One that fedmeta has exported carries what it cost. transformers keeps only the configuration's mark."""
+    in_weights = [provenance_of_weights(file, frozenset()) for file in files.weights if model_mark(file)]
+    return [*in_weights, *filter(None, [configuration_mark(files.folder / CONFIG)])]
 
 
 def _units_of(data: DataSettings, record_unit: str) -> Units | None:

@@ -149,6 +149,7 @@ class PretrainedTask(NextWordTask):
                 'client.adafest and client.embedding_rows need model.tune = "embedding" or "all", and a pretrained '
                 "model whose output layer is not tied to its table of tokens"
             )
+        model.load_base()
         return []
 
     def for_audit(self) -> Self:

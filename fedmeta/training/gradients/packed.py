@@ -38,9 +38,8 @@ class PackedSum(PerSampleSum):
             self._task.losses(self._module, piece).sum().backward()
 
     def _pieces(self, batch: Batch) -> list[Batch]:
-        if not self._model.weights.is_cpu:  # The trainer has given it the one shape that a GPU gets.
-            return [batch]
-        if not self._module.skips_padding:  # A site relies on no trial.
+        # A site relies on no trial, and none covers a GPU's products.
+        if not (self._module.skips_padding and self._model.weights.is_cpu):
             return batch.split(1)
         most = max(1, _GRADIENT_VALUES_PER_PIECE // len(self._model.weights))
         return [piece for part in self._task.in_passes(batch) for piece in part.split(most)]
