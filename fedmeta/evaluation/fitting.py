@@ -19,7 +19,7 @@ from fedmeta.training.gradients.direct import DirectSum, is_built_in_lstm
 _SGD_RATE = 0.3
 # Chosen on validation data. SGD barely moves a rare word's rows, which pays only while a client has little text.
 _WINDOWS_FOR_ADAM, _LEAST_ADAM_RATE, _MOST_ADAM_RATE = 500, 0.001, 0.005
-_PRETRAINED_ADAM_RATE = 0.003
+_PRETRAINED_ADAM_RATE = 0.015
 
 
 def personalize(task: Task, model: FlatModel, windows: NDArray[Any], settings: PersonalizationSettings) -> None:
