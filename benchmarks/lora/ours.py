@@ -11,7 +11,8 @@ from fedmeta.models.settings import ModelSettings
 from fedmeta.privacy.client_noise import Calibration
 from fedmeta.privacy.mechanisms import SampledGaussian
 from fedmeta.privacy.randomness import SecretKeys
-from fedmeta.tasks.next_word.pretrained import PretrainedTask, vocabulary_of_base
+from fedmeta.tasks.next_word.pretrained import PretrainedTask
+from fedmeta.tasks.tuning import vocabulary_of_base
 from fedmeta.training.settings import TrainingSettings
 from fedmeta.training.trainer import Trainer
 

@@ -16,7 +16,7 @@ from fedmeta.data.file_format import (
     refuse_positions_under_a_header,
 )
 from fedmeta.data.readers.layout import fold
-from fedmeta.settings import Settings, table_of_switch
+from fedmeta.settings import Settings, is_none, table_of_switch
 
 CONVEX_SOURCES = ("quadratic", "logistic")
 GENERATED_SOURCES = ("phones", "hospitals", *CONVEX_SOURCES)
@@ -56,6 +56,14 @@ class PrivateVocabularySettings(Settings):
     """If true, a run that has public text or a tokenizer uses that alone, and spends nothing on words."""
 
 
+class SplitSettings(Settings):
+    clients: int = Field(ge=1, le=100_000)
+    """The number of clients to make up."""
+    skew: float | None = Field(None, ge=0.01, le=1e6)
+    """If set, each label is shared out by a Dirichlet law of this concentration: 0.1 gives a label to few clients, and
+    100 nearly evenly to all. By default, labels have no say."""
+
+
 class DataSettings(Settings):
     source: str = Field("phones", min_length=1)
     """Where the records come from: a generated source (`phones`, `hospitals`, `quadratic` or `logistic`),
@@ -81,6 +89,13 @@ class DataSettings(Settings):
     """The column that says which client a row belongs to."""
     text_column: Name = "text"
     """The column that holds a row's text."""
+    label_column: Name | None = Field(None, exclude_if=is_none)
+    """For classification, the column that holds a row's label. The default is `label`."""
+    pair_column: Name | None = Field(None, exclude_if=is_none)
+    """For classification, the column of a second text, if a label is about a pair."""
+    split: SplitSettings | None = Field(None, exclude_if=is_none)
+    """For classification, this table [makes clients up](classification.md#files-without-clients) in place of
+    `client_column`."""
     record_column: Name | None = None
     """Rows of a client that have the same value in this column form one record. By default, each row is a record."""
     record_scope: Literal["client", "federation"] | None = None
@@ -153,6 +168,19 @@ class DataSettings(Settings):
         return fold(column) if self.header or not column else f"{column} of {PurePath(self.source).name}"
 
     @property
+    def client_identity(self) -> str:
+        """By which runs tell whether they mean the same clients."""
+        if self.split is None:
+            return self.identity_of(self.client_column)
+        by = self.identity_of(self.record_column or self.text_column)
+        skewed = (
+            f" and {self.identity_of(self.label_column or 'label')} at skew {self.split.skew:g}"
+            if self.split.skew
+            else ""
+        )
+        return f"{by}{skewed}, split in {self.split.clients}"
+
+    @property
     def names_public_text(self) -> bool:
         return any(getattr(self, key) is not None for key in PUBLIC_CHOICES)
 
@@ -209,6 +237,10 @@ class DataSettings(Settings):
     def _refuse_unclear_records(self) -> Self:
         if self.each_row_is_a_record and self.record_column is not None:
             raise ValueError("data.each_row_is_a_record and data.record_column both say what a record is; give one")
+        if self.split and self.split.skew and self.record_column is not None:
+            raise ValueError(
+                "data.split.skew deals rows out by their labels, which would part those of data.record_column"
+            )
         if self.record_scope != "federation":
             if self.max_clients_per_record is not None:
                 raise ValueError('data.max_clients_per_record is for data.record_scope = "federation"')

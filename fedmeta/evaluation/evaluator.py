@@ -1,5 +1,6 @@
 """Scores a meta-model and the baselines on the same held-out data."""
 
+import json
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
@@ -10,7 +11,7 @@ from fedmeta.evaluation.cache import CachedArrays
 from fedmeta.evaluation.holdout import Holdout
 from fedmeta.evaluation.jobs import Job, Scores, WarmModel, baseline_jobs, in_chunks, score_meta_model
 from fedmeta.evaluation.settings import BASELINES, PersonalizationSettings
-from fedmeta.tasks.task import Task, added
+from fedmeta.tasks.task import Task
 
 
 class Evaluator:
@@ -36,11 +37,10 @@ class Evaluator:
         scores: Scores = {}
         for name, cache in caches.items():
             if kept := cache.read():
-                scores[name] = {id_: {key: float(kept[key][i]) for key in kept} for i, id_ in enumerate(self._ids)}
+                scores[name] = dict(zip(self._ids, json.loads(kept["counts"].tobytes()), strict=True))
         fresh = self._gather(job for name in caches if name not in scores for job in jobs[name])
         for name, by_client in fresh.items():
-            keys = added(by_client.values())
-            caches[name].keep({key: np.array([each.get(key, 0) for each in by_client.values()]) for key in keys})
+            caches[name].keep({"counts": np.frombuffer(json.dumps(list(by_client.values())).encode(), np.uint8)})
         return scores | fresh
 
     def _gather(self, jobs: Iterable[Job]) -> Scores:
@@ -54,4 +54,5 @@ class Evaluator:
         parts = (array for client in self.clients for array in (client.earlier, client.later, client.optimum))
         data = [array.tobytes() for array in (*parts, self._public) if array is not None]
         personalization = self._settings.model_dump(include=set(PersonalizationSettings.model_fields))
-        return CachedArrays(self._warm.task, name, data, personalization if name == "public_only" else None)
+        is_personalized = name == "public_only" or (name == "alone" and self._warm.task.base)
+        return CachedArrays(self._warm.task, name, data, personalization if is_personalized else None)

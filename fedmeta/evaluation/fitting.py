@@ -13,22 +13,25 @@ from numpy.typing import NDArray
 from fedmeta.evaluation.settings import PersonalizationSettings
 from fedmeta.kernels.devices import CPU
 from fedmeta.tasks.task import Batch, ScoredClient, Task, added, whole_batch
+from fedmeta.tasks.tuning import TuningTask
 from fedmeta.training.flat import FlatModel
 from fedmeta.training.gradients.direct import DirectSum, is_built_in_lstm
 
 _SGD_RATE = 0.3
 # Chosen on validation data. SGD barely moves a rare word's rows, which pays only while a client has little text.
 _WINDOWS_FOR_ADAM, _LEAST_ADAM_RATE, _MOST_ADAM_RATE = 500, 0.001, 0.005
-_PRETRAINED_ADAM_RATE = 0.015
 
 
 def personalize(task: Task, model: FlatModel, windows: NDArray[Any], settings: PersonalizationSettings) -> None:
     """Adapt the model in place. The falling rate keeps the last batches from having the last word."""
-    settings = settings.for_pretrained() if task.base else settings
+    settings = settings.for_pretrained(task.kind) if task.base else settings
     steps = settings.steps
     if steps is None:
         steps = math.ceil(settings.passes * len(windows) / settings.batch_size)
-    compute_gradient, (rate, adam) = _gradient_of_mean(task, model), _rate_and_adam(task, model, len(windows), settings)
+    compute_gradient, (rate, adam) = (
+        _gradient_of_mean(task, model),
+        _rate_and_adam(task, model, len(windows), steps, settings),
+    )
     for done, batch in enumerate(islice(_endless_batches(windows, settings.batch_size), steps)):
         compute_gradient(batch)
         if adam is None:
@@ -39,10 +42,10 @@ def personalize(task: Task, model: FlatModel, windows: NDArray[Any], settings: P
 
 
 def _rate_and_adam(
-    task: Task, model: FlatModel, windows: int, settings: PersonalizationSettings
+    task: Task, model: FlatModel, windows: int, steps: int, settings: PersonalizationSettings
 ) -> tuple[float, torch.optim.Adam | None]:
-    if task.base and not settings.learning_rate:
-        return _PRETRAINED_ADAM_RATE, torch.optim.Adam(model.parameters, fused=True)
+    if isinstance(task, TuningTask) and not settings.learning_rate:
+        return task.personal_rate(steps), torch.optim.Adam(model.parameters, fused=True)
     if settings.learning_rate or windows < _WINDOWS_FOR_ADAM or not is_built_in_lstm(model.module, task):
         return settings.learning_rate or _SGD_RATE, None
     rate = min(_MOST_ADAM_RATE, _LEAST_ADAM_RATE * math.sqrt(windows / _WINDOWS_FOR_ADAM))

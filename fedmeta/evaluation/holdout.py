@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fedmeta.data.federation.labelled import LabelledStore
 from fedmeta.data.federation.loaded import Federation
 from fedmeta.data.records import Records
 from fedmeta.data.settings import DataSettings
@@ -70,7 +71,7 @@ class Holdout:
         return slice(_after_worded(records, self._earliest), self._earliest + self.trained_of(len(records)))
 
     def never_trained(self, data: DataSettings) -> HeldOut:
-        ids = [data.identity_of(data.client_column), bool(data.merge_alike_clients)]
+        ids = [data.client_identity, bool(data.merge_alike_clients)]
         ids += [] if data.encoding == "utf-8" else [data.encoding]  # Another one spells the ids differently.
         if self.settings.holdout == "clients":
             return HeldOut(round(data.test_fraction + data.validation_fraction, 12), 0, json.dumps(ids))
@@ -78,6 +79,8 @@ class Holdout:
         words, counted = self.federation.vocabulary, []
         if words is None:
             counted = ["wordless too"]
+        elif isinstance(self.federation.store, LabelledStore):
+            counted = ["any text"]
         elif words.has_full_rules or self.federation.awaited_words:
             counted = ["emoji too"]
         return HeldOut(0.0, self._earliest, json.dumps(ids + records + counted))

@@ -13,6 +13,7 @@ from torch import nn
 from fedmeta.evaluation.fitting import Recipe, fit_from_scratch, personalize
 from fedmeta.evaluation.public_model import public_weights
 from fedmeta.evaluation.settings import PersonalizationSettings
+from fedmeta.tasks.settings import CLASSIFICATION
 from fedmeta.tasks.task import Counts, ScoredClient, Task, seeded_model
 from fedmeta.training.flat import FlatModel
 
@@ -54,16 +55,17 @@ def baseline_jobs(
     warm: WarmModel, clients: Clients, public: NDArray[Any] | None, settings: PersonalizationSettings
 ) -> dict[str, list[Job]]:
     """The longest single job comes first. Those that need public windows are left out when there are none."""
-    if warm.task.base:  # A client alone would start from the same model.
-        start = None if public is None else public_weights(warm.task, public).numpy()
-        return {"public_only": [partial(_score_start, warm, chunk, start, settings) for chunk in in_chunks(clients)]}
-    jobs: dict[str, list[Job]] = {}
-    if public is not None:
+    task, chunks, jobs = warm.task, in_chunks(clients), dict[str, list[Job]]()
+    if task.base:  # A client alone would start from the same model.
+        start = None if public is None else public_weights(task, public).numpy()
+        name = "alone" if start is None and task.kind == CLASSIFICATION else "public_only"
+        jobs[name] = [partial(_score_start, warm, chunk, start, settings, name) for chunk in chunks]
+    elif public is not None:
         jobs["public_only"] = [partial(_score_public_only, warm, clients, public, settings)]
-        for name in warm.task.public_baselines():
-            jobs[name] = [partial(_score_shared, warm.task, clients, public, name)]
-    for name in ("alone", *warm.task.own_baselines()):
-        jobs[name] = [partial(_score_own, warm, chunk, name) for chunk in in_chunks(clients)]
+        for name in task.public_baselines():
+            jobs[name] = [partial(_score_shared, task, clients, public, name)]
+    for name in (*(() if task.base else ["alone"]), *task.own_baselines()):
+        jobs[name] = [partial(_score_own, warm, chunk, name) for chunk in chunks]
     return jobs
 
 
@@ -90,15 +92,13 @@ def _score_own(warm: WarmModel, clients: Clients, name: str) -> Scores:
 def _score_public_only(
     warm: WarmModel, clients: Clients, public: NDArray[Any], settings: PersonalizationSettings
 ) -> Scores:
-    return _score_start(warm, clients, public_weights(warm.task, public).numpy(), settings)
+    return _score_start(warm, clients, public_weights(warm.task, public).numpy(), settings, "public_only")
 
 
 def _score_start(
-    warm: WarmModel, clients: Clients, weights: NDArray[np.float32] | None, settings: PersonalizationSettings
+    warm: WarmModel, clients: Clients, weights: NDArray[np.float32] | None, settings: PersonalizationSettings, name: str
 ) -> Scores:
-    return {
-        "public_only": {client.id: _personalized(warm.task, warm.at(weights), client, settings) for client in clients}
-    }
+    return {name: {client.id: _personalized(warm.task, warm.at(weights), client, settings) for client in clients}}
 
 
 def _personalized(task: Task, model: FlatModel, client: ScoredClient, settings: PersonalizationSettings) -> Counts:

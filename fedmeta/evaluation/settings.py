@@ -5,6 +5,7 @@ from typing import Literal, Self, get_args
 from pydantic import Field
 
 from fedmeta.settings import Settings
+from fedmeta.tasks.settings import CLASSIFICATION
 
 Baseline = Literal["unigram", "bigram", "alone", "public_only"]
 BASELINES: tuple[Baseline, ...] = get_args(Baseline)
@@ -22,10 +23,11 @@ class PersonalizationSettings(Settings):
     """If set, personalization is plain SGD from this rate, which falls linearly to zero. By default the optimizer and
     the rate [suit the model and the client's size](evaluation.md)."""
     batch_size: int = Field(32, ge=1)
-    """The number of windows in one step of personalization. For a pretrained model the default is 4."""
+    """The number of windows in one step of personalization. For a pretrained model the default is 4, or 16 in
+    classification."""
 
-    def for_pretrained(self) -> Self:
-        return self.with_defaults({"passes": 2.0, "batch_size": 4})
+    def for_pretrained(self, task: str) -> Self:
+        return self.with_defaults({"passes": 2.0, "batch_size": 16 if task == CLASSIFICATION else 4})
 
 
 class EvaluationSettings(PersonalizationSettings):

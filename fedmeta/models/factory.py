@@ -11,13 +11,13 @@ from fedmeta.models.settings import Architecture
 from fedmeta.plugin_names import NamedObject, blaming
 
 
-def build_from_factory(settings: Architecture, vocabulary: int, window: int) -> nn.Module:
+def build_from_factory(settings: Architecture, vocabulary: int, **offered: int) -> nn.Module:
     """Only a name that its host has resolved is called. One that came in a file or a message imports nothing."""
     name = settings.name
     if not isinstance(name, NamedObject):
         raise InputError(f"the model {name!r} is not built in, and its factory was not given")
     with blaming(f"model factory {name!r}", InputError):
-        asked = {"window": window} if "window" in inspect.signature(name.target).parameters else {}
+        asked = {key: each for key, each in offered.items() if key in inspect.signature(name.target).parameters}
         return checked_model(name.target(vocabulary, **asked, **deepcopy(settings.options)), name)
 
 

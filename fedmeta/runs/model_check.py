@@ -13,6 +13,7 @@ from fedmeta.models.settings import ModelSettings
 from fedmeta.runs.saved_weights import read_start
 from fedmeta.simulation.launch import default_workers
 from fedmeta.simulation.settings import SimulationSettings
+from fedmeta.tasks.settings import CLASSIFICATION
 from fedmeta.tasks.task import Task, seeded_model
 from fedmeta.training.gradients.choice import Choice, GradientPath, choose_path, path_without_a_check
 from fedmeta.training.plugins.finding import Plugins
@@ -46,7 +47,8 @@ def check_model(
     if settings.warm_start and federation.public_text is None:
         raise InputError("model.warm_start needs public text; give data.public or data.public_clients")
     # The LSTM and the convex models have no trial that could change their path, so `plan` need not build them.
-    if not task.plugin and settings.name == "lstm" and settings.weights is None and client.clipping is None:
+    is_plain = not (task.plugin or task.kind == CLASSIFICATION) and settings.name == "lstm"
+    if is_plain and settings.weights is None and client.clipping is None:
         return ModelCheck(parameters, path_without_a_check(preferred))
 
     module = seeded_model(task, seed=0)

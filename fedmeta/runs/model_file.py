@@ -16,16 +16,17 @@ from fedmeta.data.text.vocabulary import Vocabulary
 from fedmeta.errors import InputError
 from fedmeta.files import write_atomically
 from fedmeta.models.parts import base_marks
-from fedmeta.models.pretrained.model import TunedModel
+from fedmeta.models.pretrained.tuning import Tuning
 from fedmeta.plugin_names import named
 from fedmeta.privacy.provenance import UNKNOWN, Provenance
 from fedmeta.runs.folder import RunFolder
 from fedmeta.runs.lineage.marks import KEY, ModelMark
 from fedmeta.runs.stored_base import BasePlace, base_source
-from fedmeta.tasks.next_word.pretrained import PretrainedTask
+from fedmeta.tasks.classification.task import ClassificationTask
 from fedmeta.tasks.next_word.task import NextWordTask
 from fedmeta.tasks.spec import TaskSpec
 from fedmeta.tasks.task import seeded_model
+from fedmeta.tasks.tuning import TuningTask
 from fedmeta.training.plugins.finding import Plugin, Plugins
 from fedmeta.training.plugins.loading import as_bad_input
 
@@ -84,7 +85,7 @@ def read_model(
         task = _read_metadata(file).task
         if task.plugin is not None:
             task = Plugins((named(task.plugin, _found(factory, task.plugin_kind, task.plugin)),)).with_code(task)
-        if isinstance(task, PretrainedTask):
+        if isinstance(task, TuningTask):
             task = task.with_base(base_source(task.base, RunFolder(file.parent), base)).in_float32()
         elif base is not None:
             raise InputError(f"{file} tunes no pretrained model, so it has no use for a base")
@@ -95,8 +96,8 @@ def read_model(
     return SavedModel(task, module)
 
 
-def vocabulary_for(task: NextWordTask, tokenizer: Path) -> Vocabulary:
-    if isinstance(task, PretrainedTask):
+def vocabulary_for(task: NextWordTask | ClassificationTask, tokenizer: Path) -> Vocabulary:
+    if isinstance(task, TuningTask):
         return task.words
     vocabulary = Vocabulary.from_file(tokenizer)
     if (vocabulary.size, vocabulary.unknown_id) != (task.vocabulary, task.unknown_id):
@@ -118,7 +119,7 @@ def require_same_base(file: Path, module: nn.Module) -> None:
         return
     marks, metadata = base_marks(module), _read_metadata(file)
     tuned = metadata.task.base
-    if tuned and not (isinstance(module, TunedModel) and module.base.digest == tuned.digest):
+    if tuned and not (isinstance(module, Tuning) and module.base.digest == tuned.digest):
         raise InputError(f"{file} tunes another pretrained model: {tuned.name!r}, with the digest {tuned.digest}")
     for name, mark in metadata.base.items():
         if not math.isclose(mark, marks.get(name, math.nan), rel_tol=_BASE_TOLERANCE):

@@ -122,7 +122,7 @@ def prepare(
             'set data.time_format, such as "%d/%m/%Y": the order decides which records train, and under local privacy '
             "one client's dates may not decide how another's are read"
         )
-    if scenario.privacy.secure_aggregation or scenario.model.is_pretrained:
+    if scenario.privacy.secure_aggregation or scenario.takes_adam_steps:
         scenario = with_schedule(scenario, federation, nominal_sizes(scenario, holdout), expected_records)
     scenario = with_whitening(scenario, federation)
     task = task_of(scenario, federation)

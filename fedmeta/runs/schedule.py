@@ -35,7 +35,7 @@ def with_warm_start(model: ModelSettings, federation: Federation) -> ModelSettin
 def with_schedule(
     scenario: Scenario, federation: Federation, sizes: Mapping[str, int], expected_records: int | None
 ) -> Scenario:
-    """For shared noise, and for a pretrained model. Each value that is left out is fitted to those that are given."""
+    """For shared noise, a pretrained model and a classifier. What is left out is fitted to what is given."""
     clients, size, privacy = len(sizes), common_size(sizes, expected_records), scenario.privacy
     samples_records = privacy.shared == "task_global" or not {"local", "global"}.intersection(privacy.protect)
     passes, rounds = _passes(scenario, clients, size, samples_records), scenario.server.rounds or _ROUNDS

@@ -31,7 +31,7 @@ def with_server_rate(scenario: Scenario, budgets: Budgets, parameters: int) -> S
     server = scenario.server
     if server.learning_rate != "auto":
         return scenario
-    if scenario.model.is_pretrained:
+    if scenario.takes_adam_steps:
         rate = _pretrained_rate(scenario, budgets, parameters)
     elif server.optimizer == "adam" and (shared := budgets.typical.shared):
         rate = _adam_rate_under(shared)

@@ -12,6 +12,7 @@ from fedmeta.runs.preparation import Preparation
 from fedmeta.server.app import RoundReport
 from fedmeta.simulation.attendance import COUNTS
 from fedmeta.tasks.scoreboard import MEASURES, MODEL_SCORES
+from fedmeta.tasks.settings import CLASSIFICATION
 from fedmeta.tasks.task import Task, added
 
 FORMAT_VERSION = 1
@@ -64,8 +65,10 @@ def summarise(
         **{name: _total(history, name) or 0 for name in (*COUNTS, "bytes_sent")},
         **figures(task, scores, (*MODEL_SCORES, *BASELINES)),
     )
-    unit = "words" if task.base else federation.vocabulary and federation.vocabulary.unit
-    return summary.model_dump() | ({"scored_unit": unit} if unit else {})
+    details = task.details({name: added(by_client.values()) for name, by_client in scores.items()})
+    if task.kind == "language" and federation.vocabulary:
+        details["scored_unit"] = "words" if task.base else federation.vocabulary.unit
+    return summary.model_dump() | details
 
 
 def base_parameters(task: Task) -> int | None:
@@ -88,7 +91,8 @@ def client_entries(task: Task, scores: Scores) -> list[Any]:
     for client, counts in next(iter(scores.values()), {}).items():
         own = figures(task, {name: {client: by_client[client]} for name, by_client in scores.items()})
         words = int(counts.get("words", 0))
-        entries.append({"id": client, "scored_words": words, "accuracy": own["accuracy"], "loss": own["loss"]})
+        shown = task.measures if task.kind == CLASSIFICATION else ("accuracy", "loss")
+        entries.append({"id": client, "scored_words": words, **{measure: own[measure] for measure in shown}})
     return entries
 
 

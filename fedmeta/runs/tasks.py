@@ -1,16 +1,13 @@
 """Finds the task that a scenario names, and has it read the data."""
 
 from fedmeta.data.federation.loaded import Federation
-from fedmeta.data.federation.row_loader import layout_of
 from fedmeta.data.text.vocabulary import Vocabulary
 from fedmeta.errors import InputError
 from fedmeta.runs.lineage.spending import Reading
 from fedmeta.scenario.schema import Scenario
 from fedmeta.scenario.sweep import dotted
-from fedmeta.tasks.next_word.pretrained import PretrainedTask
 from fedmeta.tasks.plugin import PluginTask
-from fedmeta.tasks.settings import NEXT_WORD
-from fedmeta.tasks.spec import BUILT_IN_TASKS, TaskSpec
+from fedmeta.tasks.spec import BUILT_IN_TASKS, TUNING_TASKS, TaskSpec
 from fedmeta.tasks.task import TaskTables
 from fedmeta.training.plugins.finding import LateName, Plugins
 from fedmeta.training.plugins.loading import as_bad_input
@@ -32,7 +29,7 @@ def task_of(scenario: Scenario, federation: Federation) -> TaskSpec:
 
 def reading_of(scenario: Scenario) -> Reading:
     kind, tables = _found(scenario)
-    return Reading(scenario.data.source, layout_of(scenario.data, kind.columns(tables), whole=True))
+    return Reading(scenario.data.source, kind.layout(tables))
 
 
 def _found(scenario: Scenario) -> tuple[type[TaskSpec], TaskTables]:
@@ -42,8 +39,8 @@ def _found(scenario: Scenario) -> tuple[type[TaskSpec], TaskTables]:
         with as_bad_input():
             plugins.find("task", name)
         task = task.model_copy(update={"name": LateName(name, "task", plugins)})
-    elif scenario.model.is_pretrained and name == NEXT_WORD:
-        kind = PretrainedTask
+    elif scenario.model.is_pretrained:
+        kind = TUNING_TASKS[name]
     # A run's own scenario.toml spells out every default, so only a changed value is a mistake.
     for key, _ in dotted(scenario.model_dump(include={"data", "model", "client"}, exclude_defaults=True)):
         for unused, reason in kind.unused_keys.items():

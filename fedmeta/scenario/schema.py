@@ -13,7 +13,7 @@ from fedmeta.scenario.sweep import SweepSettings
 from fedmeta.server.settings import ServerSettings
 from fedmeta.settings import Settings
 from fedmeta.simulation.settings import AvailabilitySettings, SimulationSettings
-from fedmeta.tasks.settings import NEXT_WORD, TaskSettings
+from fedmeta.tasks.settings import CLASSIFICATION, NEXT_WORD, TaskSettings
 from fedmeta.training.settings import MOST_PARTICIPATIONS, ClientSettings
 
 Arm = Literal["none", "global", "task_global", "local", "shared"]
@@ -25,7 +25,7 @@ _SCALE_FREE_RATE = 0.01
 # Only the LSTM skips the slots that a short record leaves empty.
 _LSTM_WINDOWS, _LSTM_WINDOWS_UNDER_SHARING = 4, 8
 _BETAS_OF_FEW_ROUNDS = (0.5, 0.9)
-_PRETRAINED_WINDOW = 64
+_PRETRAINED_WINDOW, _CLASSIFIED_WINDOW = 64, 128
 _PRETRAINED_SGD_RATE = 0.1
 
 
@@ -54,17 +54,16 @@ class Scenario(Settings):
         client = self.client.with_defaults(self._client_defaults())
         server = self.server.with_defaults(self._server_defaults())
         data = self.resolved_data.model_copy(update={"private_vocabulary": self.private_vocabulary})
-        evaluation = self.evaluation.for_pretrained() if self.model.is_pretrained else self.evaluation
+        evaluation = self.evaluation.for_pretrained(self.task_name) if self.model.is_pretrained else self.evaluation
         tables = {"data": data, "model": self.resolved_model, "client": client, "server": server}
         return self.model_copy(update=tables | {"evaluation": evaluation})
 
     @property
     def resolved_data(self) -> DataSettings:
-        if self.model.is_pretrained:
-            return self.data.with_defaults({"window": _PRETRAINED_WINDOW}).model_copy(
-                update={"private_vocabulary": None}
-            )
-        return self.data.resolved()
+        if not self.takes_adam_steps:
+            return self.data.resolved()
+        window = _CLASSIFIED_WINDOW if self.task_name == CLASSIFICATION else _PRETRAINED_WINDOW
+        return self.data.with_defaults({"window": window}).model_copy(update={"private_vocabulary": None})
 
     @property
     def resolved_model(self) -> ModelSettings:
@@ -89,13 +88,18 @@ class Scenario(Settings):
         return self.model.name == "lstm" and self.task_name == NEXT_WORD
 
     @property
+    def takes_adam_steps(self) -> bool:
+        """Whether, under any privacy, its defaults are a few large rounds of Adam at the server."""
+        return self.model.is_pretrained or self.task_name == CLASSIFICATION
+
+    @property
     def _chooses_its_tokens(self) -> bool:
         return self.task_name == NEXT_WORD and not self.model.is_pretrained
 
     @property
     def _has_public_text(self) -> bool:
         data = self.data
-        if data.public or data.public_clients or data.public_fraction:
+        if (data.public and self.task_name != CLASSIFICATION) or data.public_clients or data.public_fraction:
             return True
         return self._chooses_its_tokens and not data.lacks_public_text and data.tokenizer is None
 
@@ -106,7 +110,7 @@ class Scenario(Settings):
         if (
             isinstance(self.client.nominal_records, int)
             and self.privacy.shared != "task_global"
-            and not self.model.is_pretrained
+            and not self.takes_adam_steps
         ):
             defaults["batch_size"] = self.client.nominal_records
         # No client's own noise depends on the count, and the server accounts only for the turns that the rounds give.
@@ -123,10 +127,10 @@ class Scenario(Settings):
     def _server_defaults(self) -> dict[str, Any]:
         """Whoever sets a rate is tuning by hand, and an automatic one would cancel their changes."""
         is_tuned = "learning_rate" in self.client.model_fields_set | self.server.model_fields_set
-        has_few_rounds = self.privacy.secure_aggregation or self.model.is_pretrained
+        has_few_rounds = self.privacy.secure_aggregation or self.takes_adam_steps
         defaults: dict[str, Any] = {"betas": _BETAS_OF_FEW_ROUNDS} if has_few_rounds else {}
         asks_for_sgd = self.server.momentum or self.server.with_defaults({"optimizer": "adam"}).optimizer == "sgd"
-        if self.model.is_pretrained and not asks_for_sgd and "learning_rate" not in self.client.model_fields_set:
+        if self.takes_adam_steps and not asks_for_sgd and "learning_rate" not in self.client.model_fields_set:
             return defaults | {"learning_rate": "auto", "optimizer": "adam"}
         if is_tuned or not self.trains_the_lstm:
             return defaults
@@ -139,8 +143,13 @@ class Scenario(Settings):
         name, source = self.task_name, self.data.source
         if name != source and (name in CONVEX_SOURCES or source in CONVEX_SOURCES):
             raise ValueError(f"task.name is {name!r} and data.source is {source!r}; a convex task makes its own data")
-        if self.task.options and name in (NEXT_WORD, *CONVEX_SOURCES):
+        if self.task.options and name in (NEXT_WORD, CLASSIFICATION, *CONVEX_SOURCES):
             raise ValueError(f"task.options is for a task of your own, and the task is {name!r}")
+        for key in ("label_column", "pair_column", "split"):
+            if name != CLASSIFICATION and getattr(self.data, key) is not None:
+                raise ValueError(f"data.{key} is for {CLASSIFICATION!r}, and the task is {name!r}")
+        if self.task.multiple and self.data.split and self.data.split.skew:
+            raise ValueError("data.split.skew deals rows out by their one label, and task.multiple gives them several")
         return self
 
     @model_validator(mode="after")
@@ -163,10 +172,10 @@ class Scenario(Settings):
 
     @model_validator(mode="after")
     def _refuse_a_rate_that_was_fitted_to_another_model(self) -> Self:
-        is_fitted = self.trains_the_lstm or (self.model.is_pretrained and self.resolved().server.optimizer == "adam")
+        is_fitted = self.trains_the_lstm or (self.takes_adam_steps and self.resolved().server.optimizer == "adam")
         if self.server.learning_rate == "auto" and not is_fitted:
             raise ValueError(
-                'server.learning_rate = "auto" is for the built-in LSTM, and for a pretrained model with '
+                'server.learning_rate = "auto" is for the built-in LSTM, or a pretrained model or classifier with '
                 'server.optimizer = "adam"; give a number'
             )
         return self
@@ -175,8 +184,10 @@ class Scenario(Settings):
     def _refuse_other_tokens_than_a_pretrained_model_has(self) -> Self:
         if not self.model.is_pretrained:
             return self
-        if self.task_name != NEXT_WORD:
-            raise ValueError(f"model.pretrained is for {NEXT_WORD!r}, and the task is {self.task_name!r}")
+        if self.task_name not in (NEXT_WORD, CLASSIFICATION):
+            raise ValueError(
+                f"model.pretrained is for next words and classification, and the task is {self.task_name!r}"
+            )
         data, words = self.data, self.data.private_vocabulary
         chosen = {
             "tokenizer": data.tokenizer is not None,
@@ -190,7 +201,8 @@ class Scenario(Settings):
     @model_validator(mode="after")
     def _refuse_a_quorum_above_the_cohort(self) -> Self:
         server = self.server
-        follows_the_roster = self.privacy.secure_aggregation and "cohort" not in server.model_fields_set
+        has_a_schedule = self.privacy.secure_aggregation or self.takes_adam_steps
+        follows_the_roster = has_a_schedule and "cohort" not in server.model_fields_set
         if (server.quorum or 0) > server.cohort and not follows_the_roster:
             raise ValueError(f"server.quorum is {server.quorum}; it must be at most server.cohort, {server.cohort}")
         return self

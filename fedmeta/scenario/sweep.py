@@ -38,6 +38,8 @@ _FIXED_KEYS = {
     "evaluation.records": _MOVES_TEST_DATA,
     "data.test_fraction": _MOVES_TEST_DATA,
     "data.client_column": _MOVES_TEST_DATA,
+    **{f"data.{key}": _MOVES_TEST_DATA for key in ("split", "label_column", "pair_column")},
+    **dict.fromkeys(("task.labels", "task.multiple"), "trials with other labels have no score in common"),
     "data.time_column": _MOVES_TEST_DATA,
     "data.time_format": _MOVES_TEST_DATA,
     **{f"data.{key}": _MOVES_TEST_DATA for key in ("header", "encoding", "separator", "sheet")},

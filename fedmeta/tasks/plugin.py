@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from fedmeta.data.checks.memory import without_memory
 from fedmeta.data.federation.loaded import Federation
 from fedmeta.data.federation.row_loader import RowLoader, layout_of
+from fedmeta.data.readers.layout import Layout
 from fedmeta.data.readers.rows import SourceRows
 from fedmeta.data.readers.sources import find_source
 from fedmeta.data.settings import is_built_in
@@ -56,11 +57,11 @@ class PluginTask(Task):
 
     @classmethod
     def _named_in(cls, tables: TaskTables) -> Self:
-        return cls(**dict(tables.task))
+        return cls(name=tables.task.name or "", options=tables.task.options)
 
     @classmethod
-    def columns(cls, tables: TaskTables) -> tuple[str, ...]:
-        return tuple(cls._named_in(tables)._own.columns)
+    def layout(cls, tables: TaskTables) -> Layout:
+        return layout_of(tables.data, cls._named_in(tables)._own.columns, whole=True)
 
     @classmethod
     def load(cls, tables: TaskTables, *, protected: bool, hold_out_clients: bool) -> Federation:

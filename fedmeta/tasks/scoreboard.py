@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from fedmeta.tasks.settings import CLASSIFICATION
+
 MEASURES = ("loss", "accuracy", "top3_accuracy", "perplexity")
 """Every summary has these, whatever its task."""
 MODEL_SCORES = ("meta", "personalized")
@@ -94,6 +96,20 @@ _WHOLE_WORDS = _NEXT_WORDS._replace(
     columns=(*_NEXT_WORDS.columns[:-1], _NEXT_WORDS.columns[-1]._replace(heading="token perplexity")),
     reading=f"{_NEXT_WORDS.reading} {WORDS_AND_TOKENS}",
 )
+_LABELS = Scoreboard(
+    "Classification",
+    (
+        Column("accuracy", "accuracy", "{:.1%}".format),
+        Column("macro_f1", "macro F1", "{:.3f}".format),
+        Column("auc", "AUC", "{:.3f}".format),
+    ),
+    "accuracy (%)",
+    100,
+    1,
+    "percentage points",
+    "Accuracy is the share of texts that get exactly their labels. Macro F1 and AUC are means over the labels.",
+    unit="texts",
+)
 _EXCESS_RISK = Scoreboard(
     "Excess risk",
     (Column("loss", "excess risk", "{:.4g}".format),),
@@ -107,6 +123,9 @@ _EXCESS_RISK = Scoreboard(
 
 
 def scoreboard(summary: Mapping[str, Any]) -> Scoreboard:
+    if summary["task"] == CLASSIFICATION:
+        is_warm = summary.get("accuracy", {}).get("public_only") is not None
+        return _LABELS._replace(rival="public_only") if is_warm else _LABELS
     if "pretrained" in summary:
         return _WHOLE_WORDS
     if summary["task"] == "language":

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from fedmeta.data.federation.loaded import Federation
+from fedmeta.data.federation.row_loader import layout_of
+from fedmeta.data.readers.layout import Layout
 from fedmeta.data.settings import DataSettings
 from fedmeta.data.text.vocabulary import Vocabulary
 from fedmeta.errors import InputError
@@ -74,9 +76,9 @@ class Task(Settings):
     plugin_kind: ClassVar[str]
 
     @classmethod
-    def columns(cls, tables: TaskTables) -> tuple[str, ...]:
-        """Those of a user's file that it reads in place of a text."""
-        return ()
+    def layout(cls, tables: TaskTables) -> Layout:
+        """By which the ledger of a user's data recognises its rows."""
+        return layout_of(tables.data)
 
     @classmethod
     @abstractmethod
@@ -143,6 +145,10 @@ class Task(Settings):
     def figures(self, counts: Counts) -> Figures:
         """By measure. Unless a task says otherwise, each is the mean over the clients, which it counts."""
         return {name: ratio(counts[name], counts["clients"]) for name in self.measures}
+
+    def details(self, counts: Mapping[str, Counts]) -> dict[str, Any]:
+        """Further entries of a summary, from each scored model's counts."""
+        return {}
 
     def merit(self, counts: Counts) -> float:
         """Higher is better. It picks the best check of a baseline that is trained from scratch."""

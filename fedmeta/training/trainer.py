@@ -11,7 +11,7 @@ from fedmeta.data.records import Records
 from fedmeta.kernels.devices import CPU
 from fedmeta.kernels.portable import Kernels
 from fedmeta.kernels.threads import one_thread, without_subnormals
-from fedmeta.models.pretrained.model import TunedModel
+from fedmeta.models.pretrained.tuning import Tuning
 from fedmeta.plugin_names import PluginError
 from fedmeta.privacy.client_noise import Calibration
 from fedmeta.privacy.mechanisms import RECORDS_PER_FLOAT32_SUM, Sampling
@@ -82,7 +82,7 @@ class Trainer:
         """The change from `start`, with all the protection that the calibration holds."""
         if isinstance(self._clipped_sum, DirectSum):
             self._clipped_sum.whiten(whitening)
-        if isinstance(self.model.module, TunedModel):
+        if isinstance(self.model.module, Tuning):
             self.model.module.skips_padding = calibration.capacity is None
         inputs = ClientInputs(records, calibration, stream_for)
         # A plug-in's own draws repeat with a seed, on whichever worker it runs.

@@ -8,7 +8,8 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from fedmeta.models.pretrained.files import find_base
 from fedmeta.models.settings import ModelSettings
-from fedmeta.tasks.next_word.pretrained import PretrainedTask, vocabulary_of_base
+from fedmeta.tasks.next_word.pretrained import PretrainedTask
+from fedmeta.tasks.tuning import vocabulary_of_base
 from tests.support import chatter
 
 END = "<|endoftext|>"

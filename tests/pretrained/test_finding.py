@@ -57,7 +57,7 @@ FAULTS = {
     "are damaged": lambda folder: (folder / "model.safetensors").write_text("version https://git-lfs.github.com"),
     "lack 'transformer.ln_f.weight'": without_a_weight,
     "or have another shape": configured(n_embd=32),
-    "of the kind 'bert'": configured(model_type="bert"),
+    "of the kind 't5'": configured(model_type="t5"),
     "is quantized": configured(quantization_config={"quant_method": "gptq"}),
     "is not valid": configured(n_head=3),
     "GiB of memory": configured(n_embd=2**17, n_layer=8),

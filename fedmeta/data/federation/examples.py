@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 import numpy as np
@@ -10,6 +10,7 @@ import polars as pl
 from numpy.typing import ArrayLike, NDArray
 
 from fedmeta.data.checks.memory import without_memory
+from fedmeta.data.federation.in_memory import MemoryStore
 from fedmeta.data.readers.table import Table, count_rows
 from fedmeta.data.records import Records, offsets_of
 from fedmeta.errors import InputError
@@ -20,14 +21,14 @@ class RowEncoder(Protocol):
     def encode(self, row: Mapping[str, str]) -> ArrayLike | None: ...
 
 
-class ExampleStore:
+class ExampleStore(MemoryStore):
     """Every client's examples, in memory. Each has the shape and type of `like`."""
 
     vocabulary = None
 
     def __init__(self, table: Table, new_encoder: Callable[[], RowEncoder], like: NDArray[Any]) -> None:
-        self.name, self.record_unit, self.findings = table.name, table.record_unit, table.findings
-        self._like, self._by_client, content = like, dict[str, Records](), hashlib.sha256()
+        super().__init__(table)
+        self._like, content = like, hashlib.sha256()
         clients = [rows for part in table.parts() for rows in part.partition_by("client")]
         with without_memory(encoder := new_encoder(), "encoding of a row"):
             for rows in clients:
@@ -43,18 +44,6 @@ class ExampleStore:
         if not any(len(each.windows) for each in self._by_client.values()):
             raise InputError(f"the task leaves out every row of {self.name}")
         self.fingerprint = content.hexdigest()
-
-    def roster(self, min_records: int) -> list[str]:
-        return [client for client, records in self._by_client.items() if len(records) >= min_records]
-
-    def size(self, client: str) -> int:
-        return len(self._by_client[client])
-
-    def records(self, client: str) -> Records:
-        return self._by_client[client]
-
-    def records_of(self, clients: Sequence[str]) -> Records:
-        return Records.concatenate(list(map(self.records, clients)))
 
     def _encoded(self, rows: pl.DataFrame, encoder: RowEncoder) -> Records:
         # A row that was blanked has no text.

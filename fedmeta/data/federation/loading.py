@@ -15,7 +15,7 @@ from fedmeta.data.generated.corpus import GeneratedCorpus
 from fedmeta.data.readers.layout import Layout
 from fedmeta.data.readers.rows import SourceRows
 from fedmeta.data.readers.sources import find_source
-from fedmeta.data.settings import GENERATED_SOURCES, PUBLIC_CHOICES, DataSettings
+from fedmeta.data.settings import GENERATED_SOURCES, PUBLIC_CHOICES, DataSettings, is_built_in
 from fedmeta.data.text.vocabulary import Vocabulary
 from fedmeta.data.text.windows import tokenize
 from fedmeta.errors import InputError
@@ -43,6 +43,22 @@ def load_federation(
         Vocabulary.from_file(settings.tokenizer).require_extendable()
     no_words = Vocabulary.from_words(()) if settings.lacks_public_text else None
     return replace(_load(settings, protected, hold_out_clients, no_words), awaited_words=settings.most_private_words)
+
+
+def load_labelled(
+    settings: DataSettings, layout: Layout, *, protected: bool, hold_out_clients: bool, vocabulary: Vocabulary | None
+) -> Federation:
+    if is_built_in(settings.source):
+        raise InputError(f"data.source is {settings.source!r}, which has no labels; name a file of yours")
+    source = find_source(settings.source, "data.source")
+    if protected and vocabulary is None and settings.lacks_public_text:
+        raise InputError(
+            f"a vocabulary built from {source.name} would reveal its private words. Take a pretrained encoder by "
+            "model.pretrained, or say what is public: data.tokenizer, data.public or data.public_clients"
+        )
+    return RowLoader(
+        SourceRows(source, layout), source, settings, hold_out_clients, protected, vocabulary
+    ).as_labelled()
 
 
 def training_texts(settings: DataSettings, *, hold_out_clients: bool) -> Iterator[tuple[str, list[list[str]]]]:

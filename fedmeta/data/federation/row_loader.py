@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, replace
 from typing import Any
 
 from numpy.typing import NDArray
@@ -12,6 +13,7 @@ from fedmeta.data.digest import digest
 from fedmeta.data.federation.cache import cached_store
 from fedmeta.data.federation.examples import ExampleStore, RowEncoder
 from fedmeta.data.federation.groups import Groups, form_groups
+from fedmeta.data.federation.labelled import LabelledStore
 from fedmeta.data.federation.loaded import Federation
 from fedmeta.data.federation.public import load_public
 from fedmeta.data.federation.public_clients import PublicList
@@ -24,7 +26,7 @@ from fedmeta.data.federation.scope import (
 from fedmeta.data.federation.store import TokenStore
 from fedmeta.data.readers.findings import Check
 from fedmeta.data.readers.ids import AlikeClients
-from fedmeta.data.readers.layout import ColumnsLayout, Layout
+from fedmeta.data.readers.layout import ColumnsLayout, LabelledLayout, Layout
 from fedmeta.data.readers.rows import SourceRows
 from fedmeta.data.readers.sources import Source
 from fedmeta.data.readers.spool import Spool
@@ -46,6 +48,14 @@ def layout_of(settings: DataSettings, columns: Sequence[str] = (), *, whole: boo
         sliding_windows=settings.sliding_windows,
     )
     return ColumnsLayout.of(layout, columns, whole=whole) if columns else layout
+
+
+def labelled_layout_of(settings: DataSettings, labels: Sequence[str], *, multiple: bool) -> LabelledLayout:
+    plain: dict[str, Any] = asdict(layout_of(settings)) | {"sliding_windows": False}
+    if split := settings.split:
+        plain |= {"client": None, "split": (split.clients, split.skew)}
+    label = settings.label_column or LabelledLayout.label
+    return LabelledLayout(**plain, label=label, labels=tuple(labels), multiple=multiple, pair=settings.pair_column)
 
 
 class RowLoader:
@@ -92,6 +102,14 @@ class RowLoader:
             store = ExampleStore(table, new_encoder, like)
         return self._federation(store, store.fingerprint)
 
+    def as_labelled(self) -> Federation:
+        with tempfile.TemporaryFile() as scratch:
+            table = Table(self._rows, Spool(scratch), merges_clients=self._merges, checks=self._checks())
+            store = LabelledStore(table, self._vocabulary(table), self._settings.window)
+        federation = self._federation(store, store.vocabulary.to_json())
+        # A public corpus gives only its words, since it has no labels.
+        return federation if federation.public else replace(federation, public_text=None)
+
     def training_texts(self) -> Iterator[tuple[str, list[list[str]]]]:
         """Each training client, with the rows of each of its records."""
         with tempfile.TemporaryFile() as scratch:
@@ -134,7 +152,7 @@ class RowLoader:
             checks.append(PublicOverlap(self._public.rows))
         return checks
 
-    def _federation(self, store: TokenStore | ExampleStore, encoding: str) -> Federation:
+    def _federation(self, store: TokenStore | ExampleStore | LabelledStore, encoding: str) -> Federation:
         rows, settings, findings = self._rows, self._settings, store.findings
         files = rows if isinstance(rows, SourceRows) else None
         if self._protected:

@@ -120,7 +120,9 @@ class _Omissions:
 
     def __init__(self, layout: Layout, where: str) -> None:
         self._layout, self._where = layout, where
-        self._optional = {name for role, name in layout.columns.items() if role == "text" or role.startswith(OWN)}
+        self._optional = {
+            name for role, name in layout.columns.items() if role in ("text", "label", "pair") or role.startswith(OWN)
+        }
         self._first_rows: dict[tuple[str, ...], int] = {}
         self.keys_of_full_rows: set[str] = set()
 

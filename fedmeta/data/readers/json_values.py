@@ -11,6 +11,8 @@ def as_text(value: object, role: str) -> str | None:
         return value if value.isascii() else value.encode(errors="replace").decode()
     if value is None or role == "next":
         return None
+    if role == "label" and isinstance(value, list):
+        return ";".join(as_text(each, role) or "" for each in value)
     if isinstance(value, list | dict) and not role.startswith(PERSON):
         raise ValueError(f"{key_of(role)} holds a JSON list or object; it must be text")
     if isinstance(value, float) and value.is_integer():

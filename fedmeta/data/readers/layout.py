@@ -76,7 +76,7 @@ class Layout:
         if fold(self.text) == "x" and (after := [column for column in present if fold(column) == "y"]):
             found["next"] = after[0]
         if self.record is None:
-            used = [] if isinstance(self, ColumnsLayout) else [found["text"]]
+            used = [] if isinstance(self, ColumnsLayout) else [found["text"], found.get("label"), found.get("pair")]
             unused = (column for column in present if column not in (*used, found.get("client"), found.get("time")))
             found |= {PERSON + column: column for column in unused if _names_a_person(column)}
         return found
@@ -108,6 +108,27 @@ class ColumnsLayout(Layout):
 
     def refuse_columns(self, kind: str) -> None:
         raise InputError(f"the task reads the columns {', '.join(self.own)}, but {kind} has no columns")
+
+
+@dataclass(frozen=True)
+class LabelledLayout(Layout):
+    """For texts with labels. A row's `label` is read as its code."""
+
+    label: str = "label"
+    labels: tuple[str, ...] = ()
+    multiple: bool = False
+    pair: str | None = None
+    split: tuple[int, float | None] | None = None
+    """In place of a client column: the number of clients to make up, and their skew."""
+
+    @property
+    def columns(self) -> dict[str, str]:
+        return super().columns | {"label": self.label} | ({} if self.pair is None else {"pair": self.pair})
+
+    def refuse_columns(self, kind: str) -> None:
+        raise InputError(
+            f"classification reads the column {self.label!r} (data.label_column), but {kind} has no columns"
+        )
 
 
 def key_of(role: str) -> str:

@@ -24,6 +24,8 @@ def read_parquet(file: SourceFile, layout: Layout) -> Iterator[Batch]:
         for role, column in list(found.items()):
             if role == "next" and schema[column] != pl.String:
                 del found[role]
+            elif role == "label" and schema[column] == pl.List:
+                rows = rows.with_columns(pl.nth(schema.names().index(column)).cast(pl.List(pl.String)).list.join(";"))
             elif schema[column].is_nested() and not role.startswith(PERSON):
                 raise InputError(f"{file.path}: {key_of(role)} holds {schema[column]}; it must be text")
         chosen = rows.select(pl.nth(schema.names().index(column)).alias(role) for role, column in found.items())

@@ -9,9 +9,11 @@ from fedmeta.data.readers.copies import Copies
 from fedmeta.data.readers.delimited import read_delimited
 from fedmeta.data.readers.findings import Findings
 from fedmeta.data.readers.json_files import read_json, read_json_lines
-from fedmeta.data.readers.layout import OWN, Layout
+from fedmeta.data.readers.labels import SEPARATORS, label_codes
+from fedmeta.data.readers.layout import OWN, LabelledLayout, Layout
 from fedmeta.data.readers.lines import LONGEST_LINE
 from fedmeta.data.readers.parquet import read_parquet
+from fedmeta.data.readers.partition import made_up_clients
 from fedmeta.data.readers.sources import Source
 from fedmeta.data.readers.text_files import read_text_files, text_record_unit
 from fedmeta.data.readers.text_tables import doubts_about_text, with_text_tables
@@ -22,6 +24,7 @@ from fedmeta.errors import InputError
 ONLY_CLIENT = "all"
 """The client of every row, under a layout that names no client column."""
 
+_LONGEST_LABEL_SHOWN = 40
 _READERS = {
     "csv": read_delimited,
     "tsv": read_delimited,
@@ -104,11 +107,24 @@ class SourceRows:
         if "time" in table.columns:
             columns.append(self._times.of(batch))
         table = table.with_columns(columns)
+        if isinstance(self.layout, LabelledLayout):
+            table = _with_labels(batch._replace(table=table), self.layout)
         if own := [role for role in table.columns if role.startswith(OWN)]:
             # As one JSON object, so that whatever compares or blanks a row's text covers them all.
             values = (pl.col(role).fill_null("").alias(role.removeprefix(OWN)) for role in own)
             table = table.with_columns(text=pl.struct(values).struct.json_encode()).drop(own)
         return table if "client" in table.columns else table.with_columns(client=pl.lit(ONLY_CLIENT))
+
+
+def _with_labels(batch: Batch, layout: LabelledLayout) -> pl.DataFrame:
+    cells = batch.table["label"]
+    codes = label_codes(cells, layout.labels, multiple=layout.multiple)
+    if codes.has_nulls():
+        unknown = cells.filter(codes.is_null())[0][:_LONGEST_LABEL_SHOWN]
+        several = "" if layout.multiple or not SEPARATORS.search(unknown) else "; for several, set task.multiple = true"
+        _refuse(batch, codes.is_null(), f"{layout.label!r} is {unknown!r}, which task.labels does not list{several}")
+    table = batch.table.with_columns(pl.col("^pair$").fill_null(""), label=codes)
+    return table.with_columns(client=made_up_clients(table, *layout.split)) if layout.split else table
 
 
 def _refuse(batch: Batch, is_bad: pl.Series, problem: str) -> None:

@@ -19,16 +19,22 @@ LARGEST_TOKENIZER_FILE = 256 << 20
 _TOKENS_PER_CHARACTER = 4  # At most, in a tokenizer of bytes.
 # In `model`, where `tokenizers` ignores an unknown key.
 _OWN_POST_PROCESSOR = "fedmeta_replaced_post_processor"
-_OWN_START = "fedmeta_start_id"
+_OWN_START, _OWN_MARKS = "fedmeta_start_id", "fedmeta_has_own_marks"
 
 
 class Vocabulary:
     """Ids run from 0 to `size - 1`. No text encodes to `start_id`, which marks the start of a row."""
 
-    def __init__(self, tokenizer: Tokenizer, start_id: int | None = None) -> None:
-        """`start_id` is a pretrained model's own. Without it, the tokenizer gets `[START]`."""
+    def __init__(self, tokenizer: Tokenizer, start_id: int | None = None, has_own_marks: bool = False) -> None:
+        """`start_id` is a causal pretrained model's own, and an encoder's tokenizer puts marks around a text itself.
+
+        Any other tokenizer gets `[START]`.
+        """
         tokenizer.no_padding()
         tokenizer.no_truncation()
+        self.has_own_marks = has_own_marks
+        if has_own_marks and (start_id := next(iter(tokenizer.encode("").ids), None)) is None:
+            raise InputError("it puts no token before a text, whose state an encoder could be read at")
         if isinstance(tokenizer.model, models.BPE):
             tokenizer.model.dropout = None
         if start_id is None and tokenizer.token_to_id(START) is None:
@@ -66,21 +72,22 @@ class Vocabulary:
         return cls(splitting.word_tokenizer(_numbered(words)))
 
     @classmethod
-    def from_json(cls, text: str, start_id: int | None = None) -> Self:
+    def from_json(cls, text: str, start_id: int | None = None, has_own_marks: bool = False) -> Self:
         """What `to_saved_json` changed is undone, so a saved copy has the same `to_json`."""
         content = json.loads(text)
         if _OWN_POST_PROCESSOR in content.get("model", ()):
             text = json.dumps(content | {"post_processor": content["model"][_OWN_POST_PROCESSOR]})
         elif content.get("post_processor") == _adding_start(1) and _has_built_rules(content | {"post_processor": None}):
             text = json.dumps(content | {"post_processor": None})  # Another program has saved it again.
-        return cls(Tokenizer.from_str(text), content.get("model", {}).get(_OWN_START, start_id))
+        model = content.get("model", {})
+        return cls(Tokenizer.from_str(text), model.get(_OWN_START, start_id), model.get(_OWN_MARKS, has_own_marks))
 
     @classmethod
-    def from_file(cls, path: str | Path, start_id: int | None = None) -> Self:
+    def from_file(cls, path: str | Path, start_id: int | None = None, has_own_marks: bool = False) -> Self:
         try:
             if Path(path).stat().st_size > LARGEST_TOKENIZER_FILE:
                 raise InputError(f"it is larger than the limit of {LARGEST_TOKENIZER_FILE >> 20} MiB")
-            return cls.from_json(Path(path).read_text(encoding="utf-8-sig"), start_id)
+            return cls.from_json(Path(path).read_text(encoding="utf-8-sig"), start_id, has_own_marks)
         except OSError as error:
             raise InputError(f"cannot read the tokenizer {path}: {error.strerror}") from error
         except Exception as error:  # tokenizers raises nothing narrower
@@ -95,11 +102,15 @@ class Vocabulary:
         if not self._has_own_start:
             return str(self._tokenizer.to_str())
         content = json.loads(self._tokenizer.to_str())
-        content["model"] = {_OWN_START: self.start_id, **content["model"]}
+        content["model"] = ({_OWN_MARKS: True} if self.has_own_marks else {_OWN_START: self.start_id}) | content[
+            "model"
+        ]
         return json.dumps(content, ensure_ascii=False, separators=(",", ":"))
 
     def to_saved_json(self) -> str:
         """A standard `tokenizer.json` that gives the ids of training: the start token, and then those of `encode`."""
+        if self.has_own_marks:
+            return self.to_json()
         content = json.loads(self.to_json())
         content["model"] = {_OWN_POST_PROCESSOR: content["post_processor"], **content["model"]}
         content["post_processor"] = _adding_start(self.start_id, self.word(self.start_id))

@@ -25,8 +25,8 @@ from fedmeta.runs.model_check import require_room_to_tune
 from fedmeta.runs.preparation import Preparation, prepare
 from fedmeta.runs.vocabulary.budget import counting_of
 from fedmeta.scenario.schema import Scenario
-from fedmeta.tasks.next_word.pretrained import require_window, vocabulary_of_base
 from fedmeta.tasks.settings import NEXT_WORD
+from fedmeta.tasks.tuning import require_window, vocabulary_of_base
 
 # No site can have this name.
 _EVALUATION_CLIENT = "public text"

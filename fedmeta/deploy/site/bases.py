@@ -10,7 +10,8 @@ from fedmeta.models.pretrained.files import BaseFiles, files_of
 from fedmeta.models.pretrained.identity import Base
 from fedmeta.models.pretrained.memory import memory_to_tune, require_memory
 from fedmeta.privacy.lifetime import RefusalError
-from fedmeta.tasks.next_word.pretrained import PretrainedTask, require_window, vocabulary_of_base
+from fedmeta.tasks.next_word.pretrained import PretrainedTask
+from fedmeta.tasks.tuning import require_window, vocabulary_of_base
 from fedmeta.training.settings import TrainingSettings
 
 # Itself, its chance and its gradient.

@@ -22,8 +22,8 @@ from fedmeta.privacy.lifetime import SITE_GUARANTEES, Bound, SiteGuarantee
 from fedmeta.privacy.provenance import Provenance
 from fedmeta.privacy.site_ledger import SiteLedger
 from fedmeta.runs.lineage.marks import marked_tokenizer
-from fedmeta.tasks.next_word.pretrained import vocabulary_of_base
 from fedmeta.tasks.next_word.task import NextWordTask
+from fedmeta.tasks.tuning import vocabulary_of_base
 
 
 @dataclass(frozen=True)

@@ -80,18 +80,18 @@ def matrix_of(layer: nn.Module) -> Tensor:
 def changes_for(skeleton: nn.Module, settings: Architecture) -> dict[str, Change]:
     """By the name of the layer. Two layers that share their weight share their change, unless the head is tuned."""
     changes = dict(_changes(skeleton, settings))
-    if not changes:
+    if not changes and settings.tune == "bias":
         raise InputError('model.tune is "bias", and this pretrained model has no biases; choose "lora"')
     table, head = ends_of(skeleton)
-    if table in changes and skeleton.get_submodule(table).weight is skeleton.get_submodule(head).weight:
+    if head and table in changes and skeleton.get_submodule(table).weight is skeleton.get_submodule(head).weight:
         changes[head] = changes[table]
     return changes
 
 
 def ends_of(model: nn.Module) -> tuple[str, str]:
-    """The names of its table of tokens and of its output layer."""
+    """The names of its table of tokens and of its output layer, which is empty for an encoder."""
     names = {layer: name for name, layer in model.named_modules()}
-    return names[model.get_input_embeddings()], names[model.get_output_embeddings()]  # type: ignore[operator]
+    return names[model.get_input_embeddings()], names.get(model.get_output_embeddings(), "")  # type: ignore[operator]
 
 
 def _changes(skeleton: nn.Module, settings: Architecture) -> Iterator[tuple[str, Change]]:

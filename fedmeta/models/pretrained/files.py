@@ -12,7 +12,7 @@ from typing import Any
 from torch import nn
 
 from fedmeta.errors import InputError
-from fedmeta.models.pretrained.families import CONFIG, read_config, require_the_extra, skeleton
+from fedmeta.models.pretrained.families import CONFIG, read_config, require_family, require_the_extra, skeleton
 from fedmeta.models.pretrained.identity import Base
 
 TOKENIZER, _WEIGHTS, _INDEX = "tokenizer.json", "model.safetensors", "model.safetensors.index.json"
@@ -37,10 +37,10 @@ class BaseFiles:
         return skeleton(self.config, self.base.name)
 
 
-def find_base(source: str, *, downloads: bool = True) -> BaseFiles:
+def find_base(source: str, *, downloads: bool = True, encoder: bool | None = None) -> BaseFiles:
     """`source` is an absolute path, or else a name on the hub, with or without `@revision`.
 
-    The hub is asked only for a model that is not in its cache.
+    The hub is asked only for a model that is not in its cache, and for no weights of a family that is not wanted.
     """
     require_the_extra()
     if Path(source).is_absolute():
@@ -49,7 +49,7 @@ def find_base(source: str, *, downloads: bool = True) -> BaseFiles:
             raise InputError(f"there is no folder {folder} with a pretrained model")
     else:
         name, _, asked = source.partition("@")
-        folder = _from_the_hub(name, asked or None, downloads)
+        folder = _from_the_hub(name, asked or None, downloads, encoder)
         revision = folder.name
     if missing := _missing_file(folder):
         read_config(folder, name)  # A wrong kind is the deeper cause.
@@ -102,7 +102,7 @@ def _missing_file(folder: Path) -> str | None:
     return next((each.name for each in needed if not each.is_file()), None)
 
 
-def _from_the_hub(name: str, revision: str | None, downloads: bool) -> Path:
+def _from_the_hub(name: str, revision: str | None, downloads: bool, encoder: bool | None) -> Path:
     from huggingface_hub import snapshot_download
 
     fetch = partial(snapshot_download, name, revision=revision)
@@ -113,7 +113,9 @@ def _from_the_hub(name: str, revision: str | None, downloads: bool) -> Path:
         if not downloads:
             raise InputError(f"the pretrained model {name!r} is not in the hub's cache on this machine")
         # Gigabytes are fetched only for a model that can be used.
-        skeleton(read_config(Path(fetch(allow_patterns=CONFIG)), name), name)
+        skeleton(config := read_config(Path(fetch(allow_patterns=CONFIG)), name), name)
+        if encoder is not None:
+            require_family(config, name, encoder=encoder)
         return Path(fetch(allow_patterns=_DOWNLOADED))
 
 

@@ -10,17 +10,18 @@ from typing import Any
 import safetensors.torch
 import torch
 from safetensors import SafetensorError
-from torch import nn
+from torch import Tensor, nn
 
 from fedmeta.errors import InputError
 from fedmeta.kernels.threads import one_thread
 from fedmeta.models.pretrained.changes import ends_of, is_affine, matrix_of
-from fedmeta.models.pretrained.families import class_of
+from fedmeta.models.pretrained.families import class_of, class_options
 from fedmeta.models.pretrained.files import BaseFiles
 from fedmeta.models.pretrained.passes import attend_within_texts, open_to_changes
 from fedmeta.models.pretrained.products import FrozenAffine, frozen_matrix
 
 _ATTENTION = "fedmeta_within_texts"
+_ROWS_AT_ONCE = 1024
 
 
 def read_base(files: BaseFiles, attention: str = "sdpa") -> Any:
@@ -39,6 +40,7 @@ def read_base(files: BaseFiles, attention: str = "sdpa") -> Any:
             attn_implementation=attention,
             output_loading_info=True,
             ignore_mismatched_sizes=True,
+            **class_options(config),
         )
     if lacking := sorted([*found["missing_keys"], *(key for key, *_ in found["mismatched_keys"])]):
         raise InputError(f"the weights of the pretrained model {name!r} lack {lacking[0]!r}, or have another shape")
@@ -62,12 +64,20 @@ def frozen_base(files: BaseFiles, device: torch.device, in_bfloat16: bool) -> An
                 weight = matrix_of(layer).detach()
                 if in_bfloat16 and name == head:
                     # GPT-2's logits lie near -100, where bfloat16 has steps of a half. No chance depends on their mean.
-                    weight = weight - weight.mean(0)
+                    weight = _centred(weight)
                 model.set_submodule(name, FrozenAffine(frozen_matrix(weight, layer.bias, in_bfloat16=in_bfloat16)))
             elif type(layer).__name__ == "NewGELUActivation":  # The same function, in one step in place of eight.
                 model.set_submodule(name, nn.GELU("tanh"))
     open_to_changes(model)
     return model
+
+
+def _centred(weight: Tensor) -> Tensor:
+    """In bfloat16, with no whole copy in float32."""
+    mean, centred = weight.mean(0), torch.empty_like(weight, dtype=torch.bfloat16)
+    for rows, place in zip(weight.split(_ROWS_AT_ONCE), centred.split(_ROWS_AT_ONCE), strict=True):
+        place.copy_(rows - mean)
+    return centred
 
 
 @contextmanager

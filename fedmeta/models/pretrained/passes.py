@@ -63,7 +63,7 @@ def open_to_changes(model: nn.Module) -> None:
 
 
 def attend_within_texts(
-    _layer: nn.Module, queries: Tensor, keys: Tensor, values: Tensor, _mask: None, *, scaling: float, **_: Any
+    layer: nn.Module, queries: Tensor, keys: Tensor, values: Tensor, _mask: None, *, scaling: float, **_: Any
 ) -> tuple[Tensor, None]:
     """transformers' attention interface. Each text has its own copies, since BLAS rounds a row by its address."""
     lengths = CURRENT.get().lengths
@@ -71,7 +71,9 @@ def attend_within_texts(
     *texts, (rest, _keys, _values) = zip(
         *(each.split([*lengths, filling], 2) for each in (queries, keys, values)), strict=True
     )
-    attend = partial(functional.scaled_dot_product_attention, is_causal=True, scale=scaling, enable_gqa=True)
+    attend = partial(
+        functional.scaled_dot_product_attention, is_causal=bool(layer.is_causal), scale=scaling, enable_gqa=True
+    )
     attended = [attend(*(each.clone(memory_format=torch.contiguous_format) for each in text)) for text in texts]
     return torch.cat([each.transpose(1, 2) for each in (*attended, torch.zeros_like(rest))], 1), None
 

@@ -66,7 +66,7 @@ class _TiledMatrix(Matrix):
 
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         self._shape, self._bias, halved = weight.shape, bias, weight.bfloat16()
-        self._forward, self._backward = _packed(halved), _packed(halved.T)
+        self._backward, self._forward = _packed(halved.T), _packed(halved)  # The first makes a passing copy.
 
     def times(self, rows: Tensor) -> Tensor:
         outputs = _by_tiles(rows, self._forward, *self._shape)
@@ -108,7 +108,7 @@ def frozen_matrix(weight: Tensor, bias: Tensor | None, *, in_bfloat16: bool) -> 
         return _GpuMatrix(weight, bias)
     if in_bfloat16 and _even_tiles(*weight.shape) and _even_tiles(*weight.shape[::-1]):
         return _TiledMatrix(weight, bias)
-    return Float32Matrix(weight, bias)
+    return Float32Matrix(weight.float(), bias)
 
 
 def multiply(inputs: Tensor, matrix: Matrix, trained: Tensor | None = None) -> Tensor:

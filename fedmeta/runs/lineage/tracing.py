@@ -114,7 +114,7 @@ def _marks_of_base(files: BaseFiles) -> list[Provenance]:
 def _units_of(data: DataSettings, record_unit: str) -> Units | None:
     if is_built_in(data.source):
         return None
-    client = f"column {data.identity_of(data.client_column)}{', alike ids merged' if data.merge_alike_clients else ''}"
+    client = f"column {data.client_identity}{', alike ids merged' if data.merge_alike_clients else ''}"
     if data.record_column is None:
         # A table's row is a line once it is saved as text.
         return Units(record="one row" if record_unit == "one line" else record_unit, client=client)

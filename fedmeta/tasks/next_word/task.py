@@ -74,7 +74,7 @@ class NextWordTask(Task):
             return LstmLanguageModel(self.vocabulary, self.outputs, self.model)
         if self.model.name == "transformer":
             return TransformerLanguageModel(self.vocabulary, self.outputs, self.window, self.model)
-        return build_from_factory(self.model, self.vocabulary, self.window)
+        return build_from_factory(self.model, self.vocabulary, window=self.window)
 
     def count_parameters(self) -> int:
         if self.model.name != "lstm":

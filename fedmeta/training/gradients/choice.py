@@ -7,7 +7,7 @@ from torch import nn
 from fedmeta.errors import InputError
 from fedmeta.kernels.devices import CPU
 from fedmeta.kernels.portable import Kernels
-from fedmeta.models.pretrained.model import TunedModel
+from fedmeta.models.pretrained.tuning import Tuning
 from fedmeta.models.transformer import TransformerLanguageModel
 from fedmeta.tasks.task import Batch, Task, seeded_model
 from fedmeta.training.flat import FlatModel, KeptRows
@@ -65,7 +65,7 @@ def choose_path(module: nn.Module, task: Task, preferred: GradientPath = "fast")
 
 
 def _choose(module: nn.Module, task: Task, preferred: GradientPath) -> tuple[Choice, Usage]:
-    if isinstance(module, TunedModel):
+    if isinstance(module, Tuning):
         if preferred == "opacus":
             raise InputError('simulation.gradients is "opacus", which cannot serve model.pretrained; try "loop"')
         against_fast = _ASKED_FOR if preferred == "loop" else obstacle_to_packing(task)
@@ -112,7 +112,7 @@ def _clipped_sum(
     path: GradientPath, model: FlatModel, task: Task, usage: Usage, rule: ClippingRule | None, kernels: Kernels
 ) -> ClippedSum:
     if path == "fast":
-        if isinstance(model.module, TunedModel):
+        if isinstance(model.module, Tuning):
             return PackedSum(model, task, rule)
         if is_built_in_lstm(model.module, task):
             return DirectSum(model, task, kernels, rule)

@@ -12,10 +12,10 @@ from torch import Tensor
 
 from fedmeta.data.records import offsets_of
 from fedmeta.kernels.threads import one_thread
-from fedmeta.models.pretrained.model import TunedModel
 from fedmeta.models.pretrained.passes import Use
-from fedmeta.tasks.next_word.pretrained import PretrainedTask
+from fedmeta.models.pretrained.tuning import Tuning
 from fedmeta.tasks.task import Batch, Task, seeded_model, whole_batch
+from fedmeta.tasks.tuning import TuningTask, tokens_by_slot
 from fedmeta.training.flat import FlatModel
 from fedmeta.training.gradients.per_sample import PerSampleSum
 from fedmeta.training.plugins.clipping import ClippingRule
@@ -25,11 +25,11 @@ _TRIAL_LENGTHS = (5, 1, 9, 3)
 
 
 class PackedSum(PerSampleSum):
-    _task: PretrainedTask
+    _task: TuningTask
 
     def __init__(self, model: FlatModel, task: Task, rule: ClippingRule | None = None) -> None:
         super().__init__(model, task, rule)
-        assert isinstance(model.module, TunedModel)
+        assert isinstance(model.module, Tuning)
         self._module = model.module
 
     def accumulate_whole(self, batch: Batch) -> None:
@@ -47,8 +47,8 @@ class PackedSum(PerSampleSum):
     def _gradients(self, batch: Batch) -> list[Tensor]:
         uses: list[Use] = []
         formed = {each: each.new_zeros(batch.size, *each.shape) for each in self._model.parameters}
-        losses, tokens = self._task.losses_and_tokens(self._module, batch, uses)
-        if uses:
+        if tokens_by_slot(batch).any() or not self._module.skips_padding:
+            losses, tokens = self._task.losses_and_tokens(self._module, batch, uses)
             gradients = torch.autograd.grad(losses.sum(), [use.outputs for use in uses])
             spans = [slice(*ends) for ends in pairwise(offsets_of(tokens).tolist())]
             for use, gradient in zip(uses, gradients, strict=True):
