@@ -54,6 +54,7 @@ nav:
       - private-vocabulary.md
       - models.md
       - pretrained.md
+      - predict.md
       - export.md
       - tasks.md
       - training.md

@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from fedmeta.runs.execution import RunResult as RunResult
     from fedmeta.runs.model_file import load_model as load_model
     from fedmeta.runs.observer import Observer as Observer
+    from fedmeta.runs.prediction import Prediction as Prediction
+    from fedmeta.runs.prediction import Predictor as Predictor
+    from fedmeta.runs.prediction import predict as predict
     from fedmeta.runs.reporting import write_report as write_report
     from fedmeta.runs.suggestion import Suggester as Suggester
     from fedmeta.runs.suggestion import suggest as suggest
@@ -32,6 +35,8 @@ if TYPE_CHECKING:
 _HOMES = {
     "Guarantees": "privacy.guarantees",
     "Observer": "runs.observer",
+    "Prediction": "runs.prediction",
+    "Predictor": "runs.prediction",
     "RunResult": "runs.execution",
     "Scenario": "scenario.schema",
     "Suggester": "runs.suggestion",
@@ -44,6 +49,7 @@ _HOMES = {
     "load_model": "runs.model_file",
     "load_scenario": "scenario.loading",
     "plan": "studies.planning",
+    "predict": "runs.prediction",
     "run": "runs.api",
     "spent": "studies.spending",
     "suggest": "runs.suggestion",

@@ -26,6 +26,7 @@ from fedmeta.cli.options import (
     scenario_and_out,
     scenario_file,
 )
+from fedmeta.cli.predict import predict
 from fedmeta.errors import FedmetaError, InputError
 
 app = typer.Typer(
@@ -249,6 +250,7 @@ def suggest(
         show_suggestions(text, found, suggester.coverage)
 
 
+app.command()(predict)
 app.command()(export)
 
 

@@ -6,9 +6,11 @@ from pathlib import Path
 import safetensors.torch
 
 from fedmeta.errors import InputError
+from fedmeta.exports.classifier import body_prefix, head_tensors
 from fedmeta.exports.source import Source
 from fedmeta.exports.tokenizer import write_auto_tokenizer
 from fedmeta.models.pretrained.changes import LowRank, is_transposed
+from fedmeta.models.pretrained.encoder import TunedEncoder
 from fedmeta.models.pretrained.files import files_of
 
 
@@ -36,10 +38,20 @@ def write_adapter(source: Source, folder: Path) -> None:
         "inference_mode": True,
     }
     tensors = {
-        f"base_model.model.{name}.{factor}.weight": values.detach()
+        f"{name}.{factor}.weight": values.detach()
         for name, change in layers.items()
         for factor, values in (("lora_A", change.lora_A), ("lora_B", change.lora_B))
     }
+    if isinstance(tuned, TunedEncoder):
+        prefix, head = body_prefix(tuned), head_tensors(tuned)
+        config |= {
+            "task_type": "SEQ_CLS",
+            # In full, since the head has a layer `dense` too.
+            "target_modules": [prefix + name for name in layers],
+            "modules_to_save": sorted({name.removeprefix(prefix).partition(".")[0] for name in head}),
+        }
+        tensors = {prefix + name: values for name, values in tensors.items()} | head
+    tensors = {f"base_model.model.{name}": values for name, values in tensors.items()}
     (folder / "adapter_config.json").write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
     (folder / "adapter_model.safetensors").write_bytes(safetensors.torch.save(tensors, {"format": "pt"} | source.mark))
     write_auto_tokenizer(source, folder)

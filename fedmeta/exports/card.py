@@ -6,9 +6,13 @@ import re
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from fedmeta.exports.classifier import input_names, problem_type
 from fedmeta.exports.source import Source
 from fedmeta.exports.statement import Statement
+from fedmeta.exports.tokenizer import padding_id
+from fedmeta.models.pretrained.encoder import TunedEncoder
 from fedmeta.report.wording import describe_data_total, why_not_publishable
+from fedmeta.tasks.classification.task import ClassificationTask
 
 # Markup, and what makes a link of a bare address.
 _ACTIVE = re.compile(r"[\\`*_\[\]|~#$@]|:(?=//)|(?<=www)\.", re.IGNORECASE)
@@ -28,6 +32,8 @@ def model_card(source: Source, format: str) -> str:
     )
     # A JSON string is one line, and is also a string of YAML and of Python.
     templates.filters["quoted"] = lambda value: _Verbatim(json.dumps(value))
+    # Python would read JSON's spelling of an emoji as two halves. No backtick is left to end a block of code.
+    templates.filters["literal"] = lambda value: _Verbatim(ascii(value).replace("`", r"\x60"))
     templates.filters["verbatim"] = _Verbatim
     reasons, words = source.provenance.reasons, source.vocabulary
     return templates.get_template("card.md.jinja").render(
@@ -40,7 +46,16 @@ def model_card(source: Source, format: str) -> str:
         statement=Statement(source.provenance),
         has_earlier_runs=len(source.provenance.ancestors) > 1,
         all_runs=describe_data_total(source.all_runs),
+        classifies=isinstance(source.task, ClassificationTask),
+        **_of_an_encoder(source),
     )
+
+
+def _of_an_encoder(source: Source) -> dict[str, object]:
+    task, module = source.task, source.module
+    if not (isinstance(task, ClassificationTask) and isinstance(module, TunedEncoder)):
+        return {}
+    return {"inputs": input_names(module), "pad_id": padding_id(source), "problem_type": problem_type(task)}
 
 
 def _as_text(value: object) -> str:

@@ -1,4 +1,4 @@
-"""The format `onnx`: `input_ids` [batch, length] to `logits` [batch, length, tokens], checked with onnxruntime."""
+"""The format `onnx`: a graph from token ids [batch, length] to `logits`, checked with onnxruntime."""
 
 import io
 import logging
@@ -11,14 +11,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
 
 from fedmeta.errors import InputError
-from fedmeta.exports.merged import merged_model
+from fedmeta.exports.signature import Signature, signature_of
 from fedmeta.exports.source import Source
-from fedmeta.models.pretrained.model import TunedModel
 
-_INPUT, _OUTPUT, _AXES = "input_ids", "logits", ("batch", "length")
+_OUTPUT, _AXES = "logits", ("batch", "length")
 _OPSET = 18
 _LARGEST_FILE = 2**31 - 2**24  # Protobuf's limit, less room for the graph.
 _TOLERANCE = 1e-3
@@ -26,44 +24,33 @@ _TOLERANCE = 1e-3
 _DROPPED_FIELDS = ("doc_string", "metadata_props", "value_info")
 
 
-class _Logits(nn.Module):
-    def __init__(self, model: nn.Module) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, tokens: Tensor) -> Tensor:
-        logits: Tensor = self.model(input_ids=tokens, use_cache=False).logits
-        return logits
-
-
 def write_graph(source: Source, folder: Path) -> None:
     if not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
         raise InputError("--format onnx needs onnx, onnxruntime and onnxscript: pip install 'fedmeta[onnx]'")
     # Unless this is set when it starts, onnxruntime reports its use to its makers.
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    module, file = source.module, folder / "model.onnx"
-    if isinstance(module, TunedModel):
-        module = _Logits(merged_model(module, "eager")).eval()
-    if (size := sum(each.nbytes for each in module.state_dict().values())) > _LARGEST_FILE:
+    signature, file = signature_of(source), folder / "model.onnx"
+    if (size := sum(each.nbytes for each in signature.module.state_dict().values())) > _LARGEST_FILE:
         advice = "; export it by --format transformers" if source.task.base else ""
         raise InputError(f"this model takes {size / 2**30:,.1f} GiB, and an ONNX file holds less than 2{advice}")
     with _converting():
-        content = _converted(module, source)
-        _require_same_predictions(content, module, source)
+        content = _converted(signature, source)
+        _require_same_predictions(content, signature, source)
     file.write_bytes(content)
     source.write_tokenizer(folder)
 
 
-def _converted(module: nn.Module, source: Source) -> bytes:
+def _converted(signature: Signature, source: Source) -> bytes:
     # An axis of length 1 in the example would stay fixed.
     example = torch.zeros(2, min(3, source.task.window), dtype=torch.long)
     axes = {axis: torch.export.Dim.DYNAMIC for axis, size in enumerate(example.shape) if size > 1}
+    inputs = signature.inputs(example)
     program = torch.onnx.export(
-        module,
-        (example,),
-        input_names=[_INPUT],
+        signature.module,
+        tuple(inputs.values()),
+        input_names=list(inputs),
         output_names=[_OUTPUT],
-        dynamic_shapes=(axes,),
+        dynamic_shapes=(axes,) * len(inputs),
         opset_version=_OPSET,
         dynamo=True,
         verbose=False,
@@ -71,10 +58,11 @@ def _converted(module: nn.Module, source: Source) -> bytes:
     assert program is not None
     model = program.model_proto
     _drop_notes(model)
-    for value in (*model.graph.input, *model.graph.output):
-        for axis, name in zip(value.type.tensor_type.shape.dim, _AXES, strict=False):
-            axis.dim_param = name
-    for key, value in source.mark.items():
+    for values, names in ((model.graph.input, _AXES), (model.graph.output, signature.output_axes)):
+        for value in values:
+            for axis, name in zip(value.type.tensor_type.shape.dim, names, strict=False):
+                axis.dim_param = name
+    for key, value in (source.mark | signature.metadata).items():
         model.metadata_props.add(key=key, value=value)
     return bytes(model.SerializeToString())
 
@@ -89,7 +77,7 @@ def _drop_notes(message: Any) -> None:
 
 
 @torch.no_grad()
-def _require_same_predictions(content: bytes, module: nn.Module, source: Source) -> None:
+def _require_same_predictions(content: bytes, signature: Signature, source: Source) -> None:
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()  # For a process that had started it already.
@@ -98,9 +86,9 @@ def _require_same_predictions(content: bytes, module: nn.Module, source: Source)
     session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
     task, random = source.task, torch.Generator().manual_seed(0)
     for shape in ((1, 1), (3, min(4, task.window)), (1, task.window)):
-        tokens = torch.randint(task.vocabulary, shape, generator=random)
-        found = torch.from_numpy(session.run([_OUTPUT], {_INPUT: tokens.numpy()})[0])
-        expected = module(tokens)
+        inputs = signature.inputs(torch.randint(task.vocabulary, shape, generator=random))
+        found = torch.from_numpy(session.run([_OUTPUT], {name: each.numpy() for name, each in inputs.items()})[0])
+        expected = signature.module(*inputs.values())
         if found.shape != expected.shape or not found.allclose(expected, rtol=_TOLERANCE, atol=_TOLERANCE):
             raise ValueError(f"onnxruntime gives other logits than torch for ids of the shape {list(shape)}")
 

@@ -9,17 +9,20 @@ from safetensors import SafetensorError
 from torch import nn
 
 from fedmeta.errors import FedmetaError
+from fedmeta.exports.classifier import merged_classifier
 from fedmeta.exports.source import Source
 from fedmeta.exports.tokenizer import write_auto_tokenizer
 from fedmeta.models.pretrained.changes import ends_of
+from fedmeta.models.pretrained.encoder import TunedEncoder
 from fedmeta.models.pretrained.files import files_of
 from fedmeta.models.pretrained.loading import quietly, read_base
-from fedmeta.models.pretrained.model import TunedModel
+from fedmeta.models.pretrained.tuning import Tuning
 from fedmeta.runs.folder import RunFolder
 from fedmeta.runs.lineage.marks import KEY
+from fedmeta.tasks.classification.task import ClassificationTask
 
 
-def merged_model(tuned: TunedModel, attention: str = "sdpa") -> Any:
+def merged_model(tuned: Tuning, attention: str = "sdpa") -> Any:
     """In float32, since a change is often smaller than a step of bfloat16."""
     model = read_base(files_of(tuned.base), attention)
     table_name, head_name = ends_of(model)
@@ -36,7 +39,11 @@ def merged_model(tuned: TunedModel, attention: str = "sdpa") -> Any:
 
 def write_merged(source: Source, folder: Path) -> None:
     weights, unmarked = RunFolder(folder).model, folder / "unmarked"
-    model = merged_model(source.tuned())
+    task, tuned = source.task, source.tuned()
+    if isinstance(task, ClassificationTask) and isinstance(tuned, TunedEncoder):
+        model = merged_classifier(tuned, task)
+    else:
+        model = merged_model(tuned)
     model.config.update({KEY: source.provenance.model_dump(mode="json")})
     try:
         with quietly():

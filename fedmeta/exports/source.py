@@ -8,7 +8,7 @@ from torch import nn
 
 from fedmeta.data.text.vocabulary import Vocabulary
 from fedmeta.errors import InputError
-from fedmeta.models.pretrained.model import TunedModel
+from fedmeta.models.pretrained.tuning import Tuning
 from fedmeta.privacy.guarantees import DataTotal, Guarantees
 from fedmeta.privacy.provenance import UNKNOWN, Provenance
 from fedmeta.runs.folder import RunFolder
@@ -17,12 +17,13 @@ from fedmeta.runs.lineage.marks import KEY, ModelMark, marked_tokenizer, tokeniz
 from fedmeta.runs.lineage.tracing import provenance_of_weights
 from fedmeta.runs.model_file import Factory, model_file, read_model, vocabulary_for
 from fedmeta.runs.stored_base import BasePlace
+from fedmeta.tasks.classification.task import ClassificationTask
 from fedmeta.tasks.next_word.task import NextWordTask
 
 
 @dataclass(frozen=True)
 class Source:
-    task: NextWordTask
+    task: NextWordTask | ClassificationTask
     module: nn.Module
     provenance: Provenance
     vocabulary: Vocabulary
@@ -34,8 +35,8 @@ class Source:
         """The metadata of every file of weights, by which a run that starts from it composes with it."""
         return {KEY: ModelMark(provenance=self.provenance).model_dump_json()}
 
-    def tuned(self) -> TunedModel:
-        if not isinstance(self.module, TunedModel):
+    def tuned(self) -> Tuning:
+        if not isinstance(self.module, Tuning):
             raise InputError("this model tunes no pretrained model; export it by --format onnx")
         return self.module
 
@@ -46,8 +47,10 @@ class Source:
 
 def read_source(path: str | os.PathLike[str], factory: Factory | None, base: BasePlace | None) -> Source:
     task, module = read_model(path, factory, base)
-    if not isinstance(task, NextWordTask):
-        raise InputError(f"{path} holds the model of a {task.kind} task; only models of next words can be exported")
+    if not isinstance(task, NextWordTask | ClassificationTask):
+        raise InputError(
+            f"{path} holds the model of a {task.kind} task; only next-word models and classifiers can be exported"
+        )
     if not all(parameter.isfinite().all() for parameter in module.parameters()):
         raise InputError(f"the model in {path} has diverged: its weights are not finite")
     file = model_file(path)

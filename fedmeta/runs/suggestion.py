@@ -23,6 +23,7 @@ from fedmeta.runs.stored_base import BasePlace
 from fedmeta.runs.word_guesses import WordGuesser, count_words
 from fedmeta.scenario.loading import load_scenario
 from fedmeta.scenario.schema import Scenario
+from fedmeta.tasks.classification.task import ClassificationTask
 from fedmeta.tasks.next_word.pretrained import PretrainedTask
 from fedmeta.tasks.next_word.task import NextWordTask
 from fedmeta.training.flat import FlatModel
@@ -82,6 +83,8 @@ class Suggester:
         if overrides and personalize is None:
             raise InputError("--set changes how a model is personalized, and needs --personalize")
         task, self._meta = read_model(path, factory, base)
+        if isinstance(task, ClassificationTask):
+            raise InputError(f"{path} holds a classifier, which suggests no words; use `fedmeta predict`")
         if not isinstance(task, NextWordTask):
             raise InputError(f"{path} holds the model of a {task.kind} task, which reads numbers and has no words")
         folder = RunFolder(model_file(path).parent)

@@ -3,6 +3,7 @@ import socket
 
 import pytest
 
+from tests.classification.conftest import encoder_of  # noqa: F401
 from tests.pretrained.conftest import base, base_of  # noqa: F401
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
