@@ -300,12 +300,12 @@ def test_the_base_is_loaded_once_and_before_the_slot_begins(link, clock, monkeyp
 
 
 def test_a_round_makes_the_passes_that_were_rehearsed(link, monkeypatch):
-    def counted(model, tokens, lengths, uses=None):
+    def counted(model, lengths, uses, **by_token):
         passes.extend([lengths] if torch.is_grad_enabled() else [])
-        return logits_of_texts(model, tokens, lengths, uses)
+        return passing(model, lengths, uses, **by_token)
 
-    passes, logits_of_texts, plan = [], TunedModel.logits_of_texts, {"training.windows": 4, "training.steps": 1}
-    monkeypatch.setattr(TunedModel, "logits_of_texts", counted)
+    passes, passing, plan = [], TunedModel._passing, {"training.windows": 4, "training.steps": 1}
+    monkeypatch.setattr(TunedModel, "_passing", counted)
     assert link.north.trains(plan, **OFFER)
     passes.clear()
     link.north.restart()
