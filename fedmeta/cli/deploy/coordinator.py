@@ -21,7 +21,7 @@ command = partial(app.command, rich_help_panel="On the coordinator")
 SUPERLINK = "localhost:8000"
 
 Scenario = Annotated[Path, typer.Argument(help="A scenario file. Its private data.source is never opened.")]
-Evaluation = Annotated[Path | None, typer.Option(metavar="FILE", help="A public text to score the model on.")]
+Evaluation = Annotated[Path | None, typer.Option(metavar="FILE", help="Public text to score on, labelled to classify.")]
 Folder = Annotated[Path, typer.Option("--coordinator", metavar="DIR", help="The coordinator's folder.")]
 Address = Annotated[str, typer.Option(envvar="FEDMETA_SUPERLINK", metavar="HOST:PORT", help="The Control API.")]
 Study = Annotated[str | None, typer.Argument(help="May be left out while there is only one.", show_default=False)]

@@ -34,6 +34,8 @@ def site(
     record_column: Annotated[str | None, typer.Option(help="The column that names a row's patient.")] = None,
     one_row_per_person: Annotated[bool, typer.Option("--one-row-per-person", help="Nobody has two rows.")] = False,
     text_column: Annotated[str, typer.Option(help="The column that holds the text.")] = "text",
+    label_column: Annotated[str | None, typer.Option(help="For classification. Left out, `label`.")] = None,
+    pair_column: Annotated[str | None, typer.Option(help="The second text, if a label is about a pair.")] = None,
     no_header: Annotated[bool, typer.Option("--no-header", help="Columns are then positions, from 1.")] = False,
     encoding: Annotated[str | None, typer.Option(help="Such as cp1252 or utf-16. Left out, UTF-8.")] = None,
     separator: Annotated[str | None, typer.Option(help="Between fields, if the file leaves a doubt.")] = None,
@@ -56,6 +58,8 @@ def site(
         record_column=record_column,
         one_row_per_person=one_row_per_person,
         text_column=text_column,
+        label_column=label_column,
+        pair_column=pair_column,
         guarantee="local" if local else "task_global",
         nominal_records=nominal_records,
         file_keys={key: value for key, value in file_keys.items() if value is not None},
@@ -65,7 +69,10 @@ def site(
     create_site(invitation, folder, choices)
     created = SiteFolder(folder)
     print(f"Created the site. Read {created.policy}, then send the coordinator {created.public_key} and nothing else.")
-    print(f"One record is {read_policy(created.policy).data.unit}.")
+    policy = read_policy(created.policy)
+    print(f"One record is {policy.data.unit}.")
+    if labels := policy.task.labels:
+        print(f"The study's labels, which the policy now lists, are {', '.join(map(repr, labels))}.")
     if read_invitation(folder).plan.sharing:
         print(
             "This study uses secure aggregation. Swap the key that `fedmeta deploy masking-key` prints with the other "

@@ -9,7 +9,8 @@ import polars as pl
 
 from fedmeta.data.checks.refusals import record_checks, refuse_objections
 from fedmeta.data.file_format import FileFormat
-from fedmeta.data.readers.layout import Layout
+from fedmeta.data.readers.labels import NO_LABEL
+from fedmeta.data.readers.layout import LabelledLayout, Layout
 from fedmeta.data.readers.lines import read_lines
 from fedmeta.data.readers.rows import SourceRows
 from fedmeta.data.readers.sources import find_source, format_of
@@ -17,6 +18,7 @@ from fedmeta.data.readers.spool import Spool
 from fedmeta.data.readers.table import Table, count_rows
 from fedmeta.data.records import Records
 from fedmeta.data.text.encoding import Encoder
+from fedmeta.data.text.examples import ExampleEncoder
 from fedmeta.data.text.vocabulary import Vocabulary
 from fedmeta.data.text.windows import Texts, cut_windows, tokenize
 from fedmeta.errors import InputError
@@ -40,9 +42,13 @@ def read_records(
     warnings can quote private ids: they are for the data's owner alone.
 
     With `warn` the files are private, and are refused where a person would be in several records. Without it they
-    are public text, which has no one to protect.
+    are public text, which has no one to protect. A `LabelledLayout` gives an example for each labelled row.
     """
     part = _read_rows(path, layout, warn)
+    if isinstance(layout, LabelledLayout):
+        if warn and (unlabelled := (part["label"] == NO_LABEL).sum()):
+            warn(f"{unlabelled:,} of the rows of {path} have no label, and are neither trained on nor scored.")
+        return ExampleEncoder(vocabulary, window).records(part)
     tokens, row_lengths = Encoder(vocabulary).encode(part["text"])
     return cut_windows(tokens, row_lengths, count_rows(part), window=window, start_id=vocabulary.start_id)
 
@@ -57,7 +63,7 @@ def _read_rows(path: str | Path, layout: Layout, warn: Callable[[str], object] |
     if layout.client is not None:
         raise ValueError("these are one client's records, so the layout names no client column")
     source = find_source(path, "data.source")
-    rows = SourceRows(source, layout, text_only=warn is None)
+    rows = SourceRows(source, layout, text_only=warn is None and not isinstance(layout, LabelledLayout))
     table = Table(rows, Spool(io.BytesIO()), checks=record_checks(rows) if warn else ())
     if warn:
         refuse_objections(table.findings, source.name)

@@ -15,6 +15,7 @@ from fedmeta.data.settings import DataSettings, is_built_in
 from fedmeta.data.text.own_files import read_records
 from fedmeta.data.text.vocabulary import Vocabulary
 from fedmeta.deploy.base_copies import identity_of
+from fedmeta.deploy.layouts import layout_for
 from fedmeta.errors import InputError
 from fedmeta.models.pretrained.files import BaseFiles, find_base
 from fedmeta.models.pretrained.identity import Base
@@ -25,7 +26,7 @@ from fedmeta.runs.model_check import require_room_to_tune
 from fedmeta.runs.preparation import Preparation, prepare
 from fedmeta.runs.vocabulary.budget import counting_of
 from fedmeta.scenario.schema import Scenario
-from fedmeta.tasks.settings import NEXT_WORD
+from fedmeta.tasks.settings import CLASSIFICATION, NEXT_WORD
 from fedmeta.tasks.tuning import require_window, vocabulary_of_base
 
 # No site can have this name.
@@ -56,8 +57,12 @@ class DeployedStudy:
         _refuse_what_only_a_simulation_has(scenario)
         counting_of(scenario, deployed=True)  # Its refusals come before any file is read.
         self.name, self.scenario = name, scenario.resolved()
-        self.base = find_base(scenario.model.pretrained) if scenario.model.pretrained else None
-        if self.base:
+        classifies, source = scenario.task_name == CLASSIFICATION, scenario.model.pretrained
+        self.base = find_base(source, encoder=classifies) if source else None
+        self._public_text: Records | None = None
+        if classifies:
+            self.scenario, self.vocabulary = _public_side_of_classifier(scenario, self.base)
+        elif self.base:
             self.scenario, self.vocabulary, self._public_text = _public_side_of_base(scenario, self.base)
         else:
             self.vocabulary, self._public_text = _public_side(self.scenario.data, None)
@@ -73,7 +78,7 @@ class DeployedStudy:
         preparation = self.prepare({f"site-{index}": self._size for index in range(sites)})
         # The run would check this only once the sites have reserved their budgets.
         require_room_to_tune(preparation.plan.task, preparation.parameters, preparation.scenario.simulation)
-        if preparation.plan.sharing or self.base:
+        if preparation.plan.sharing or scenario.takes_adam_steps:
             self.scenario = _with_settled_defaults(self.scenario, preparation)
         self.plan = preparation.plan
         self.tokenizer_json = marked_tokenizer(self.vocabulary, preparation.lineage.tokenizer)
@@ -121,9 +126,13 @@ class DeployedStudy:
     def _read_evaluation(self, vocabulary: Vocabulary) -> Records | None:
         if self._evaluation_file is None:
             return None
-        data = self.scenario.data
-        layout = Layout.saved_as(data.public_format or data.file_format)
-        return read_records(self._evaluation_file, layout, vocabulary, data.window)
+        data, task = self.scenario.data, self.scenario.task
+        of_text = Layout.saved_as(data.public_format or data.file_format)
+        layout = layout_for(task, of_text, data.label_column, data.pair_column)
+        records = read_records(self._evaluation_file, layout, vocabulary, data.window)
+        if task.labels and not len(records.windows):
+            raise InputError(f"no row of {self._evaluation_file} has both a text and a label")
+        return records
 
 
 def _with_settled_defaults(given: Scenario, preparation: Preparation) -> Scenario:
@@ -153,19 +162,41 @@ def _naming(preparation: Preparation, base: Base) -> Preparation:
 def _refuse_what_only_a_simulation_has(scenario: Scenario) -> None:
     if scenario.seed is not None:
         raise InputError("a deployment takes no seed, since anyone could redraw its noise; remove it by --set seed=")
-    if scenario.task_name != NEXT_WORD:
-        raise InputError(f"the task is {scenario.task_name!r}, and sites hold text, for {NEXT_WORD!r} alone")
+    if (task := scenario.task_name) not in (NEXT_WORD, CLASSIFICATION):
+        raise InputError(f"the task is {task!r}, and sites hold text, for {NEXT_WORD!r} or {CLASSIFICATION!r} alone")
+    if scenario.data.split:
+        raise InputError("data.split makes clients up from one file, and a deployment has its sites; leave it out")
     if scenario.client.nominal_records == "actual":
         raise InputError('client.nominal_records is "actual", and no site tells its true size; give a number')
     if scenario.server.early_stopping:
         raise InputError("server.early_stopping needs validation clients, and a coordinator holds none; leave it out")
-    if scenario.model.is_pretrained and "cohort" not in scenario.server.model_fields_set:
-        raise InputError("with model.pretrained, the batches follow from the number of sites; set server.cohort to it")
+    if scenario.takes_adam_steps and "cohort" not in scenario.server.model_fields_set:
+        cause = "with model.pretrained" if scenario.model.is_pretrained else f"in {CLASSIFICATION}"
+        raise InputError(f"{cause}, the batches follow from the number of sites; set server.cohort to it")
     if scenario.privacy.secure_aggregation and "cohort" not in scenario.server.model_fields_set:
         raise InputError(
             "with privacy.secure_aggregation, the plan that the sites approve says how many of them share the noise; "
             "set server.cohort to the number of sites"
         )
+
+
+def _public_side_of_classifier(given: Scenario, base: BaseFiles | None) -> tuple[Scenario, Vocabulary]:
+    """With the scenario resolved. A public corpus gives only its words, since it has no labels."""
+    if given.model.warm_start is True:
+        raise InputError(
+            "model.warm_start needs the labelled rows of public clients, and a coordinator holds none; train on them "
+            "by `fedmeta run`, and give that run as model.weights"
+        )
+    scenario = given.model_copy(update={"model": given.model.model_copy(update={"warm_start": False})}).resolved()
+    if base:
+        return scenario, vocabulary_of_base(base)
+    if (vocabulary := load_public(scenario.data, None).vocabulary) is None:
+        raise InputError(
+            "a coordinator holds no client's text, so give model.pretrained, data.tokenizer or data.public"
+        )
+    if vocabulary.has_own_marks:
+        raise InputError("data.tokenizer is a pretrained encoder's, whose marks no other model can read")
+    return scenario, vocabulary
 
 
 def _public_side_of_base(given: Scenario, base: BaseFiles) -> tuple[Scenario, Vocabulary, Records | None]:

@@ -48,8 +48,8 @@ class Site:
     """Raises `InputError` for a bad policy, ledger, pretrained model or data file, so that no server ever hears of one.
 
     With `for_one_message` it leaves the records until the message needs them, so that reading them falls inside a
-    slot, and it refuses secure aggregation, whose rounds it could not remember. With `pads_reading`, reading the
-    records at the start takes a public time.
+    slot, and it refuses secure aggregation, whose rounds it could not remember, and classification. With
+    `pads_reading`, reading the records at the start takes a public time.
     """
 
     def __init__(
@@ -62,6 +62,11 @@ class Site:
     ) -> None:
         self.folder = SiteFolder(path)
         self.policy = read_policy(self.folder.policy)
+        if self.policy.task.labels and (loader or for_one_message):
+            raise InputError(
+                "classification needs fedmeta's runner and data.file. A loader gives no labels, and a stock SuperNode "
+                "reads the file during a message, whose reply would show that some row has an unknown label"
+            )
         self.ledger = SiteLedger(self.folder.ledger)
         self.ledger.verify()
         self.vocabulary = vocabulary_of(self.policy, path)

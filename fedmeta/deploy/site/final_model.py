@@ -22,6 +22,7 @@ from fedmeta.runs.folder import RunFolder
 from fedmeta.runs.lineage.marks import ModelMark, marked_tokenizer, model_mark, tokenizer_mark
 from fedmeta.runs.model_file import load_weights, save_model
 from fedmeta.runs.summary import figures
+from fedmeta.tasks.settings import CLASSIFICATION
 from fedmeta.tasks.spec import TaskSpec
 from fedmeta.tasks.task import ScoredClient, seeded_model
 from fedmeta.training.flat import FlatModel
@@ -74,17 +75,19 @@ def personalize_model(path: Path, task: TaskSpec, records: SiteRecords, settings
     client = ScoredClient(records.training.windows, new_windows(records.held_back, records.training, unknown_id))
     before = task.score(model.module, client)
     personalize(task, model, client.earlier, settings)
-    scores = figures(task, {"meta": {"": before}, "personalized": {"": task.score(model.module, client)}})
+    counts = {"meta": before, "personalized": task.score(model.module, client)}
+    scores = figures(task, {name: {"": each} for name, each in counts.items()})
 
     # No guarantee covers a personalized model.
     own.path.mkdir(mode=PRIVATE_FOLDER, exist_ok=True)
     inherited = (model_mark(shared.model) or ModelMark()).provenance or UNKNOWN
     save_model(own.model, task, model.module, Provenance.merged([inherited, UNPROTECTED]))
     shutil.copyfile(shared.tokenizer, own.tokenizer)
-    summary = {"version": 1, "scored_words": before.get("words", 0), **scores}
+    summary = {"version": 1, "scored_words": before.get("words", 0), **scores, **task.details(counts)}
     write_atomically(path / _SCORES_FILE, json.dumps(summary, indent=2) + "\n")
+    measure = "accuracy" if task.kind == CLASSIFICATION else "next-word accuracy"
     return (
-        f"next-word accuracy on {len(records.held_back):,} held-back records: "
+        f"{measure} on {len(records.held_back):,} held-back records: "
         f"{format_percent(scores['accuracy']['meta'])} with the final model, "
         f"{format_percent(scores['accuracy']['personalized'])} once personalized. Both models are in {path}"
     )

@@ -14,12 +14,17 @@ from fedmeta.privacy.client_noise import Calibration
 from fedmeta.privacy.lifetime import RefusalError, require_within
 from fedmeta.privacy.site_ledger import SiteLedger, Study, require_room
 from fedmeta.protocol.plan import Plan, hash_of_json
+from fedmeta.tasks.classification.pretrained import EncoderTask
+from fedmeta.tasks.classification.task import ClassificationTask
 from fedmeta.tasks.next_word.pretrained import PretrainedTask
 from fedmeta.tasks.next_word.task import NextWordTask
+from fedmeta.tasks.settings import CLASSIFICATION, NEXT_WORD
 from fedmeta.tasks.spec import TaskSpec
 from fedmeta.training.plugins.finding import Plugins
 
 _LONGEST_PLAN = 16_384
+
+TextTask = NextWordTask | ClassificationTask
 
 
 class Terms(NamedTuple):
@@ -105,12 +110,13 @@ class PlanReview:
     def _tokenizer_hash(self) -> str:
         return hash_of_json(self.vocabulary.to_json())
 
-    def _own_task(self, plan: Plan) -> NextWordTask:
-        """A token past the plan's vocabulary would fail on some records alone, and so reveal them."""
+    def _own_task(self, plan: Plan) -> TextTask:
+        """A token or a label that the plan's model lacks would fail on some records alone, and so reveal them."""
         task, request = text_task(plan), plan.private_vocabulary
         if request and (task.base or not self.vocabulary.splits_at_spaces):
             raise RefusalError("the plan adds words to this site's tokenizer, which fedmeta did not build")
         for what, theirs, ours in (
+            *self._rows_compared(task),
             ("tokenizer", plan.tokenizer, self._tokenizer_hash),
             ("vocabulary", task.vocabulary, self.vocabulary.size + (request.added if request else 0)),
             ("unknown token", task.unknown_id, self.vocabulary.unknown_id),
@@ -118,9 +124,23 @@ class PlanReview:
         ):
             if theirs != ours:
                 raise RefusalError(f"the plan's {what} is {theirs!r}, and this site's is {ours!r}")
+        if isinstance(task, ClassificationTask) and self.vocabulary.has_own_marks and not task.base:
+            raise RefusalError("this site's tokenizer is a pretrained encoder's, whose marks no other model can read")
         return task
 
-    def _check_names(self, plan: Plan, task: NextWordTask) -> None:
+    def _rows_compared(self, task: TextTask) -> list[tuple[str, object, object]]:
+        """What the plan takes a row to be, beside what the policy says."""
+        policy = self.policy
+        if isinstance(task, NextWordTask):
+            return [("task", NEXT_WORD, policy.task_name)]
+        return [
+            ("task", CLASSIFICATION, policy.task_name),
+            ("list of labels", task.labels, policy.task.labels),
+            ("task.multiple", task.multiple, bool(policy.task.multiple)),
+            ("use of a pair column", task.pairs, policy.data.pair_column is not None),
+        ]
+
+    def _check_names(self, plan: Plan, task: TextTask) -> None:
         asked = {
             "models": None if task.base else task.model.name,
             "optimizers": plan.training.optimizer,
@@ -150,7 +170,7 @@ class PlanReview:
         if size > (limit := getattr(self.policy.limits, key)):
             raise RefusalError(f"the plan asks for {size:,}, and limits.{key} is {limit:,}")
 
-    def _check_sizes(self, plan: Plan, task: NextWordTask) -> None:
+    def _check_sizes(self, plan: Plan, task: TextTask) -> None:
         for key in ("steps", "batch_size", "windows"):
             self._check_limit(key, getattr(plan.training, key))
         self._check_limit("participations", plan.training.max_participations)
@@ -158,7 +178,7 @@ class PlanReview:
         if task.model.options and self.policy.allow.plans is None:
             raise RefusalError("no limit covers model.options, so a plan that has them must be in allow.plans")
         task = self.plugins.with_code(task)
-        if isinstance(task, PretrainedTask):  # The policy has fixed its sizes, by its digest.
+        if isinstance(task, PretrainedTask | EncoderTask):  # The policy has fixed its sizes, by its digest.
             require_usable(task, self.vocabulary, plan.training)
         else:
             self._check_limit("width", max(task.model.embedding, task.model.hidden))
@@ -166,8 +186,8 @@ class PlanReview:
         self._check_limit("parameters", task.count_parameters())
 
 
-def text_task(plan: Plan) -> NextWordTask:
-    """The one task that a site's policy can describe."""
-    if not isinstance(plan.task, NextWordTask):
+def text_task(plan: Plan) -> TextTask:
+    """One of the tasks that a site's policy can describe."""
+    if not isinstance(plan.task, TextTask):
         raise RefusalError(f"the task is {plan.task.kind!r}, and this site holds text")
     return plan.task

@@ -17,6 +17,7 @@ from fedmeta.protocol.names import checked_name
 from fedmeta.protocol.plan import Plan
 from fedmeta.scenario.complaints import explain
 from fedmeta.settings import Settings
+from fedmeta.tasks.settings import CLASSIFICATION, NEXT_WORD, TaskSettings
 from fedmeta.training.settings import MOST_NOMINAL_RECORDS
 
 Names = Annotated[tuple[str, ...], Field(strict=False)]
@@ -31,6 +32,9 @@ class SiteData(FileFormat):
     """Left out only where a loader supplies the records."""
     record_column: Name | None = None
     one_row_per_person: bool = False
+    label_column: Name | None = None
+    """Left out, `label`."""
+    pair_column: Name | None = None
     time_column: Name | None = None
     time_format: TimeFormat | None = None
     nominal_records: int = Field(ge=1, le=MOST_NOMINAL_RECORDS)
@@ -137,6 +141,8 @@ class Policy(Settings):
     version: Literal[1] = 1
     reply_seconds: float | None = Field(None, gt=0, le=604_800)
     trust_coordinator: bool = False
+    task: TaskSettings = TaskSettings()
+    """What the rows are for. The site refuses any other task."""
     data: SiteData
     budget: dict[SiteGuarantee, Cap] = Field(default_factory=dict)
     """For all studies together."""
@@ -149,6 +155,10 @@ class Policy(Settings):
     evaluation: SiteEvaluation = SiteEvaluation()
 
     @property
+    def task_name(self) -> str:
+        return self.task.name or NEXT_WORD
+
+    @property
     def caps(self) -> Bounds:
         return _bounds(self.budget)
 
@@ -159,6 +169,15 @@ class Policy(Settings):
     def basis_for(self, plan: Plan) -> Basis:
         peers, sharing = self.secure_aggregation, plan.sharing
         return peers.basis if peers and sharing and sharing.tolerance.colluders >= peers.colluders else "alone"
+
+    @model_validator(mode="after")
+    def _require_a_task_on_text(self) -> Self:
+        if self.task_name not in (NEXT_WORD, CLASSIFICATION) or self.task.options:
+            raise ValueError(f"at a site, task.name is {NEXT_WORD!r} or {CLASSIFICATION!r}, with no task.options")
+        for key in ("label_column", "pair_column"):
+            if self.task_name != CLASSIFICATION and getattr(self.data, key) is not None:
+                raise ValueError(f"data.{key} is for {CLASSIFICATION!r}, and the task is {self.task_name!r}")
+        return self
 
     @model_validator(mode="after")
     def _require_a_budget(self) -> Self:

@@ -10,6 +10,7 @@ from fedmeta.data.records import Records
 from fedmeta.data.text.own_files import read_records, read_texts
 from fedmeta.data.text.vocabulary import Vocabulary
 from fedmeta.data.text.windows import Texts, tokenize
+from fedmeta.deploy.layouts import layout_for
 from fedmeta.deploy.site.policy import Policy
 from fedmeta.errors import InputError
 
@@ -38,7 +39,10 @@ def load_site_records(
 ) -> SiteRecords:
     if loader is None:
         records = read_records(*_file_and_layout(policy, folder), vocabulary, policy.data.window, warn=logger.warning)
-        if not len(records.windows) and not may_be_wordless:
+        if not len(records.windows) and policy.task.labels:
+            # A site that stayed away for this would tell the coordinator so.
+            logger.warning("no row of %s has a text and a label, so this site sends noise alone", policy.data.file)
+        elif not len(records.windows) and not may_be_wordless:
             raise InputError(f"{policy.data.file} holds no word; check data.text_column")
     else:
         records = tokenize(_loaded(loader), vocabulary, policy.data.window)
@@ -68,6 +72,7 @@ def _file_and_layout(policy: Policy, folder: Path) -> tuple[Path, Layout]:
     if data.file is None:
         raise InputError("data.file is missing from the policy")
     # What a record is must follow from the policy alone, and never from a guess at the content.
-    return folder / data.file, Layout.saved_as(
+    layout = Layout.saved_as(
         data, record=data.record_column, time=data.time_column, time_format=data.time_format, sliding_windows=False
     )
+    return folder / data.file, layout_for(policy.task, layout, data.label_column, data.pair_column)

@@ -14,6 +14,7 @@ from fedmeta.deploy.invitation import read_invitation
 from fedmeta.deploy.keys import ensure_runner_secret, write_site_keys
 from fedmeta.deploy.masking_keys import ensure_masking_secret
 from fedmeta.deploy.site.base_choice import base_for
+from fedmeta.deploy.site.plan_review import TextTask
 from fedmeta.deploy.site.policy import parse_policy, read_policy
 from fedmeta.deploy.site.records import load_site_records, vocabulary_of
 from fedmeta.deploy.templating import render
@@ -22,7 +23,7 @@ from fedmeta.privacy.lifetime import SITE_GUARANTEES, Bound, SiteGuarantee
 from fedmeta.privacy.provenance import Provenance
 from fedmeta.privacy.site_ledger import SiteLedger
 from fedmeta.runs.lineage.marks import marked_tokenizer
-from fedmeta.tasks.next_word.task import NextWordTask
+from fedmeta.tasks.classification.task import ClassificationTask
 from fedmeta.tasks.tuning import vocabulary_of_base
 
 
@@ -45,6 +46,9 @@ class SiteChoices:
     """The folder of the study's pretrained model, or its name on the hub."""
     pretrained_name: str | None = None
     """Left out, that of the folder or on the hub."""
+    label_column: str | None = None
+    """For classification. Left out, `label`."""
+    pair_column: str | None = None
 
 
 def create_site(invitation: Path, path: Path, choices: SiteChoices) -> None:
@@ -74,8 +78,9 @@ def write_policy(invitation: Path, folder: SiteFolder, choices: SiteChoices) -> 
     nominal = invited.nominal_records if choices.nominal_records is None else choices.nominal_records
     if nominal is None:
         raise InputError("the invitation suggests no size, so give --nominal-records: a round, public number")
-    if not isinstance(task := invited.plan.task, NextWordTask):
+    if not isinstance(task := invited.plan.task, TextTask):
         raise InputError(f"the invitation's task is {task.kind!r}, and a site holds text")
+    _require_its_columns(task, choices)
     base = base_for(task.base, choices.pretrained, choices.pretrained_name)
     text = render(
         "policy.toml",
@@ -83,6 +88,7 @@ def write_policy(invitation: Path, folder: SiteFolder, choices: SiteChoices) -> 
         file=os.fspath(choices.data.resolve()),
         nominal=nominal,
         window=task.window,
+        labelled=task if isinstance(task, ClassificationTask) else None,
         invitation=invited,
         base=base,
     )
@@ -99,6 +105,18 @@ def write_policy(invitation: Path, folder: SiteFolder, choices: SiteChoices) -> 
     shutil.copyfile(invitation / folder.invitation.name, folder.invitation)
     _start_ledger(folder)
     folder.policy.write_text(text, encoding="utf-8")
+
+
+def _require_its_columns(task: TextTask, choices: SiteChoices) -> None:
+    if not isinstance(task, ClassificationTask):
+        if choices.label_column is not None or choices.pair_column is not None:
+            raise InputError(
+                "the invitation's study predicts next words, so leave --label-column and --pair-column out"
+            )
+    elif task.pairs and choices.pair_column is None:
+        raise InputError("the invitation's study labels pairs of texts, so name the second's column by --pair-column")
+    elif not task.pairs and choices.pair_column is not None:
+        raise InputError("the invitation's study labels single texts, so leave --pair-column out")
 
 
 def create_ledger(path: Path) -> None:

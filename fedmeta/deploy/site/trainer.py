@@ -23,6 +23,7 @@ from fedmeta.privacy.randomness import SecretKeys
 from fedmeta.privacy.tolerance import Tolerance
 from fedmeta.protocol.messages import write_request
 from fedmeta.protocol.plan import Plan
+from fedmeta.tasks.classification.task import ClassificationTask
 from fedmeta.training.plugins.finding import Plugins
 from fedmeta.training.whitening import whitening_size
 
@@ -87,6 +88,9 @@ def _slowest_records(plan: Plan, calibration: Calibration) -> Records:
     """They fill the capacity and every window. Blank ones skip the softmax, which is most of a narrow model's work."""
     assert calibration.capacity is not None
     task, windows = text_task(plan), plan.training.windows + 1
-    word = next((each for each in range(task.outputs) if each != task.unknown_id), 0)
+    if isinstance(task, ClassificationTask):
+        window = task.made_up_windows(1, torch.Generator().manual_seed(0)).numpy()
+    else:
+        window = np.array(next((each for each in range(task.outputs) if each != task.unknown_id), 0), np.int32)
     shape = (calibration.capacity * windows, task.window + 1)
-    return Records.from_counts(np.broadcast_to(np.int32(word), shape), np.full(calibration.capacity, windows))
+    return Records.from_counts(np.broadcast_to(window, shape), np.full(calibration.capacity, windows))

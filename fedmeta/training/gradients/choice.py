@@ -7,6 +7,7 @@ from torch import nn
 from fedmeta.errors import InputError
 from fedmeta.kernels.devices import CPU
 from fedmeta.kernels.portable import Kernels
+from fedmeta.models.classifiers import LstmClassifier
 from fedmeta.models.pretrained.tuning import Tuning
 from fedmeta.models.transformer import TransformerLanguageModel
 from fedmeta.tasks.task import Batch, Task, seeded_model
@@ -100,8 +101,8 @@ def _quickest_that_passes(
         against_fast = fault
     else:
         return _FAST
-    # A site trains this model in batches, and the work of Opacus would depend on the records.
-    if preferred == "fast" and isinstance(module, TransformerLanguageModel):
+    # A site trains these models in batches, and the work of Opacus would depend on the records.
+    if preferred == "fast" and isinstance(module, TransformerLanguageModel | LstmClassifier):
         return Choice("loop", against_fast)
     if (against_opacus := fault_in_a_check("opacus")) is None:
         return Choice("opacus", against_fast)
