@@ -12,11 +12,12 @@ import safetensors.torch
 import torch
 from tokenizers import Tokenizer, models
 
-from fedmeta.models.pretrained.families import CONFIG, class_of, read_config
+from fedmeta.models.pretrained.families import CONFIG, class_of, class_options, is_encoder, read_config
 from fedmeta.models.pretrained.files import TOKENIZER, BaseFiles, find_base
 
 _TOKENS, _WIDTH, _HEADS = 16, 16, 2
-# A base's norms undo any large change, so only the base itself can put a gradient far above every clip.
+# A base's norms undo any large change, so only the base itself can put a gradient far above every clip. An encoder
+# has a new output layer for that, and this gain would saturate the activation before it.
 _LAST_NORM_GAIN = 2.0**20
 
 
@@ -51,6 +52,8 @@ def _shrunk(original: Any) -> Any:
         "eos_token_id": 1,
         "pad_token_id": None,
     }
+    if is_encoder(config):  # RoBERTa counts its positions from the padding's id.
+        sizes |= {"hidden_dim": _WIDTH, "max_position_embeddings": _TOKENS, "pad_token_id": 0}
     for key, value in sizes.items():
         if hasattr(config, key):
             setattr(config, key, value)
@@ -59,11 +62,12 @@ def _shrunk(original: Any) -> Any:
 
 def _random_weights(config: Any) -> dict[str, torch.Tensor]:
     with torch.device("meta"):
-        model = class_of(config)(config)
+        model = class_of(config)(config, **class_options(config))
     random, weights, norms = torch.Generator().manual_seed(0), {}, []
     for name, parameter in model.named_parameters():
         weights[name] = torch.randn(parameter.shape, generator=random) / _WIDTH**0.5
         if parameter.ndim == 1 and name.endswith("weight"):
             norms.append(weights[name].add_(1))
-    norms[-1].mul_(_LAST_NORM_GAIN)
+    if not is_encoder(config):
+        norms[-1].mul_(_LAST_NORM_GAIN)
     return weights

@@ -14,7 +14,7 @@ from fedmeta.scenario.loading import ScenarioSource, load_scenario
 from fedmeta.studies.auditing.bounds import CONFIDENCE, Attack, Worlds, advantage, choose_attack, score_attack
 from fedmeta.studies.auditing.client_games import LocalGame, TaskGlobalGame
 from fedmeta.studies.auditing.game import Contest, Game
-from fedmeta.studies.auditing.pretrained import describe_miniature, mixed_records, with_miniature
+from fedmeta.studies.auditing.pretrained import describe_miniature, mixed_records, with_miniature, with_reachable_clip
 from fedmeta.studies.auditing.server_game import GlobalGame
 from fedmeta.studies.auditing.sharing import contest_on_the_sum
 from fedmeta.studies.auditing.turns_game import contest_on_turns
@@ -83,14 +83,15 @@ def audit(
     observer = observer or Observer()
     if trials is not None and trials < _FEWEST_TRIALS:
         raise InputError(f"--trials is {trials}; it must be at least {_FEWEST_TRIALS}")
-    preparation = prepare(load_scenario(scenario, overrides))
+    preparation = prepare(scenario := load_scenario(scenario, overrides))
     claimed = [name for name, guarantee in preparation.guarantees.own().items() if guarantee.basis == "mechanism"]
     if not claimed:
         raise InputError("the scenario claims no guarantee, so there is nothing to audit; see privacy.protect")
     with one_thread():
         model = _SHRUNK
         if preparation.plan.task.base:
-            preparation, model = with_miniature(preparation), describe_miniature(preparation)
+            preparation, lowered = with_reachable_clip(scenario, preparation)
+            preparation, model = with_miniature(preparation), describe_miniature(preparation) + lowered
         mechanisms = {name: _audit_one(preparation, name, trials, observer) for name in claimed}
     return Audit(method=_METHOD.format(model=model), mechanisms=mechanisms)
 

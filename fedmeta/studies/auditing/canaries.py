@@ -47,8 +47,15 @@ def rows_read(task: Task) -> dict[str, Tensor]:
     return {name: rows[rows >= 0] for name, rows in read.items() if name in trained}
 
 
-def trap(task: Task, clip: float, seed: int, gain: float = 1.0) -> tuple[Tensor, Tensor]:
+def trap(task: Task, clip: float, seed: int) -> tuple[Tensor, Tensor]:
     """Weights at which the canary's gradient is far above the clip, and its direction by plain autograd."""
+    with suppress(FedmetaError):
+        return _grown(task, clip, seed, 1.0)
+    # A classifier that happens to be right about the canary only grows surer. Its opposite is wrong.
+    return _grown(task, clip, seed, -1.0)
+
+
+def _grown(task: Task, clip: float, seed: int, gain: float) -> tuple[Tensor, Tensor]:
     model = FlatModel(seeded_model(task, seed))
     last = max(reversed(model.parameters), key=lambda each: each.ndim > 1).data
     if not last.any():
@@ -72,7 +79,7 @@ def steepest_cliff(task: Task, clip: float) -> Cliff:
     cliffs = [_cliff_below(*trap(task, clip, seed=1), clipped_at)]
     for seed in range(1, _CLIFFS_TRIED):
         with suppress(FedmetaError):  # At such weights a model may fit the canary, or overflow.
-            cliffs.append(_cliff_below(*trap(task, clip, seed, _STEEPER), clipped_at))
+            cliffs.append(_cliff_below(*_grown(task, clip, seed, _STEEPER), clipped_at))
     # The best is high, and faces the canary, so that noise in other directions does not carry a step over it.
     return max(
         cliffs, key=lambda each: float((each.jump @ each.direction) * (normalize(each.jump, dim=0) @ each.direction))

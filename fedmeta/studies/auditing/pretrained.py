@@ -1,19 +1,43 @@
 """What an audit adds for a pretrained model: its stand-in, and a check that packed records stay apart."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import torch
 
 from fedmeta.data.text.windows import PADDING
 from fedmeta.errors import FedmetaError
-from fedmeta.runs.preparation import Preparation
-from fedmeta.tasks.task import Batch, seeded_model
+from fedmeta.runs.preparation import Preparation, prepare
+from fedmeta.scenario.loading import load_scenario
+from fedmeta.scenario.schema import Scenario
+from fedmeta.studies.auditing.canaries import trap
+from fedmeta.tasks.task import Batch, Task, seeded_model
 from fedmeta.training.flat import FlatModel
 from fedmeta.training.gradients.choice import choose_clipped_sum, choose_path
 
 _RECORDS, _SLOTS = 64, 2
 _CLIPS_OF_ROUNDING = 1e-3
+_SHARES_OF_THE_CLIP = (1, 2**-4, 2**-8, 2**-12)
+
+
+def with_reachable_clip(scenario: Scenario, preparation: Preparation) -> tuple[Preparation, str]:
+    """With a sentence, if it is lowered. An encoder's output layer has a bounded gradient, whatever its weights."""
+    if "task_global" not in scenario.privacy.protect:
+        return preparation, ""
+    task, own = preparation.plan.task.for_audit(), preparation.budgets.settings.task_global.clip
+    if (clip := next((own * share for share in _SHARES_OF_THE_CLIP if _is_reached(task, own * share)), own)) == own:
+        return preparation, ""
+    return prepare(load_scenario(scenario, {"privacy.task_global.clip": clip}), preparation.federation), (
+        f" None of its gradients is far above the task-global clip, so that is lowered from {own:g} to {clip:g}, and "
+        "the noise with it, which leaves epsilon as it is."
+    )
+
+
+def _is_reached(task: Task, clip: float) -> bool:
+    with suppress(FedmetaError):
+        return all(trap(task, clip, seed) for seed in (1, 2))
+    return False
 
 
 def with_miniature(preparation: Preparation) -> Preparation:

@@ -11,6 +11,8 @@ from torch import Tensor, nn
 
 from fedmeta.data.federation.loaded import Federation
 from fedmeta.models.pretrained.encoder import HEAD_SCALE, TunedEncoder
+from fedmeta.models.pretrained.files import files_of
+from fedmeta.models.pretrained.miniature import miniature_of
 from fedmeta.models.pretrained.passes import Use
 from fedmeta.models.pretrained.tuning import Tuning
 from fedmeta.tasks.classification.task import ClassificationTask, fields_from
@@ -83,6 +85,18 @@ class EncoderTask(TuningTask, ClassificationTask):
 
         optimizer.step(penalised_loss)
         return model
+
+    def for_audit(self) -> Self:
+        """The same tuning of a tiny base, so that the audit goes through the packed path and its precision."""
+        files = miniature_of(files_of(self.base))
+        return type(self)(
+            model=self.model.model_copy(update={"rank": self.model.rank and min(self.model.rank, 2)}),
+            vocabulary=files.config.vocab_size,
+            window=4,
+            labels=("no", "yes"),
+            multiple=self.multiple,
+            pretrained=files.base,
+        )
 
     def _ids_and_segments(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
         is_second = tokens >= self.vocabulary
