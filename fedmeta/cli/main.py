@@ -91,7 +91,7 @@ def data(
     assignments: SetOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Describe a federation before training: its clients, their sizes, and its unknown words."""
+    """Describe a federation before training: its clients, their sizes, its unknown words and any labels."""
     from fedmeta.runs.folder import RunFolder
 
     overrides = overrides_of(assignments)

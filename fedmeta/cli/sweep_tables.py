@@ -7,7 +7,7 @@ from fedmeta.report.sweep_findings import SLOPE_HEADINGS, UNPROTECTED, Findings
 from fedmeta.report.wording import describe_sweep_cost
 from fedmeta.runs.folder import SWEEP_RESULTS
 from fedmeta.studies.sweeping.result import Sweep
-from fedmeta.tasks.scoreboard import WORDS_AND_TOKENS
+from fedmeta.tasks.scoreboard import WORDS_AND_TOKENS, scores_whole_words
 
 
 def show_sweep(sweep: Sweep) -> None:
@@ -20,7 +20,7 @@ def show_sweep(sweep: Sweep) -> None:
         findings.headings,
         ([best["contender"], *map(plain, findings.cells(best))] for best in stored["best"]),
     )
-    if sweep.pretrained:
+    if scores_whole_words(stored):
         console.print(WORDS_AND_TOKENS)
     if slopes := [[name, *map(plain, cells)] for name, *cells in findings.slope_rows()]:
         show_table("Log-log slopes against epsilon", SLOPE_HEADINGS, slopes)

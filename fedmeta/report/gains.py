@@ -10,7 +10,10 @@ from fedmeta.tasks.scoreboard import scoreboard
 
 CONFIDENCE = 0.95
 RUN_DEVIATION = 0.015
-"""Of a model's accuracy between equal runs, as a share of it. One run cannot show it: see docs/evaluation.md."""
+"""Of a model's accuracy between equal runs, as a share of it. One run cannot show it: see docs/evaluation.md.
+
+It was measured for next words. A classifier's margin borrows it, and says so.
+"""
 
 
 class Gain(NamedTuple):

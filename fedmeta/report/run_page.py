@@ -1,12 +1,14 @@
 """A run's page."""
 
 from fedmeta.report import parts, training, verdict, wording
+from fedmeta.report.confusion import confusion_of
 from fedmeta.report.gains import client_gains
 from fedmeta.report.rendering import render
 from fedmeta.report.stored import Entry, StoredRun
-from fedmeta.tasks.scoreboard import scoreboard, title_of
+from fedmeta.tasks.scoreboard import Column, is_classification, scoreboard, title_of
 
 _MOST_CLIENT_ROWS = 500
+_MOST_LABELS_SHOWN, _ROOM_FOR_HEADINGS = 12, 80
 _RIVALS = {"meta": "From personalizing", "public_only": "Over public_only", "alone": "Over training alone"}
 
 
@@ -26,7 +28,8 @@ def render_run(run: StoredRun) -> str:
         scores=[parts.score_bar(summary, name, parts.gain_cell(summary, name)) for name in board.scored(summary)],
         learning=parts.learning_chart(summary, curves),
         rankings=parts.rankings(summary, {title: client_gains(summary, rival) for rival, title in _RIVALS.items()}),
-        client_rows=_client_rows(summary),
+        client_tables=_client_tables(summary),
+        confusion=confusion_of(summary, _MOST_LABELS_SHOWN, _ROOM_FOR_HEADINGS),
         guarantees=wording.guarantee_rows(run.guarantees, summary["record"]),
         limits=wording.limits(run.guarantees),
         budgets=parts.budget_charts(run),
@@ -34,16 +37,23 @@ def render_run(run: StoredRun) -> str:
     )
 
 
-def _client_rows(summary: Entry) -> list[list[str]]:
+def _client_tables(summary: Entry) -> dict[str, list[list[str]]]:
+    """By the heading of each measure that a client has its own figures for."""
+    board = scoreboard(summary)
+    columns, shown = board.columns, board.scored(summary)
+    if not is_classification(summary):
+        columns, shown = columns[:1], [name for name in ("personalized", *_RIVALS) if name in shown]
+    return {column.heading: _client_rows(summary, column, shown) for column in columns}
+
+
+def _client_rows(summary: Entry, column: Column, shown: list[str]) -> list[list[str]]:
     """The headings, and then a row a client."""
-    board, names = scoreboard(summary), ("personalized", *_RIVALS)
-    shown = [name for name in names if name in board.scored(summary)]
-    words = [board.unit] if summary["scored_words"] else []
+    words = [scoreboard(summary).unit] if summary["scored_words"] else []
     return [["client", *words, *shown]] + [
         [
             client["id"],
             *(f"{client['scored_words']:,}" for _ in words),
-            *(board.columns[0].cell(client, name) for name in shown),
+            *(column.cell(client, name) for name in shown),
         ]
         for client in summary["scored_clients"][:_MOST_CLIENT_ROWS]
     ]

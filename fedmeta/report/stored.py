@@ -1,9 +1,10 @@
 """The stored files that a report is built from. A file that does not fit is damaged."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+import numpy as np
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NonNegativeInt, model_validator
 
 from fedmeta.errors import InputError
 from fedmeta.evaluation.settings import BASELINES
@@ -105,6 +106,28 @@ class Summary(Shape):
     scored_clients: list[_Client]
 
 
+class _ClassifyingClient(_Client):
+    macro_f1: _Figures
+    auc: _Figures
+
+
+class ClassifierSummary(Summary):
+    macro_f1: _AllFigures
+    auc: _AllFigures
+    scored_clients: list[_ClassifyingClient]  # type: ignore[assignment]
+    labels: list[str]
+    multiple: bool
+    confusion: dict[str, list[list[NonNegativeInt]] | list[list[list[NonNegativeInt]]]]
+
+    @model_validator(mode="after")
+    def _require_matrices_of_the_labels(self) -> Self:
+        size = len(self.labels)
+        for name, matrix in self.confusion.items():
+            if np.shape(matrix) != ((size, 2, 2) if self.multiple else (size, size)):
+                raise ValueError(f"confusion.{name} does not fit the {size:,} labels")
+        return self
+
+
 class RoundShape(Shape):
     version: Literal[1]
     round: int
@@ -170,6 +193,7 @@ class _Crossing(Shape):
 
 class SweepShape(Shape):
     version: Literal[1]
+    task: str | None = None
     data: str
     generated: bool
     record: str

@@ -25,6 +25,7 @@ class Findings:
     def __init__(self, sweep: Entry) -> None:
         self._sweep = sweep
         self.is_loss: bool = sweep["metric"].startswith("loss")
+        self.is_percentage: bool = "accuracy" in sweep["metric"]
         self.has_rates = any(each["rate"] for each in sweep["means"])
         self.has_errors = any(each["score_error"] is not None for each in sweep["means"])
         self.headings = ["setting", "score", "epsilon", *(["rate"] if self.has_rates else []), "trials"]
@@ -78,7 +79,7 @@ class Findings:
         score, error = mean["score"], mean["score_error"]
         if score is None:
             return "diverged"
-        if self.is_loss:
+        if not self.is_percentage:
             return f"{score:.4g}" + ("" if error is None else f" ± {error:.2g}")
         return f"{score:.2%}" + ("" if error is None else f" ± {100 * error:.2f}")
 

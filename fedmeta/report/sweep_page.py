@@ -11,7 +11,7 @@ from fedmeta.report.parts import Bar
 from fedmeta.report.rendering import render
 from fedmeta.report.stored import Entry
 from fedmeta.report.sweep_findings import SLOPE_HEADINGS, UNPROTECTED, Findings
-from fedmeta.tasks.scoreboard import WORDS_AND_TOKENS
+from fedmeta.tasks.scoreboard import WORDS_AND_TOKENS, scores_whole_words
 
 
 def render_sweep(sweep: Entry, scenario: str) -> str:
@@ -43,8 +43,9 @@ def render_sweep(sweep: Entry, scenario: str) -> str:
 
 def sweep_charts(sweep: Entry) -> dict[str, Chart]:
     """Those that fit the grid, by the names of their files."""
-    is_loss = Findings(sweep).is_loss
-    factor, label = (1, sweep["metric"]) if is_loss else (100, f"{sweep['metric']} (%)")
+    findings = Findings(sweep)
+    is_loss = findings.is_loss
+    factor, label = (100, f"{sweep['metric']} (%)") if findings.is_percentage else (1, sweep["metric"])
     rates_tried = Counter((each["contender"], each["epsilon"]) for each in sweep["means"])
     by_epsilon, by_rate, best_rates, by_setting = (defaultdict[str, list[Point]](list) for _ in range(4))
 
@@ -86,7 +87,7 @@ def _qualifications(sweep: Entry, findings: Findings) -> Iterator[str]:
         )
     else:
         yield "To measure the noise, list several sweep.seeds or set sweep.repeats."
-    if sweep["pretrained"]:
+    if scores_whole_words(sweep):
         yield WORDS_AND_TOKENS
     if sweep["generated"]:
         yield wording.GENERATED

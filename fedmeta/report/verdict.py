@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 from fedmeta.privacy.guarantees import Guarantees
 from fedmeta.report.gains import CONFIDENCE, RUN_DEVIATION, Gain, client_gains, pooled_gain
 from fedmeta.report.wording import GENERATED, TITLES, format_epsilon
-from fedmeta.tasks.scoreboard import WORDS_AND_TOKENS, scoreboard
+from fedmeta.tasks.scoreboard import WORDS_AND_TOKENS, is_classification, scoreboard, scores_whole_words
 
 Summary = Mapping[str, Any]
 Outcome = Literal["worth", "unproven", "not_worth", "unknown"]
@@ -26,6 +26,20 @@ _MODELS = {
     "alone": "each client trains from scratch on its own records",
     "bigram": "word pairs counted in the public text",
     "unigram": "words counted in the public text",
+}
+_CLASSIFIERS = _MODELS | {
+    "public_only": (
+        "trained on the public clients' labelled texts, then personalized; it needs no federation and no budget"
+    ),
+    "majority": "each client answers by how common the labels are in its own records, whatever the text",
+}
+_ENCODERS = _CLASSIFIERS | {
+    "public_only": (
+        "the pretrained model after a warm start on the public clients' labelled texts, with the same personalization; "
+        "it needs no federation and no budget"
+    ),
+    "alone": "each client tunes the pretrained model on its own records, as in personalizing, with no federation",
+    "pretrained": "the pretrained model untuned, with logistic regression on each client's own records",
 }
 _MORE_SIGNAL = (
     "To gain more, train on more clients or records, allow a larger epsilon, or tune the learning rates and the clip "
@@ -47,6 +61,8 @@ class Verdict(NamedTuple):
 
 def describe_model(summary: Summary, name: str) -> str:
     """Empty for a baseline of a task's own."""
+    if is_classification(summary):
+        return (_ENCODERS if "pretrained" in summary else _CLASSIFIERS).get(name, "")
     if name != "public_only" or "pretrained" not in summary:
         return _MODELS.get(name, "")
     start = "after a warm start on the public text, and " if summary["pretrained"]["warm_start"] else ""
@@ -54,8 +70,10 @@ def describe_model(summary: Summary, name: str) -> str:
 
 
 def notes_on_scores(summary: Summary) -> Iterator[str]:
-    """For the terminal, where a pretrained model's table would pass for the LSTM's."""
-    if "pretrained" in summary:
+    """For the terminal, where a pretrained model's table would pass for the LSTM's, and a name for another baseline."""
+    if is_classification(summary):
+        yield from (f"{name}: {describe_model(summary, name)}." for name in scoreboard(summary).baselines(summary))
+    elif scores_whole_words(summary):
         if "public_only" in scoreboard(summary).scored(summary):
             yield f"public_only is {describe_model(summary, 'public_only')}."
         yield WORDS_AND_TOKENS
@@ -83,6 +101,9 @@ def judge(summary: Summary, guarantees: Guarantees) -> Verdict:
     if losses := {name: each for name, each in gains.items() if each.is_clear and each.value < 0}:
         best = min(losses, key=lambda name: losses[name].value)
         return Verdict("not_worth", f"{reason}. It {_standing(summary, best, losses[best])}.")
+    level = [name for name in board.other_rivals if name in gains and not gains[name].is_clear]
+    if gain.is_clear and level:
+        return Verdict("unproven", f"{reason}. It {_standing(summary, level[0], gains[level[0]])}.")
     return Verdict("worth" if gain.is_clear else "unproven", f"{reason}.")
 
 
@@ -94,15 +115,17 @@ def advice(verdict: Verdict, summary: Summary, scenario: str) -> list[str]:
         tables = tomllib.loads(scenario)
     except tomllib.TOMLDecodeError:  # It has been edited, and a page only quotes it.
         tables = {}
-    lines = list(_better_settings(tables)) if tables and scoreboard(summary).rival == "public_only" else []
+    can_start_warm = scoreboard(summary).rival == "public_only"
+    is_text = can_start_warm or is_classification(summary)
+    lines = list(_better_settings(tables, can_start_warm=can_start_warm)) if tables and is_text else []
     if verdict.outcome == "unproven":
         lines.append(_surer_scores(tables.get("evaluation", {}), len(summary["scored_clients"])))
     return [*lines, _MORE_SIGNAL]
 
 
-def _better_settings(tables: Mapping[str, Any]) -> Iterator[str]:
+def _better_settings(tables: Mapping[str, Any], *, can_start_warm: bool) -> Iterator[str]:
     model, privacy = tables.get("model", {}), tables.get("privacy", {})
-    if not any(map(model.get, ("warm_start", "weights", "pretrained"))):
+    if can_start_warm and not any(map(model.get, ("warm_start", "weights", "pretrained"))):
         yield "This model began from scratch. With model.warm_start = true it begins as public_only, for no budget."
     if privacy.get("protect") == ["task_global"] and "secure_aggregation" not in privacy:
         yield (
@@ -127,15 +150,12 @@ def qualifications(summary: Summary) -> Iterator[str]:
     if (gain := pooled_gain(summary, rival)) is not None:
         yield f'The baseline to beat is "{rival}": {describe_model(summary, rival)}.'
         if gain.margin is not None:
-            luck = (
-                f"It allows for equal runs to differ by a deviation of {RUN_DEVIATION:.1%} of their accuracy."
-                if board.measure == "accuracy"
-                else "It leaves out the luck of one training run, so repeat a close result."
-            )
             yield (
                 f"± is a {CONFIDENCE:.0%} confidence interval over the {len(summary['scored_clients']):,} scored "
-                f"clients. {luck}"
+                f"clients. {_luck(summary)}"
             )
+        if is_classification(summary):
+            yield "The verdict goes by accuracy alone. Where a rare label matters, compare macro F1 and AUC too."
     if summary["generated"]:
         yield GENERATED
     if summary["scored_clients"] and summary["scored"].startswith("validation"):
@@ -145,6 +165,17 @@ def qualifications(summary: Summary) -> Iterator[str]:
                 "Here a client personalizes, or trains alone, on half of its validation records and no others. "
                 "A run's test scores use all its earlier records, so take the verdict from a run."
             )
+
+
+def _luck(summary: Summary) -> str:
+    if scoreboard(summary).measure != "accuracy":
+        return "It leaves out the luck of one training run, so repeat a close result."
+    allowance = f"It allows for equal runs to differ by a deviation of {RUN_DEVIATION:.1%} of their accuracy."
+    if is_classification(summary):
+        return (
+            f"{allowance} That was measured on language models. A classifier may vary more, so repeat a close result."
+        )
+    return allowance
 
 
 def _protection(guarantees: Guarantees) -> str:

@@ -9,6 +9,7 @@ from fedmeta.runs.server_rate import largest_weight
 from fedmeta.runs.sharing import chance_of_a_sum, lost_rounds
 from fedmeta.runs.text_cautions import text_cautions
 from fedmeta.scenario.schema import Scenario
+from fedmeta.tasks.settings import CLASSIFICATION
 
 _LARGEST_DELTA_TIMES_UNITS = 0.1
 _LARGEST_SAFE_EPSILON = 30
@@ -49,4 +50,7 @@ def cautions(scenario: Scenario, holdout: Holdout, budgets: Budgets, guarantees:
             f"No client fell in the {evaluation.group} group, so nothing is scored. Raise "
             f'data.{evaluation.group}_fraction, or set evaluation.holdout = "records".'
         )
-    yield from text_cautions(scenario.data, holdout, is_pretrained=scenario.model.is_pretrained)
+    is_labelled = scenario.task_name == CLASSIFICATION
+    yield from text_cautions(
+        scenario.data, holdout, is_pretrained=scenario.model.is_pretrained, is_labelled=is_labelled
+    )

@@ -13,11 +13,21 @@ from fedmeta.privacy.guarantees import Guarantees
 from fedmeta.privacy.ledger import read_spending
 from fedmeta.report.comparison_page import render_comparison
 from fedmeta.report.run_page import render_run
-from fedmeta.report.stored import ComparisonShape, Entry, RoundShape, Shape, StoredRun, Summary, SweepShape
+from fedmeta.report.stored import (
+    ClassifierSummary,
+    ComparisonShape,
+    Entry,
+    RoundShape,
+    Shape,
+    StoredRun,
+    Summary,
+    SweepShape,
+)
 from fedmeta.report.sweep_page import render_sweep
 from fedmeta.runs.folder import COMPARISON_RESULTS, SWEEP_RESULTS, SWEEP_SCENARIO, RunFolder
 from fedmeta.runs.lineage.tracing import completed
 from fedmeta.scenario.schema import ARMS
+from fedmeta.tasks.scoreboard import is_classification
 
 
 def write_report(path: str | os.PathLike[str]) -> Path:
@@ -45,6 +55,8 @@ def _render(folder: RunFolder) -> str:
 
 def _read_run(folder: RunFolder) -> StoredRun:
     summary = _read_json(folder.summary, Summary)
+    if is_classification(summary):
+        summary = _read_json(folder.summary, ClassifierSummary)
     with _reading(folder.privacy):
         guarantees = Guarantees.model_validate_json(folder.privacy.read_bytes())
     guarantees = completed(guarantees, folder)

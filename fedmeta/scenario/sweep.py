@@ -16,6 +16,10 @@ Metric = Literal[
     "accuracy.meta",
     "top3_accuracy.personalized",
     "top3_accuracy.meta",
+    "macro_f1.personalized",
+    "macro_f1.meta",
+    "auc.personalized",
+    "auc.meta",
 ]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 Rates = Annotated[tuple[Annotated[float, Field(gt=0)], ...], Strict(False)]

@@ -1,4 +1,4 @@
-"""Describes a federation before training: its clients, their sizes, and how well the vocabulary covers them."""
+"""Describes a federation before training: its clients, their sizes and labels, and how the vocabulary covers them."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,15 +13,21 @@ from fedmeta.data.text.repeats import are_repeats
 from fedmeta.data.text.windows import count_tokens
 from fedmeta.evaluation.holdout import Holdout
 from fedmeta.runs.tasks import federation_of, task_of
-from fedmeta.runs.text_cautions import text_cautions
+from fedmeta.runs.text_cautions import count_example_tokens, text_cautions
 from fedmeta.scenario.loading import ScenarioSource, load_scenario
 from fedmeta.scenario.schema import Scenario
 from fedmeta.settings import is_none
+from fedmeta.tasks.settings import TaskSettings
 
 GENERATED_SAMPLE = 100
 _MOST_SEARCHED_FOR_REPEATS = 20_000
 # Few people type so many repeats. An export that holds each message twice has a half.
 _HIGH_REPEAT_RATE, _LEAST_REPEATS = 0.4, 5
+_MOST_LABELS_NAMED = 5
+_WAYS_TO_A_CLASSIFIER = (
+    "Take a pretrained encoder by model.pretrained, or say what is public: data.tokenizer, data.public or "
+    "data.public_clients"
+)
 
 
 class _Part(BaseModel):
@@ -49,6 +55,10 @@ class GroupDescription(_Part):
     """The share of the records that repeat an earlier one of their client, among the first 20,000 clients."""
     repetitive_clients: int = 0
     """Those among them of whose records 40% or more, and at least 5, are repeats."""
+    texts: int | None = Field(None, exclude_if=is_none)
+    """In classification, the rows that can be trained on or scored."""
+    labels: dict[str, int] | None = Field(None, exclude_if=is_none)
+    """How many of them have each label."""
 
 
 class DataDescription(_Part):
@@ -80,7 +90,7 @@ def describe_data(scenario: ScenarioSource = None, *, overrides: Mapping[str, An
     # Nothing is trained, so a file can be looked at before its owner has chosen what is public.
     federation = federation_of(scenario, protected=False)
     members = {name: getattr(federation, name) for name in ("training", "validation", "test", "public")}
-    groups = {name: _describe_group(federation, clients) for name, clients in members.items() if clients}
+    groups = {name: _describe_group(federation, clients, scenario.task) for name, clients in members.items() if clients}
     if not federation.public and federation.public_text is not None and federation.vocabulary is not None:
         tokens, unknown = count_tokens(federation.public_text.windows, federation.vocabulary)
         groups["public corpus"] = GroupDescription(
@@ -89,7 +99,9 @@ def describe_data(scenario: ScenarioSource = None, *, overrides: Mapping[str, An
     holdout = Holdout(federation, scenario.evaluation, scenario.data.max_records)
     suggestion, basis = _suggest_nominal_size(scenario, holdout)
     base = task_of(scenario, federation).base if scenario.model.is_pretrained else None
-    cautions = text_cautions(scenario.data, holdout, is_pretrained=base is not None)
+    cautions = text_cautions(
+        scenario.data, holdout, is_pretrained=base is not None, is_labelled=bool(scenario.task.labels)
+    )
     return DataDescription(
         data=federation.name,
         generated=federation.generated,
@@ -107,7 +119,7 @@ def describe_data(scenario: ScenarioSource = None, *, overrides: Mapping[str, An
     )
 
 
-def _describe_group(federation: Federation, clients: Sequence[str]) -> GroupDescription:
+def _describe_group(federation: Federation, clients: Sequence[str], task: TaskSettings) -> GroupDescription:
     sizes = np.fromiter(map(federation.size, clients), np.int64)
     tokens, rate = None, None
     if federation.vocabulary is not None:
@@ -115,12 +127,14 @@ def _describe_group(federation: Federation, clients: Sequence[str]) -> GroupDesc
             counted, unknown = federation.store.count_tokens(clients)
             tokens = counted
         else:
-            sample = clients[:GENERATED_SAMPLE]
-            counts = [count_tokens(federation.records(client).windows, federation.vocabulary) for client in sample]
+            sample = clients[:GENERATED_SAMPLE] if federation.generated else clients
+            count = count_example_tokens if task.labels else count_tokens
+            counts = [count(federation.records(client).windows, federation.vocabulary) for client in sample]
             counted, unknown = map(sum, zip(*counts, strict=True))
             tokens = round(counted * (sizes.sum() / sizes[: len(sample)].sum()))
         rate = unknown / counted if counted else None
     repeat_rate, repetitive = _count_repeats(federation, clients)
+    texts, labels = _count_labels(federation, clients, task)
     smallest, median, ninetieth, largest = np.quantile(sizes, [0, 0.5, 0.9, 1], method="inverted_cdf").tolist()
     return GroupDescription(
         clients=len(clients),
@@ -130,7 +144,21 @@ def _describe_group(federation: Federation, clients: Sequence[str]) -> GroupDesc
         unknown_rate=rate,
         repeat_rate=repeat_rate,
         repetitive_clients=repetitive,
+        texts=texts,
+        labels=labels,
     )
+
+
+def _count_labels(
+    federation: Federation, clients: Sequence[str], task: TaskSettings
+) -> tuple[int | None, dict[str, int] | None]:
+    if task.labels is None:
+        return None, None
+    codes = np.concatenate([federation.records(client).windows[:, 0] for client in clients])
+    return len(codes), {
+        label: int((codes.astype(np.int64) >> place & 1 if task.multiple else codes == place).sum())
+        for place, label in enumerate(task.labels)
+    }
 
 
 def _count_repeats(federation: Federation, clients: Sequence[str]) -> tuple[float | None, int]:
@@ -170,7 +198,13 @@ def _doubts(scenario: Scenario, groups: Mapping[str, GroupDescription]) -> list[
     elif groups["training"].tokens is not None and scenario.data.lacks_public_text and not scenario.model.pretrained:
         doubts.append(
             "Nothing is public, so this vocabulary comes from the training clients, and a protected run will be "
-            f"refused. {SAY_WHAT_IS_PUBLIC}."
+            f"refused. {_WAYS_TO_A_CLASSIFIER if scenario.task.labels else SAY_WHAT_IS_PUBLIC}."
+        )
+    if absent := [repr(label) for label, count in (groups["training"].labels or {}).items() if not count]:
+        named = ", ".join(absent[:_MOST_LABELS_NAMED]) + (", ..." if absent[_MOST_LABELS_NAMED:] else "")
+        doubts.append(
+            f"No training client has a text with {len(absent):,} of task.labels: {named}. Leave them in: a list that "
+            "was cut to fit the data would reveal which are there."
         )
     if repetitive := sum(group.repetitive_clients for group in groups.values()):
         doubts.append(

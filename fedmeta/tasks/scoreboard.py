@@ -13,7 +13,7 @@ WORDS_AND_TOKENS = (
     "Accuracy is by whole words, the same words as for the LSTM. Loss and perplexity are by the pretrained model's "
     "tokens, so they compare only between models with one tokenizer."
 )
-_ORDER = ("personalized", "meta", "public_only", "bigram", "unigram", "alone")
+_ORDER = ("personalized", "meta", "public_only", "bigram", "unigram", "alone", "pretrained", "majority")
 
 
 def title_of(name: str) -> str:
@@ -46,6 +46,8 @@ class Scoreboard(NamedTuple):
     is_logarithmic: bool = False
     unit: str = "words"
     """What a summary's `scored_words` counts."""
+    other_rivals: tuple[str, ...] = ()
+    """Baselines that must be beaten too, where they are scored."""
 
     @property
     def measure(self) -> str:
@@ -107,8 +109,10 @@ _LABELS = Scoreboard(
     100,
     1,
     "percentage points",
-    "Accuracy is the share of texts that get exactly their labels. Macro F1 and AUC are means over the labels.",
+    "Accuracy is the share of texts that get exactly their labels. Macro F1 and AUC are means over the labels, so a "
+    "rare one counts as much as a common one. Guessing has an AUC of 0.5 at any one client.",
     unit="texts",
+    other_rivals=("pretrained", "majority"),
 )
 _EXCESS_RISK = Scoreboard(
     "Excess risk",
@@ -122,9 +126,19 @@ _EXCESS_RISK = Scoreboard(
 )
 
 
+def is_classification(stored: Mapping[str, Any]) -> bool:
+    """Of a run's summary or a sweep's results."""
+    return stored.get("task") == CLASSIFICATION
+
+
+def scores_whole_words(stored: Mapping[str, Any]) -> bool:
+    """Whether `WORDS_AND_TOKENS` applies to a run's summary or a sweep's results."""
+    return bool(stored.get("pretrained")) and not is_classification(stored)
+
+
 def scoreboard(summary: Mapping[str, Any]) -> Scoreboard:
-    if summary["task"] == CLASSIFICATION:
-        is_warm = summary.get("accuracy", {}).get("public_only") is not None
+    if is_classification(summary):
+        is_warm = summary["accuracy"].get("public_only") is not None or summary.get("pretrained", {}).get("warm_start")
         return _LABELS._replace(rival="public_only") if is_warm else _LABELS
     if "pretrained" in summary:
         return _WHOLE_WORDS

@@ -16,7 +16,7 @@ from fedmeta.studies.sweeping.analysis import Mean
 from fedmeta.studies.sweeping.design import Setting, name_of
 from fedmeta.studies.sweeping.result import Sweep
 from fedmeta.studies.sweeping.trials import Outcome
-from fedmeta.tasks.scoreboard import MEASURES, MODEL_SCORES
+from fedmeta.tasks.scoreboard import MEASURES, MODEL_SCORES, is_classification, scoreboard
 
 FORMAT_VERSION = 1
 _STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r", "\n")
@@ -29,7 +29,7 @@ def write_results(sweep: Sweep) -> None:
     trials, means = [_trial_row(sweep, each) for each in sweep.trials], [_mean_row(sweep, m) for m in analysis.means]
     content = {
         "version": FORMAT_VERSION,
-        **{key: sweep.trials[0].summary[key] for key in ("data", "generated", "record")},
+        **{key: sweep.trials[0].summary[key] for key in ("task", "data", "generated", "record")},
         "epsilon_key": design.epsilon_key,
         "seeded": design.settings.clients == "private" and any(trial.seed is not None for trial in design.trials),
         "protocol": design.settings.protocol,
@@ -61,8 +61,10 @@ def _setting_cells(sweep: Sweep, setting: Setting) -> Row:
 
 
 def _trial_row(sweep: Sweep, outcome: Outcome) -> Row:
-    summary = outcome.summary
-    figures = {f"{measure}.{model}": summary[measure][model] for measure in MEASURES for model in MODEL_SCORES}
+    summary, measures = outcome.summary, list(MEASURES)
+    if is_classification(summary):
+        measures = ["loss", *(column.measure for column in scoreboard(summary).columns)]
+    figures = {f"{measure}.{model}": summary[measure][model] for measure in measures for model in MODEL_SCORES}
     return {
         "trial": outcome.trial.number,
         **_setting_cells(sweep, outcome.trial.setting),

@@ -23,7 +23,7 @@ from fedmeta.studies.sweeping.public import public_federation
 
 # These change how records are read, and neither what they are nor whose.
 _READING_KEYS = {"vocabulary", "private_vocabulary", "window", "tokenizer", "public", "max_records"}
-# A pretrained model's defaults for these are not the tables' own. A trial keeps its first automatic rate by itself.
+# A pretrained model or a classifier has its own defaults for these. A trial keeps its first automatic rate by itself.
 _FITTED: dict[str, Any] = {
     "model": {"warm_start"},
     "client": {"batch_size", "max_participations"},
@@ -145,7 +145,7 @@ def _started_cold(scenario: Scenario) -> Scenario:
 
 
 def _origin(scenario: Scenario, federation: Federation) -> tuple[object, ...]:
-    fitted = [scenario.model_dump_json(include=_FITTED)] if scenario.model.is_pretrained else []
+    fitted = [scenario.model_dump_json(include=_FITTED)] if scenario.takes_adam_steps else []
     return scenario.client.learning_rate, federation.fingerprint, *fitted
 
 
