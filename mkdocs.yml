@@ -43,6 +43,7 @@ nav:
       - Overview: README.md
       - tutorial.md
       - adapter-tutorial.md
+      - hospital-tutorial.md
       - glossary.md
   - Guides:
       - running.md
@@ -54,6 +55,7 @@ nav:
       - private-vocabulary.md
       - models.md
       - pretrained.md
+      - classification.md
       - predict.md
       - export.md
       - tasks.md

@@ -1,6 +1,6 @@
 """SST-2 over ten sites: shared noise beside the same run without privacy. It exits with 1 if the target is missed.
 
-`python -m benchmarks.classification FOLDER`, where the folder has `train.tsv`, and GLUE's development set as `test.tsv`.
+`python -m benchmarks.classification FOLDER`, which has `train.tsv`, and GLUE's development set as `test.tsv`.
 """
 
 import argparse

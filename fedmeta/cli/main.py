@@ -31,7 +31,7 @@ from fedmeta.errors import FedmetaError, InputError
 
 app = typer.Typer(
     help="Private federated meta-learning on text.",
-    epilog="Begin with `fedmeta init`. Then use data, plan, run and suggest, in that order.",
+    epilog="Begin with `fedmeta init`. Then use data, plan, run, and suggest or predict, in that order.",
     context_settings={"help_option_names": ["-h", "--help"]},
     no_args_is_help=True,
     add_completion=False,

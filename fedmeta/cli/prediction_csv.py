@@ -11,9 +11,8 @@ from typing import IO
 
 from fedmeta.errors import InputError
 from fedmeta.files import PRIVATE_FILE
+from fedmeta.report.spreadsheets import as_cell
 from fedmeta.runs.prediction import Prediction, Predictor
-
-_STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
 def require_new(out: Path) -> None:
@@ -28,7 +27,7 @@ def require_new(out: Path) -> None:
 def write_predictions(predictor: Predictor, predictions: Iterable[Prediction], out: Path | None) -> None:
     """To standard output if there is no `out`."""
     with tempfile.TemporaryFile("w+", encoding="utf-8", newline="", dir=out and out.parent) as draft:
-        csv.writer(draft).writerows(map(_as_text, cells) for cells in _table(predictor, predictions))
+        csv.writer(draft).writerows(map(as_cell, cells) for cells in _table(predictor, predictions))
         draft.seek(0)
         if out is None:
             shutil.copyfileobj(draft, sys.stdout)
@@ -47,11 +46,6 @@ def _table(predictor: Predictor, predictions: Iterable[Prediction]) -> Iterator[
         yield [*(getattr(each, name) for name in columns), *chances]
     if not columns:
         raise InputError("the file is empty: it holds no row")
-
-
-def _as_text(cell: object) -> object:
-    """A spreadsheet would run a cell that starts like a formula, and an apostrophe stops that."""
-    return f"'{cell}" if isinstance(cell, str) and cell.lstrip(" ").startswith(_STARTS_A_FORMULA) else cell
 
 
 def _create(out: Path, draft: IO[str]) -> None:

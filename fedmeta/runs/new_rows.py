@@ -47,6 +47,8 @@ class _Tables(Settings):
 class _UnlabelledLayout(Layout):
     pair: str | None = None
 
+    keeps_every_row = True
+
     @property
     def columns(self) -> dict[str, str]:
         return super().columns | ({} if self.pair is None else {"pair": self.pair})

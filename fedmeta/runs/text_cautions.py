@@ -12,7 +12,7 @@ from fedmeta.data.text.windows import PADDING, count_tokens
 from fedmeta.evaluation.holdout import Holdout
 
 _HIGH_UNKNOWN_RATE = 0.2
-_HIGH_SHARE_OF_COPIES = 0.2
+_HIGH_SHARE_OF_COPIES = _HIGH_SHARE_OF_CUT_TEXTS = 0.2
 _LEAST_TOKENS = 100
 _OTHER_BASE = "Choose a pretrained model whose tokenizer knows the clients' language."
 
@@ -37,6 +37,11 @@ def text_cautions(
         harm = "cannot tell those apart" if is_labelled else "can never suggest those"
         way = _OTHER_BASE if is_pretrained else _ways_to_more_words(data, vocabulary.size, is_labelled=is_labelled)
         yield f"{unknown / tokens:.0%} of the held-out {vocabulary.unit} are unknown, and the model {harm}. {way}"
+    if is_labelled and (full := int((held_out[:, -1] != PADDING).sum())) > _HIGH_SHARE_OF_CUT_TEXTS * len(held_out):
+        yield (
+            f"{full / len(held_out):.0%} of the held-out texts fill data.window, {held_out.shape[1] - 1} tokens, and "
+            "are read no further."
+        )
     scored = [client.later for client in holdout.scored_clients()]
     if is_labelled:
         unit, total, kept = "texts", len(held_out), sum(map(len, scored))

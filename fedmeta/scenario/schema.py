@@ -148,8 +148,26 @@ class Scenario(Settings):
         for key in ("label_column", "pair_column", "split"):
             if name != CLASSIFICATION and getattr(self.data, key) is not None:
                 raise ValueError(f"data.{key} is for {CLASSIFICATION!r}, and the task is {name!r}")
-        if self.task.multiple and self.data.split and self.data.split.skew:
+        return self
+
+    @model_validator(mode="after")
+    def _refuse_what_made_up_clients_cannot_give(self) -> Self:
+        data = self.data
+        if data.split is None:
+            return self
+        if self.task.multiple and data.split.skew:
             raise ValueError("data.split.skew deals rows out by their one label, and task.multiple gives them several")
+        if data.public_clients is not None:
+            raise ValueError(
+                "data.public_clients lists those who agreed, and data.split fills its clients by a hash; for research, "
+                "take data.public_fraction"
+            )
+        # Their neighbours differ by a blank, and a blanked row would go to another client.
+        if data.record_column is None and (data.max_records or self.client.nominal_records == "actual"):
+            raise ValueError(
+                "with data.split, a row's text decides its client, which data.max_records and client.nominal_records = "
+                '"actual" would make public; leave them out, or give data.record_column'
+            )
         return self
 
     @model_validator(mode="after")

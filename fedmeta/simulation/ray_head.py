@@ -74,6 +74,10 @@ def keep(workers: int, *, lean: bool) -> None:
 def _start(workers: int, scratch: str, *, lean: bool) -> Any:
     # Even with statistics off, Ray probes cloud metadata addresses unless its home holds this file.
     Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
+    # Workers must still find the user's pretrained models, or each run would download them again.
+    os.environ.setdefault(
+        "HF_HOME", str(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "huggingface"))
+    )
     os.environ.update(PYTHONUSERBASE=site.getuserbase(), HOME=scratch, USERPROFILE=scratch)
     from ray._private import services
     from ray._private.log_monitor import LogMonitor, is_proc_alive

@@ -62,7 +62,7 @@ def test_a_row_without_a_label_keeps_its_place_and_gives_no_example(tmp_path):
     rows[4]["label"] = " "
     federation = federation_of(scenario_on(tmp_path, rows))
     assert np.diff(federation.records("site-0").offsets)[:3].tolist() == [1, 0, 1]
-    assert any("1 of the rows" in warning for warning in federation.warnings)
+    assert any("lack their text or their label" in warning for warning in federation.warnings)
 
 
 @pytest.mark.parametrize(
@@ -76,6 +76,9 @@ def test_a_row_without_a_label_keeps_its_place_and_gives_no_example(tmp_path):
         ({"data.source": "phones"}, "has no labels"),
         ({"task": None, "data.label_column": "label"}, "is for 'classification'"),
         ({"data.split": {"clients": 2, "skew": 1.0}, "data.record_column": "client"}, "would part"),
+        ({"data.split": {"clients": 2}, "data.max_records": 5}, "text decides its client"),
+        ({"data.split": {"clients": 2}, "client.nominal_records": "actual"}, "text decides its client"),
+        ({"data.split": {"clients": 2}, "data.public": None, "data.public_clients": ["site-1"]}, "by a hash"),
     ],
 )
 def test_settings_that_do_not_fit_are_refused(tmp_path, changes, message):
@@ -104,6 +107,16 @@ def test_a_split_is_even_unless_it_is_skewed_by_label(tmp_path):
 
     assert max(largest_shares(None)) < 0.14
     assert min(largest_shares(0.1)) > 0.25
+
+
+def test_the_order_of_the_labels_moves_no_row_to_another_client(tmp_path):
+    def texts(labels):
+        found = by_client(
+            tmp_path, without_clients(300), {"data.split": {"clients": 4, "skew": 0.5}, "task.labels": labels}
+        )
+        return {client: [row[1:] for row in rows] for client, rows in found.items()}
+
+    assert texts(LABELS) == texts(LABELS[::-1])
 
 
 def test_a_long_pair_keeps_a_part_of_both_texts():

@@ -71,10 +71,12 @@ def test_every_format_gives_the_same_rows(tmp_path, run, name, first, write):
     assert [(each.row, each.text, each.chances) for each in fedmeta.predict(run, tmp_path / name)] == expected
 
 
-def test_a_blank_row_of_a_table_shifts_no_number(tmp_path, run):
-    (tmp_path / "new.csv").write_text('text\n\n"see\nyou"\n""\ncat\n')
+def test_a_blank_row_of_a_table_keeps_its_place(tmp_path, run):
+    (tmp_path / "new.csv").write_text('text\n\n"see\nyou"\n""\ntext\n')
     found = fedmeta.predict(run, tmp_path / "new.csv")
-    assert [(each.row, each.text) for each in found] == [(3, "see\nyou"), (6, "cat")]
+    assert [(each.row, each.text) for each in found] == [(2, ""), (3, "see\nyou"), (5, ""), (6, "text")]
+    write_workbook(tmp_path / "new.xlsx", [{"text": each.text or None} for each in found])
+    assert [each.text for each in fedmeta.predict(run, tmp_path / "new.xlsx")] == [each.text for each in found]
 
 
 @pytest.mark.parametrize("suffix", ["txt", "csv"])

@@ -96,6 +96,13 @@ def test_a_factory_gets_the_number_of_labels(tmp_path):
     assert run.model.embedding.embedding_dim == 3
 
 
+def test_a_built_in_model_refuses_an_encoders_tokenizer_and_long_texts_get_a_warning(tmp_path, encoder_of):
+    run = run_on(tmp_path, None, encoding(encoder_of("bert")) | {"data.window": 6, "evaluation.baselines": []})
+    assert any("held-out texts fill data.window, 6 tokens" in each for each in run.metrics["warnings"])
+    with pytest.raises(InputError, match="is an encoder's"):
+        run_on(tmp_path, None, {"data.tokenizer": run.folder / "tokenizer.json"}, name="other")
+
+
 def test_each_task_refuses_the_others_kind_of_model(tmp_path, encoder_of):
     with pytest.raises(InputError, match="of the kind 'gpt2'"):
         run_on(tmp_path, None, encoding(write_base(tmp_path / "causal")))

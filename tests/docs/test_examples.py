@@ -15,7 +15,7 @@ from typer.main import get_command
 import fedmeta
 from fedmeta.cli.main import app
 from fedmeta.cli.options import overrides_of
-from fedmeta.deploy.site.policy import Peers
+from fedmeta.deploy.site.policy import Allowed, Peers
 from tests.commands import run_command
 from tests.docs.pages import PAGES, ROOT, blocks, commands, pages_with, prose
 from tests.support import run_tiny, weights_of
@@ -124,6 +124,9 @@ def test_a_pages_toml_is_a_valid_scenario(name):
     for table in map(tomllib.loads, blocks(name, "toml")):
         if "secure_aggregation" in table:  # A part of a site's policy, whose keys are cut short.
             assert table["secure_aggregation"].keys() == Peers.model_fields.keys()
+            continue
+        if "allow" in table:  # Another part, whose digest is cut short.
+            assert table["allow"].keys() <= Allowed.model_fields.keys()
             continue
         sweep = fedmeta.load_scenario(table).sweep
         for key, values in sweep.grid.items() if sweep else ():

@@ -1,5 +1,8 @@
 import json
+import os
 import shutil
+from functools import partial
+from pathlib import Path
 
 import pytest
 import safetensors.torch
@@ -9,6 +12,7 @@ from tokenizers import Tokenizer
 
 import fedmeta
 from fedmeta.errors import InputError
+from fedmeta.simulation.launch import open_pool
 from tests.pretrained.bases import tiny_tokenizer, tuning, write_base
 from tests.support import chatter, own_file, run_tiny, weights_of
 
@@ -91,6 +95,15 @@ def test_workers_give_the_same_model_bit_for_bit(tmp_path, base):
     )
     assert weights_of(alone.model).equal(weights_of(on_ray.model))
     assert alone.metrics["loss"] == on_ray.metrics["loss"]
+
+
+@pytest.mark.slow
+def test_a_worker_looks_for_models_in_the_users_own_cache(tmp_path, monkeypatch):
+    for name in ("HF_HOME", "XDG_CACHE_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    with open_pool(1) as pool:
+        (found,) = pool.run_all([partial(os.getenv, "HF_HOME")])
+    assert found == str(Path.home() / ".cache" / "huggingface")
 
 
 class Interrupting(fedmeta.Observer):

@@ -37,11 +37,11 @@ def read_delimited(file: SourceFile, layout: Layout) -> Iterator[Batch]:
     if not any(map(str.strip, read_lines(path, layout.encoding))):
         return
     header = _find_header(path, separators, layout) if layout.header else _without_header(path, separators, layout)
-    rows = _rows(path, header, layout)
+    rows = _rows(path, header, layout, every=layout.keeps_every_row)
     first = (header.line, header.columns) if layout.header else next(_rows(path, header, layout), None)
     if first is not None:
         places = find_places(first[1], layout, f"{path}, line {first[0]}")
-        chosen = ((number, [fields[place] for place in places.values()]) for number, fields in rows)
+        chosen = ((number, [fields[place] if fields else "" for place in places.values()]) for number, fields in rows)
         yield from in_batches(chosen, list(places), f"{path}, line")
 
 
@@ -136,7 +136,7 @@ def _even_rows(path: Path, header: _Header, layout: Layout) -> list[list[str]]:
         return []
 
 
-def _rows(path: Path, header: _Header, layout: Layout) -> Iterator[tuple[int, list[str]]]:
+def _rows(path: Path, header: _Header, layout: Layout, *, every: bool = False) -> Iterator[tuple[int, list[str]]]:
     width, tabbed, last = len(header.columns), header.dialect["delimiter"] == "\t", header.line
     lines, row_lines = islice(read_lines(path, layout.encoding), header.line, None), list[str]()
     # Tab-separated text is often written as it is, with the quotation marks that its author typed.
@@ -156,6 +156,8 @@ def _rows(path: Path, header: _Header, layout: Layout) -> Iterator[tuple[int, li
                 )
             row_lines.clear()
             if not any(map(str.strip, fields)) or fields[:width] == header.columns:
+                if every:
+                    yield first, fields if any(map(str.strip, fields)) else []
                 continue
             if len(fields) != width and (len(fields) < width or any(map(str.strip, fields[width:]))):
                 raise InputError(

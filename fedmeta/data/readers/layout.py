@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from fedmeta.data.file_format import FileFormat, Quotes
 from fedmeta.errors import InputError
@@ -41,6 +41,9 @@ class Layout:
     separator: str | None = None
     sheet: str | None = None
     time_format: str | None = None
+
+    keeps_every_row: ClassVar[bool] = False
+    """Whether a table's row is read even if it is blank or repeats the header."""
 
     @classmethod
     def saved_as(cls, saved: FileFormat, **others: Any) -> Self:

@@ -124,7 +124,7 @@ def _with_labels(batch: Batch, layout: LabelledLayout) -> pl.DataFrame:
         several = "" if layout.multiple or not SEPARATORS.search(unknown) else "; for several, set task.multiple = true"
         _refuse(batch, codes.is_null(), f"{layout.label!r} is {unknown!r}, which task.labels does not list{several}")
     table = batch.table.with_columns(pl.col("^pair$").fill_null(""), label=codes)
-    return table.with_columns(client=made_up_clients(table, *layout.split)) if layout.split else table
+    return table.with_columns(client=made_up_clients(table, layout.labels, *layout.split)) if layout.split else table
 
 
 def _refuse(batch: Batch, is_bad: pl.Series, problem: str) -> None:

@@ -130,7 +130,7 @@ def _rows(top: _Top, places: dict[str, int], layout: Layout) -> Iterator[Row]:
     for number, cells in top.sheet.rows():
         if number >= top.number + layout.header:
             values = [top.sheet.value(cells[at], role) if at < len(cells) else None for role, at in places.items()]
-            if values != headings and _is_filled(cells):
+            if layout.keeps_every_row or (values != headings and _is_filled(cells)):
                 yield number, values
 
 

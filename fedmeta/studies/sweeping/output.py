@@ -9,6 +9,7 @@ from typing import Any
 
 from fedmeta.files import write_atomically
 from fedmeta.report.rendering import render
+from fedmeta.report.spreadsheets import as_cell
 from fedmeta.report.sweep_page import sweep_charts
 from fedmeta.runs.folder import SWEEP_RESULTS
 from fedmeta.runs.reporting import write_report
@@ -19,7 +20,6 @@ from fedmeta.studies.sweeping.trials import Outcome
 from fedmeta.tasks.scoreboard import MEASURES, MODEL_SCORES, is_classification, scoreboard
 
 FORMAT_VERSION = 1
-_STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 Row = dict[str, Any]
 
@@ -92,11 +92,5 @@ def _mean_entry(sweep: Sweep, mean: Mean) -> Row:
 
 def _to_csv(rows: Sequence[Row]) -> str:
     text = io.StringIO()
-    csv.writer(text).writerows(map(_as_text, cells) for cells in (rows[0], *(row.values() for row in rows)))
+    csv.writer(text).writerows(map(as_cell, cells) for cells in (rows[0], *(row.values() for row in rows)))
     return text.getvalue()
-
-
-def _as_text(cell: Any) -> Any:
-    """A spreadsheet would run a cell that starts like a formula, and an apostrophe stops that."""
-    is_formula = isinstance(cell, str) and cell.lstrip(" ").startswith(_STARTS_A_FORMULA)
-    return f"'{cell}" if is_formula else cell

@@ -72,6 +72,8 @@ class ClassificationTask(Task):
     @classmethod
     def of(cls, tables: TaskTables, federation: Federation) -> Self:
         assert federation.vocabulary is not None
+        if federation.vocabulary.has_own_marks:
+            raise InputError("data.tokenizer is an encoder's, and serves only that model; name it by model.pretrained")
         return cls(**fields_from(tables, federation.vocabulary))
 
     @property
