@@ -50,6 +50,8 @@ def _row(key: str, field: FieldInfo) -> str:
 
 
 def _default(field: FieldInfo) -> str:
+    if field.is_required():
+        return "required"
     return "" if field.default is None or field.default_factory else f"`{json.dumps(field.default)}`"
 
 

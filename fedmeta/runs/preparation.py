@@ -137,7 +137,7 @@ def prepare(
     if scenario.server.early_stopping:
         own = own.model_copy(update={"outside_every_guarantee": (*ALWAYS_OUTSIDE, STOPPING_CLIENTS)})
     if base:
-        named = PretrainedModel(name=str(base.name), digest=base.digest, revision=base.revision)
+        named = PretrainedModel(**base.model_dump())
         outside = (*own.outside_every_guarantee, PRETRAINING_DATA)
         own = own.model_copy(update={"pretrained": named, "outside_every_guarantee": outside})
     warnings = (*federation.warnings, *model.warnings, *cautions(scenario, holdout, budgets, own))

@@ -8,25 +8,18 @@ from fedmeta.data.settings import CONVEX_SOURCES, DataSettings, PrivateVocabular
 from fedmeta.evaluation.settings import EvaluationSettings
 from fedmeta.models.settings import ModelSettings
 from fedmeta.privacy.settings import PrivacySettings
+from fedmeta.scenario.defaults import client_defaults, server_defaults
 from fedmeta.scenario.private_vocabulary import refuse_conflicts, settled
 from fedmeta.scenario.sweep import SweepSettings
 from fedmeta.server.settings import ServerSettings
 from fedmeta.settings import Settings
 from fedmeta.simulation.settings import AvailabilitySettings, SimulationSettings
 from fedmeta.tasks.settings import CLASSIFICATION, NEXT_WORD, TaskSettings
-from fedmeta.training.settings import MOST_PARTICIPATIONS, ClientSettings
+from fedmeta.training.settings import ClientSettings
 
 Arm = Literal["none", "global", "task_global", "local", "shared"]
 ARMS: tuple[Arm, ...] = get_args(Arm)
-# How far a participation would move if every record's clipped gradient pointed the same way.
-_CLIPPED_DISTANCE = 10.0
-# Sign and Adam steps do not scale with the gradient, so the clip has no say in their rate.
-_SCALE_FREE_RATE = 0.01
-# Only the LSTM skips the slots that a short record leaves empty.
-_LSTM_WINDOWS, _LSTM_WINDOWS_UNDER_SHARING = 4, 8
-_BETAS_OF_FEW_ROUNDS = (0.5, 0.9)
 _PRETRAINED_WINDOW, _CLASSIFIED_WINDOW = 64, 128
-_PRETRAINED_SGD_RATE = 0.1
 
 
 class Scenario(Settings):
@@ -51,8 +44,8 @@ class Scenario(Settings):
 
     def resolved(self) -> Self:
         """With the defaults that depend on other settings."""
-        client = self.client.with_defaults(self._client_defaults())
-        server = self.server.with_defaults(self._server_defaults())
+        client = self.client.with_defaults(client_defaults(self))
+        server = self.server.with_defaults(server_defaults(self))
         data = self.resolved_data.model_copy(update={"private_vocabulary": self.private_vocabulary})
         evaluation = self.evaluation.for_pretrained(self.task_name) if self.model.is_pretrained else self.evaluation
         tables = {"data": data, "model": self.resolved_model, "client": client, "server": server}
@@ -102,41 +95,6 @@ class Scenario(Settings):
         if (data.public and self.task_name != CLASSIFICATION) or data.public_clients or data.public_fraction:
             return True
         return self._chooses_its_tokens and not data.lacks_public_text and data.tokenizer is None
-
-    def _client_defaults(self) -> dict[str, Any]:
-        windows = _LSTM_WINDOWS_UNDER_SHARING if self.privacy.secure_aggregation else _LSTM_WINDOWS
-        defaults: dict[str, Any] = {"windows": windows} if self.trains_the_lstm else {}
-        # Shared noise takes its batches from the roster.
-        if (
-            isinstance(self.client.nominal_records, int)
-            and self.privacy.shared != "task_global"
-            and not self.takes_adam_steps
-        ):
-            defaults["batch_size"] = self.client.nominal_records
-        # No client's own noise depends on the count, and the server accounts only for the turns that the rounds give.
-        if self.privacy.protect == ("global",) and self.privacy.global_.takes_turns and self.server.rounds:
-            defaults["max_participations"] = min(self.server.rounds, MOST_PARTICIPATIONS)
-        if self.client.optimizer != "sgd":
-            defaults["learning_rate"] = _SCALE_FREE_RATE
-        elif "task_global" in self.privacy.protect:
-            defaults["learning_rate"] = _CLIPPED_DISTANCE / (self.privacy.task_global.clip * self.client.steps)
-        elif self.model.is_pretrained:
-            defaults["learning_rate"] = _PRETRAINED_SGD_RATE
-        return defaults
-
-    def _server_defaults(self) -> dict[str, Any]:
-        """Whoever sets a rate is tuning by hand, and an automatic one would cancel their changes."""
-        is_tuned = "learning_rate" in self.client.model_fields_set | self.server.model_fields_set
-        has_few_rounds = self.privacy.secure_aggregation or self.takes_adam_steps
-        defaults: dict[str, Any] = {"betas": _BETAS_OF_FEW_ROUNDS} if has_few_rounds else {}
-        asks_for_sgd = self.server.momentum or self.server.with_defaults({"optimizer": "adam"}).optimizer == "sgd"
-        if self.takes_adam_steps and not asks_for_sgd and "learning_rate" not in self.client.model_fields_set:
-            return defaults | {"learning_rate": "auto", "optimizer": "adam"}
-        if is_tuned or not self.trains_the_lstm:
-            return defaults
-        # Without a clip, a client far above the nominal size would throw plain SGD off.
-        needs_adam = (not self.privacy.protect or self.privacy.secure_aggregation) and not self.server.momentum
-        return defaults | {"learning_rate": "auto", **({"optimizer": "adam"} if needs_adam else {})}
 
     @model_validator(mode="after")
     def _refuse_a_task_that_does_not_fit(self) -> Self:

@@ -1,6 +1,5 @@
 """The rows of a user's file as labelled examples, in memory."""
 
-
 import polars as pl
 
 from fedmeta.data.federation.in_memory import MemoryStore
