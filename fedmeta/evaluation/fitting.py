@@ -13,13 +13,14 @@ from numpy.typing import NDArray
 from fedmeta.evaluation.settings import PersonalizationSettings
 from fedmeta.kernels.devices import CPU
 from fedmeta.tasks.task import Batch, ScoredClient, Task, added, whole_batch
-from fedmeta.tasks.tuning import TuningTask
 from fedmeta.training.flat import FlatModel
 from fedmeta.training.gradients.direct import DirectSum, is_built_in_lstm
 
 _SGD_RATE = 0.3
 # Chosen on validation data. SGD barely moves a rare word's rows, which pays only while a client has little text.
 _WINDOWS_FOR_ADAM, _LEAST_ADAM_RATE, _MOST_ADAM_RATE = 500, 0.001, 0.005
+# For a pretrained model, chosen likewise. Over many steps, the full rate would undo what the meta-model knows.
+_TUNING_RATE, _STEPS_AT_FULL_RATE = 0.015, 10
 
 
 def personalize(task: Task, model: FlatModel, windows: NDArray[Any], settings: PersonalizationSettings) -> None:
@@ -44,8 +45,9 @@ def personalize(task: Task, model: FlatModel, windows: NDArray[Any], settings: P
 def _rate_and_adam(
     task: Task, model: FlatModel, windows: int, steps: int, settings: PersonalizationSettings
 ) -> tuple[float, torch.optim.Adam | None]:
-    if isinstance(task, TuningTask) and not settings.learning_rate:
-        return task.personal_rate(steps), torch.optim.Adam(model.parameters, fused=True)
+    if task.base and not settings.learning_rate:
+        rate = _TUNING_RATE * (_STEPS_AT_FULL_RATE / max(_STEPS_AT_FULL_RATE, steps)) ** 0.75
+        return rate, torch.optim.Adam(model.parameters, fused=True)
     if settings.learning_rate or windows < _WINDOWS_FOR_ADAM or not is_built_in_lstm(model.module, task):
         return settings.learning_rate or _SGD_RATE, None
     rate = min(_MOST_ADAM_RATE, _LEAST_ADAM_RATE * math.sqrt(windows / _WINDOWS_FOR_ADAM))

@@ -83,10 +83,6 @@ class TuningTask(Task):
     ) -> tuple[Tensor, NDArray[np.int64]]:
         """Each record's loss, and the number of tokens that it has in the pass. The batch must have some."""
 
-    @abstractmethod
-    def personal_rate(self, steps: int) -> float:
-        """Adam's first, for a personalization of so many steps."""
-
     def is_known_independent(self, model: nn.Module) -> bool:
         return True
 

@@ -1,6 +1,5 @@
 """Text classification by a pretrained encoder, in its own tokens."""
 
-import math
 from collections.abc import Callable, Mapping
 from typing import Literal, Self
 
@@ -19,8 +18,6 @@ from fedmeta.tasks.classification.task import ClassificationTask, fields_from
 from fedmeta.tasks.task import Batch, ScoredClient, TaskTables, whole_batch
 from fedmeta.tasks.tuning import TuningTask, base_named_in, on_base, tokens_by_slot, vocabulary_of_base
 
-# Chosen on validation data. A client with many examples takes many steps, and shorter ones.
-_RATE, _STEPS_AT_FULL_RATE = 0.01, 50
 _PROBE_ITERATIONS, _ROWS_READ_AT_ONCE = 100, 32
 
 
@@ -42,9 +39,6 @@ class EncoderTask(TuningTask, ClassificationTask):
 
     def build_model(self) -> TunedEncoder:
         return TunedEncoder(self.base, self.model, len(self.labels))
-
-    def personal_rate(self, steps: int) -> float:
-        return _RATE * min(1, math.sqrt(_STEPS_AT_FULL_RATE / max(1, steps)))
 
     def logits(self, model: nn.Module, tokens: Tensor) -> Tensor:
         logits: Tensor = model(*self._ids_and_segments(tokens))

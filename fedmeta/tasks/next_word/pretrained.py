@@ -20,8 +20,6 @@ from fedmeta.tasks.next_word.whole_words import Spellings, WordTally
 from fedmeta.tasks.task import Batch, Counts, ScoredClient, TaskTables, whole_batch
 from fedmeta.tasks.tuning import TuningTask, base_named_in, on_base, tokens_by_slot, vocabulary_of_base
 
-_PERSONAL_RATE = 0.015
-
 
 class PretrainedTask(TuningTask, NextWordTask):
     kind: Literal["language"] = "language"
@@ -48,9 +46,6 @@ class PretrainedTask(TuningTask, NextWordTask):
 
     def build_model(self) -> TunedModel:
         return TunedModel(self.base, self.model)
-
-    def personal_rate(self, steps: int) -> float:
-        return _PERSONAL_RATE
 
     def losses_and_tokens(
         self, model: Tuning, batch: Batch, uses: list[Use] | None = None
