@@ -322,9 +322,9 @@ def test_a_stock_node_trains_with_its_loader(link):
 
 
 def test_a_site_personalizes_with_the_defaults_of_a_pretrained_model(link, monkeypatch):
-    def noting(task, model, windows, settings):
+    def noting(task, model, windows, steps, settings):
         seen.append((settings.passes, settings.batch_size))
-        return rate_and_adam(task, model, windows, settings)
+        return rate_and_adam(task, model, windows, steps, settings)
 
     seen, rate_and_adam = [], fitting._rate_and_adam
     monkeypatch.setattr(fitting, "_rate_and_adam", noting)

@@ -16,6 +16,7 @@ import fedmeta
 from fedmeta.cli.main import app
 from fedmeta.cli.options import overrides_of
 from fedmeta.deploy.site.policy import Allowed, Peers
+from tests.classification.notes import scenario_on
 from tests.commands import run_command
 from tests.docs.pages import PAGES, ROOT, blocks, commands, pages_with, prose
 from tests.support import run_tiny, weights_of
@@ -107,6 +108,8 @@ def test_the_commands_in_the_tutorials_sentences_run_and_keep_a_total(tmp_path):
 def test_a_pages_python_runs_from_top_to_bottom(name, tutorial, tmp_path, monkeypatch):
     shutil.copytree(tutorial[0], tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
+    if name == "predict.md":
+        fedmeta.run(scenario_on(tmp_path), out="runs/notes")
     names = {"__name__": "example"}
     for code in blocks(name, "python"):
         exec(code, names)

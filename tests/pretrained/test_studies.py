@@ -10,10 +10,9 @@ import pytest
 import fedmeta
 from fedmeta.errors import FedmetaError, InputError
 from fedmeta.models.pretrained import memory
-from fedmeta.models.pretrained import model as tuned
+from fedmeta.models.pretrained import tuning as tuned
 from fedmeta.models.pretrained.files import files_of, find_base
 from fedmeta.models.pretrained.passes import Pass
-from fedmeta.runs import model_check
 from fedmeta.studies.auditing.canaries import trap
 from fedmeta.training.gradients import choice
 from fedmeta.training.plugins import clipping
@@ -124,14 +123,14 @@ def test_public_trials_are_free_and_never_start_warm_on_the_clients_that_score_t
 
 def with_room_for(monkeypatch, processes, base):
     each = memory.memory_to_tune(sum(each.numel() for each in find_base(base).skeleton.parameters()), 0)
-    monkeypatch.setattr(model_check, "_BYTES_PER_TRAINED_WEIGHT", 0)
+    monkeypatch.setattr(memory, "_BYTES_PER_TRAINED_WEIGHT", 0)
     monkeypatch.setattr(memory, "machine_memory", lambda: processes * each)
 
 
 @pytest.mark.parametrize("study", [fedmeta.compare, fedmeta.sweep])
 def test_a_study_that_would_not_fit_in_memory_is_refused_before_it_is_entered(tmp_path, base, monkeypatch, study):
     scenario = tiny(tuning(base) | on_chatter(tmp_path) | {"seed": None, "sweep.grid": {"model.rank": [1, 2]}})
-    monkeypatch.setattr(model_check, "_BYTES_PER_TRAINED_WEIGHT", 2**50)
+    monkeypatch.setattr(memory, "_BYTES_PER_TRAINED_WEIGHT", 2**50)
     with pytest.raises(InputError, match="GiB of memory"):
         study(scenario, out=tmp_path / "out")
     assert not fedmeta.spent().entries

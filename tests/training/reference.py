@@ -36,7 +36,7 @@ class ChosenGradients:
 
     build_model: Callable[[], nn.Module]
     inputs: int
-    plugin = None
+    plugin = base = None
 
     def is_known_independent(self, model):
         return True
