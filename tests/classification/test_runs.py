@@ -30,7 +30,8 @@ def test_a_private_classifier_learns_what_the_words_tell(tmp_path, encoder_of, m
     scores = run_on(tmp_path, notes(each=300, multiple=multiple), changes | {"evaluation.passes": None}).metrics
     # The tiny encoder is random, and so has more to learn.
     assert scores["auc"]["meta"] > (0.85 if model == "lstm" else 0.6)
-    assert scores["accuracy"]["personalized"] > scores["accuracy"]["majority"] + (0.1 if model == "lstm" else 0)
+    assert scores["loss"]["personalized"] < scores["loss"]["majority"]
+    assert model == "encoder" or scores["accuracy"]["personalized"] > scores["accuracy"]["majority"] + 0.1
     assert scores["accuracy"]["alone"] is not None
     assert model == "lstm" or scores["auc"]["pretrained"] > 0.6
 

@@ -3,7 +3,6 @@
 import json
 import shutil
 import tomllib
-from contextlib import closing
 from pathlib import Path
 
 import huggingface_hub
@@ -21,7 +20,6 @@ from fedmeta.deploy.coordinator.study import DeployedStudy
 from fedmeta.deploy.folders import CoordinatorFolder, SiteFolder
 from fedmeta.deploy.invitation import read_invitation
 from fedmeta.deploy.masking_keys import masking_key
-from fedmeta.deploy.site.personalizing import Personalizer
 from fedmeta.deploy.site.setup import SiteChoices, create_site
 from fedmeta.deploy.site.spending import spending
 from fedmeta.deploy.site.statement import statement
@@ -160,9 +158,7 @@ def test_a_model_from_the_hub_keeps_its_name_and_needs_the_hub_no_more(tmp_path,
     link.coordinate(resume=True)
     named = json.loads((link.study.run / "privacy.json").read_text())["pretrained"]
     assert (named["name"], named["revision"]) == (HUB_NAME, REVISION)
-    with closing(Personalizer(link.north.site)) as personalizer:
-        personalizer.go_on()
-        assert personalizer.process.wait(600) == 0
+    link.north.site.personalize("notes")
     assert (link.north.path / "models/notes/scores.json").exists()
 
 
