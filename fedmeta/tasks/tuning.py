@@ -4,7 +4,7 @@ from abc import abstractmethod
 from dataclasses import replace
 from functools import lru_cache
 from itertools import pairwise
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,7 @@ from fedmeta.models.pretrained.changes import ends_of
 from fedmeta.models.pretrained.families import is_encoder, longest_text, require_family, start_token
 from fedmeta.models.pretrained.files import TOKENIZER, BaseFiles, files_of, find_base
 from fedmeta.models.pretrained.identity import Base
+from fedmeta.models.pretrained.miniature import miniature_of
 from fedmeta.models.pretrained.passes import Use
 from fedmeta.models.pretrained.tuning import Tuning
 from fedmeta.models.settings import Architecture
@@ -33,6 +34,7 @@ class TuningTask(Task):
 
     model: Architecture
     pretrained: Base
+    tunes_an_encoder: ClassVar[bool]
 
     @model_validator(mode="after")
     def _require_a_way_to_tune(self) -> Self:
@@ -42,6 +44,23 @@ class TuningTask(Task):
         if model.tune == "lora" and not (model.rank and model.adapted):
             raise ValueError("a task with LoRA gives its rank and its layers")
         return self
+
+    @classmethod
+    def load(cls, tables: TaskTables, *, protected: bool, hold_out_clients: bool) -> Federation:
+        """As its other parent loads, in the base's tokens. Public text serves only for a warm start."""
+        files = cls._base_named_in(tables)
+        tables = tables._replace(vocabulary=vocabulary_of_base(files))
+        loaded = super().load(tables, protected=protected, hold_out_clients=hold_out_clients)
+        public_text = loaded.public_text if tables.model.warm_start else None
+        return replace(loaded, public_text=public_text, fingerprint=digest(loaded.fingerprint, files.base.digest))
+
+    @classmethod
+    def _base_named_in(cls, tables: TaskTables) -> BaseFiles:
+        assert tables.model.pretrained is not None
+        files = find_base(tables.model.pretrained, encoder=cls.tunes_an_encoder)
+        require_family(files.config, files.base.name, encoder=cls.tunes_an_encoder)
+        require_window(files, tables.data.window)
+        return files
 
     @property
     def base(self) -> Base:
@@ -97,19 +116,12 @@ class TuningTask(Task):
         model.load_base()
         return []
 
-
-def base_named_in(tables: TaskTables, *, encoder: bool) -> BaseFiles:
-    assert tables.model.pretrained is not None
-    files = find_base(tables.model.pretrained, encoder=encoder)
-    require_family(files.config, files.base.name, encoder=encoder)
-    require_window(files, tables.data.window)
-    return files
-
-
-def on_base(federation: Federation, tables: TaskTables, files: BaseFiles) -> Federation:
-    """Public text serves only for a warm start."""
-    public_text = federation.public_text if tables.model.warm_start else None
-    return replace(federation, public_text=public_text, fingerprint=digest(federation.fingerprint, files.base.digest))
+    def for_audit(self) -> Self:
+        """The same tuning of a tiny base, so that the audit goes through the packed path and its precision."""
+        files = miniature_of(files_of(self.base))
+        model = self.model.model_copy(update={"rank": self.model.rank and min(self.model.rank, 2)})
+        tokens = {"vocabulary": files.config.vocab_size, "window": 4, "unknown_id": None}
+        return self.model_copy(update={"model": model, "pretrained": files.base, **tokens})
 
 
 def tokens_by_slot(batch: Batch) -> NDArray[np.int64]:

@@ -151,7 +151,7 @@ def _with_settled_defaults(given: Scenario, preparation: Preparation) -> Scenari
 def _naming(preparation: Preparation, base: Base) -> Preparation:
     """With the name that the pretrained model had before it was copied into the study's folder."""
     task = preparation.plan.task.model_copy(update={"pretrained": base})
-    named = PretrainedModel(name=str(base.name), digest=base.digest, revision=base.revision)
+    named = PretrainedModel(**base.model_dump())
     return replace(
         preparation,
         plan=preparation.plan.model_copy(update={"task": task}),

@@ -10,31 +10,22 @@ from torch import Tensor, nn
 
 from fedmeta.data.federation.loaded import Federation
 from fedmeta.models.pretrained.encoder import HEAD_SCALE, TunedEncoder
-from fedmeta.models.pretrained.files import files_of
-from fedmeta.models.pretrained.miniature import miniature_of
 from fedmeta.models.pretrained.passes import Use
 from fedmeta.models.pretrained.tuning import Tuning
 from fedmeta.tasks.classification.task import ClassificationTask, fields_from
 from fedmeta.tasks.task import Batch, ScoredClient, TaskTables, whole_batch
-from fedmeta.tasks.tuning import TuningTask, base_named_in, on_base, tokens_by_slot, vocabulary_of_base
+from fedmeta.tasks.tuning import TuningTask, tokens_by_slot, vocabulary_of_base
 
 _PROBE_ITERATIONS, _ROWS_READ_AT_ONCE = 100, 32
 
 
 class EncoderTask(TuningTask, ClassificationTask):
     kind: Literal["classification"] = "classification"
-
-    @classmethod
-    def load(cls, tables: TaskTables, *, protected: bool, hold_out_clients: bool) -> Federation:
-        files = base_named_in(tables, encoder=True)
-        in_its_tokens = tables._replace(vocabulary=vocabulary_of_base(files))
-        return on_base(
-            super().load(in_its_tokens, protected=protected, hold_out_clients=hold_out_clients), tables, files
-        )
+    tunes_an_encoder = True
 
     @classmethod
     def of(cls, tables: TaskTables, federation: Federation) -> Self:
-        files = base_named_in(tables, encoder=True)
+        files = cls._base_named_in(tables)
         return cls(**fields_from(tables, vocabulary_of_base(files)), pretrained=files.base)
 
     def build_model(self) -> TunedEncoder:
@@ -81,16 +72,7 @@ class EncoderTask(TuningTask, ClassificationTask):
         return model
 
     def for_audit(self) -> Self:
-        """The same tuning of a tiny base, so that the audit goes through the packed path and its precision."""
-        files = miniature_of(files_of(self.base))
-        return type(self)(
-            model=self.model.model_copy(update={"rank": self.model.rank and min(self.model.rank, 2)}),
-            vocabulary=files.config.vocab_size,
-            window=4,
-            labels=("no", "yes"),
-            multiple=self.multiple,
-            pretrained=files.base,
-        )
+        return super().for_audit().model_copy(update={"labels": ("no", "yes"), "pairs": False})
 
     def _ids_and_segments(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
         is_second = tokens >= self.vocabulary

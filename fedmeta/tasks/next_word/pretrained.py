@@ -10,31 +10,22 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from fedmeta.data.federation.loaded import Federation
-from fedmeta.models.pretrained.files import files_of
-from fedmeta.models.pretrained.miniature import miniature_of
 from fedmeta.models.pretrained.model import TunedModel
 from fedmeta.models.pretrained.passes import Use
 from fedmeta.models.pretrained.tuning import Tuning
 from fedmeta.tasks.next_word.task import NextWordTask
 from fedmeta.tasks.next_word.whole_words import Spellings, WordTally
 from fedmeta.tasks.task import Batch, Counts, ScoredClient, TaskTables, whole_batch
-from fedmeta.tasks.tuning import TuningTask, base_named_in, on_base, tokens_by_slot, vocabulary_of_base
+from fedmeta.tasks.tuning import TuningTask, tokens_by_slot, vocabulary_of_base
 
 
 class PretrainedTask(TuningTask, NextWordTask):
     kind: Literal["language"] = "language"
-
-    @classmethod
-    def load(cls, tables: TaskTables, *, protected: bool, hold_out_clients: bool) -> Federation:
-        files = base_named_in(tables, encoder=False)
-        in_its_tokens = tables._replace(vocabulary=vocabulary_of_base(files))
-        return on_base(
-            super().load(in_its_tokens, protected=protected, hold_out_clients=hold_out_clients), tables, files
-        )
+    tunes_an_encoder = False
 
     @classmethod
     def of(cls, tables: TaskTables, federation: Federation) -> Self:
-        files = base_named_in(tables, encoder=False)
+        files = cls._base_named_in(tables)
         model, window, words = tables.model.architecture(), tables.data.window, vocabulary_of_base(files)
         return cls(
             model=model, vocabulary=words.size, window=window, unknown_id=words.unknown_id, pretrained=files.base
@@ -78,12 +69,6 @@ class PretrainedTask(TuningTask, NextWordTask):
 
     def made_up_windows(self, count: int, random: torch.Generator) -> Tensor:
         return torch.randint(self.vocabulary, (count, self.window + 1), generator=random)
-
-    def for_audit(self) -> Self:
-        """The same tuning of a tiny base, so that the audit goes through the packed path and its precision."""
-        files = miniature_of(files_of(self.base))
-        model = self.model.model_copy(update={"rank": self.model.rank and min(self.model.rank, 2)})
-        return type(self)(model=model, vocabulary=files.config.vocab_size, window=4, pretrained=files.base)
 
 
 _spellings = lru_cache(maxsize=1)(Spellings)
