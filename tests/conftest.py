@@ -9,6 +9,8 @@ torch.set_num_threads(1)
 gc.set_threshold(50_000)  # Each collection walks through all of torch's modules.
 # Ray would put its workers behind every other test's processes.
 os.environ.update(OMP_NUM_THREADS="1", RAY_worker_niceness="0")
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
 
 # These take minutes, much of it waiting on other processes, so they start first and on different workers.
 _LONGEST = (

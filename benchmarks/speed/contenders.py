@@ -17,6 +17,7 @@ from benchmarks.speed.workloads import WINDOWS, WORKERS, Workload
 from fedmeta.simulation.ray_cluster import WORKER_ENVIRONMENT
 
 FEDMETA, ONE_WORKER, PFL = "fedmeta", "fedmeta, one worker", "pfl, no privacy"
+ON_THE_CPU = "fedmeta on the CPU"
 OPACUS_MODES = {"Flower + Opacus, default": "hooks", "Flower + Opacus, ghost": "ghost"}
 
 _ROOT = Path(__file__).parents[2]
@@ -38,7 +39,9 @@ def pfl_python(environment: Path) -> Path:
     return python.absolute()
 
 
-def measure(contender: str, workload: Workload, folder: Path, pfl: Path, *, weigh: bool) -> dict[str, float]:
+def measure(
+    contender: str, workload: Workload, folder: Path, pfl: Path | None = None, *, weigh: bool = False
+) -> dict[str, float]:
     """`rate` is client updates a second after the first round. With `weigh`, `memory` is the peak of all processes."""
     fields, result, log = json.dumps(asdict(workload)), folder / "result.json", folder / "contender.log"
     if contender == PFL:

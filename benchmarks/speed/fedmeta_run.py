@@ -74,5 +74,5 @@ def scenario(workload: Workload, folder: Path, workers: int) -> dict[str, Any]:
             "secure_aggregation": workload.shares_noise,
         },
         "evaluation": {"holdout": "clients", "clients": 0, "every": 0, "baselines": []},
-        "simulation": {"workers": workers, "gradients": "fast", "device": "cpu"},
+        "simulation": {"workers": workers, "gradients": "fast", "device": workload.device},
     }

@@ -36,7 +36,8 @@ def build_client_app(workload: Workload, windows_file: Path, mode: str) -> Clien
         # A node is a place in the cohort, which a new client takes each round.
         served = (message.content["config"]["server-round"] - 1) * workload.cohort
         windows = np.load(windows_file, mmap_mode="r")[served + context.node_config["partition-id"]]
-        model = LanguageModel(workload)
+        with torch.device(workload.device):
+            model = LanguageModel(workload)
         model.load_state_dict(message.content["arrays"].to_torch_state_dict())
         steps = train_privately(model, torch.tensor(windows), workload, mode)
         metrics = MetricRecord({"num-examples": len(windows), "steps": steps})
@@ -65,7 +66,8 @@ def train_privately(model: nn.Module, windows: Tensor, workload: Workload, mode:
         model, optimizer, loader = private
 
     loader.batch_sampler.steps = workload.steps
-    for inputs, targets in loader:
+    for batch in loader:
+        inputs, targets = (each.to(workload.device) for each in batch)
         optimizer.zero_grad()
         logits = model(inputs)
         # Ghost clipping needs the shape to clip whole records, not single words.

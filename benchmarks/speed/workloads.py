@@ -27,6 +27,7 @@ class Workload:
     window: int = 10
     batch_size: int = 16
     shares_noise: bool = False
+    device: str = "cpu"
 
     @property
     def operations(self) -> int:

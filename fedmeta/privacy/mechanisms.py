@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fedmeta.kernels.compiling import Doubles, Floats, kernel, routine
+from fedmeta.kernels.devices import as_array
+from fedmeta.kernels.portable import Array
 from fedmeta.privacy.event import Event, merge_multipliers
 from fedmeta.privacy.noise import add_gaussian, grid_for
 from fedmeta.privacy.randomness import Stream
@@ -56,14 +58,6 @@ def clip_update(update: Tensor, clip: float) -> bool:
     return factor == 1
 
 
-def _add_noise(values: Tensor, deviation: float, stream: Stream, scale: float = 1.0) -> None:
-    """On the CPU, whatever the device: the sampler must see each value to round it exactly."""
-    on_cpu = values.cpu()
-    add_gaussian(on_cpu.numpy(), deviation, stream, scale=scale)
-    if not values.is_cpu:
-        values.copy_(on_cpu)
-
-
 @dataclass(frozen=True)
 class Sampling:
     """Poisson samples and the divisor of their sums. Both numbers are public, never a count of the data.
@@ -104,7 +98,7 @@ class Sampling:
         """The ascending rows of the embedding tables that a step may update."""
         return np.arange(table_rows)
 
-    def noised(self, total: Doubles, stream: Stream) -> Self:
+    def noised(self, total: Array, stream: Stream) -> Self:
         """Add the noise to a float64 sum in place. Returns what then releases it in float32."""
         return self
 
@@ -142,20 +136,20 @@ class SampledGaussian(Sampling):
     def deviation(self) -> float:
         return self.noise_multiplier * self.sensitivity
 
-    def noised(self, total: Doubles, stream: Stream) -> Self:
+    def noised(self, total: Array, stream: Stream) -> Self:
         """The total becomes the numbers of its noised cells, so that its release has the usual bits."""
         grid = grid_for(self.deviation)
         add_gaussian(total, self.deviation, stream, scale=1 / grid)
         return replace(self, divisor=self.divisor / grid, noise_multiplier=0.0)
 
     def release(self, total: Tensor, stream: Stream) -> None:
-        _add_noise(total, self.deviation, stream, scale=1 / self.divisor)
+        add_gaussian(as_array(total), self.deviation, stream, scale=1 / self.divisor)
 
     def descend(self, weights: Tensor, total: Tensor, learning_rate: float, stream: Stream) -> None:
-        if not total.is_cpu:
-            return super().descend(weights, total, learning_rate, stream)
         # The sum meets its noise before it meets the weights, whose rounding a server could choose.
-        add_gaussian(total.numpy(), self.deviation, stream, scale=-learning_rate / self.divisor, onto=weights.numpy())
+        add_gaussian(
+            as_array(total), self.deviation, stream, scale=-learning_rate / self.divisor, onto=as_array(weights)
+        )
 
     def event(self, releases: int) -> Event:
         return Event(self.noise_multiplier, self.rate, releases)
@@ -226,7 +220,7 @@ class LocalGaussian:
     def release(self, update: Tensor, stream: Stream) -> None:
         """Clip and noise a flat update in place."""
         clip_update(update, self.clip)
-        _add_noise(update, self.deviation, stream)
+        add_gaussian(as_array(update), self.deviation, stream)
 
     def event(self, releases: int) -> Event:
         return Event(self.noise_multiplier, 1.0, releases)

@@ -5,19 +5,22 @@ cell the real sum lies in: in float32, and with more bits and digits wherever it
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable
+from functools import cache
 
 import numpy as np
+import torch
+from torch import Tensor
 
+from fedmeta.errors import FedmetaError
 from fedmeta.kernels.compiling import Floats
-from fedmeta.privacy.box_muller import Values, Words, put, release_clear_pairs
+from fedmeta.kernels.portable import Array
+from fedmeta.privacy.box_muller import Values, put, release_clear_pairs
+from fedmeta.privacy.intervals import exact_moves
+from fedmeta.privacy.pieces import KEY_WORDS, Pieces
 from fedmeta.privacy.randomness import Stream
 
-# The bits and values of one piece stay in cache between the cipher and the kernel.
-_MOST_PAIRS_PER_PIECE = 32_768
-# About five times as many as float32 leaves in doubt.
-_PAIRS_PER_SPARE = 128
-_KEY_WORDS = 8
+GpuSampler = Callable[[Tensor, float, float, Stream], None]
 
 
 def grid_for(deviation: float) -> float:
@@ -26,63 +29,52 @@ def grid_for(deviation: float) -> float:
 
 
 def add_gaussian(
-    values: Values, deviation: float, stream: Stream, scale: float = 1.0, onto: Floats | None = None
+    values: Array, deviation: float, stream: Stream, scale: float = 1.0, onto: Array | None = None
 ) -> None:
     """Replace a flat array by `scale` times the point of the grid nearest to `values + N(0, deviation^2 I)`.
 
-    With `onto`, that result is added there and the values become zero, all in one pass over memory. A deviation
-    of zero only scales the values, with the same arithmetic.
+    With `onto`, that result is added there and the values become zero, on the CPU all in one pass over memory. A
+    deviation of zero only scales the values, with the same arithmetic.
     """
-    if not deviation:
-        values *= values.dtype.type(scale)
-        if onto is not None:
-            onto += values
-            values[:] = 0
-        return
-    if not (all_pairs := (len(values) + 1) // 2):
-        return
-    pairs = math.ceil(all_pairs / math.ceil(all_pairs / _MOST_PAIRS_PER_PIECE))
+    if deviation and len(values):
+        if not isinstance(values, Tensor):
+            _add_on_cpu(values, deviation, stream, scale, onto)
+            return
+        gpu_sampler(values.device, values.dtype)(values, deviation, grid := grid_for(deviation), stream)
+        scale *= grid
+    values *= float(scale)
+    if onto is not None:
+        onto += values
+        values[:] = 0
+
+
+@cache
+def gpu_sampler(device: torch.device, dtype: torch.dtype) -> GpuSampler:
+    """It is compiled on the user's machine, so it must first pass a trial."""
+    # Only a GPU's torch comes with Triton.
+    from fedmeta.privacy.gpu_sampler import to_noised_cells
+    from fedmeta.privacy.gpu_trial import passes_trial
+
+    if not passes_trial(to_noised_cells, _add_on_cpu, device, dtype):
+        raise FedmetaError('in a trial, the GPU did not give the CPU\'s noise; set simulation.device = "cpu"')
+    return to_noised_cells
+
+
+def _add_on_cpu(values: Values, deviation: float, stream: Stream, scale: float, onto: Floats | None) -> None:
+    _, pairs, piece_words = Pieces.of(len(values))
     grid, number = grid_for(deviation), values.dtype.type
     spread, per_cell, step = deviation / grid, number(1 / grid), number(grid * scale)
-    # A piece takes the same bits from the stream whatever its values, so that a seed gives all paths one noise.
-    bits = np.empty(2 * pairs + 2 * (pairs // _PAIRS_PER_SPARE + 4) + _KEY_WORDS, np.int32)
-    words, finer = bits[: 2 * pairs].reshape(2, -1), bits[2 * pairs : -_KEY_WORDS].reshape(-1, 2)
+    bits = np.empty(piece_words, np.int32)
+    words, finer = bits[: 2 * pairs].reshape(2, -1), bits[2 * pairs : -KEY_WORDS].reshape(-1, 2)
     for start in range(0, len(values), 2 * pairs):
         stream.fill(bits)
         piece = values[start : start + 2 * pairs]
         piece_onto = None if onto is None else onto[start : start + 2 * pairs]
         if len(unsettled := release_clear_pairs(piece, piece_onto, words, finer, spread, per_cell, step)):
-            further = Stream(bits[-_KEY_WORDS:].tobytes())
+            further = Stream(bits[-KEY_WORDS:].tobytes())
             for pair, turn in unsettled.tolist():
                 places = range(pair, len(piece), (len(piece) + 1) // 2)
                 offsets = [math.remainder(each, 1) for each in np.nan_to_num(piece[places] * per_cell).tolist()]
-                moves = _exact_moves(offsets, spread, words[:, pair], finer[turn : turn + 1], further)
+                moves = exact_moves(offsets, spread, words[:, pair], finer[turn : turn + 1], further)
                 for place, cells in zip(places, moves, strict=True):
                     put(piece, piece_onto, place, cells, per_cell, step)
-
-
-def _exact_moves(offsets: Sequence[float], spread: float, words: Words, finer: Words, further: Stream) -> list[float]:
-    """The whole numbers nearest to `offsets + spread * normals`, by interval arithmetic on as many bits as it takes."""
-    from mpmath.ctx_iv import MPIntervalContext  # About one pair in fifty million gets here.
-
-    radius, angle = words.tolist()
-    signs = -1 if radius < 0 else 1, -1 if angle & 1 else 1
-    uniform, turn, known = radius & 0x7FFFFFFF, (angle >> 1) + 2**30, 31
-    waiting, real = finer.view(np.uint32).tolist(), MPIntervalContext()
-    while True:
-        of_uniform, of_turn = waiting.pop() if waiting else (further.integer(), further.integer())
-        uniform, turn, known = uniform << 32 | of_uniform, turn << 32 | of_turn, known + 32
-        if not 0 < uniform < 2**known - 1:
-            continue
-        real.prec = known + 32
-        length = real.sqrt(-2 * real.ln(real.mpf([uniform, uniform + 1]) / 2**known))
-        direction = real.pi / 2 * real.mpf([turn, turn + 1]) / 2**known
-        normals = signs[0] * length * real.cos(direction), signs[1] * length * real.sin(direction)
-        moved = [offset + spread * normal for offset, normal in zip(offsets, normals, strict=False)]
-        # Near an edge, a float of the middle may point to the cell beside the right one.
-        nearby = ([round(float(each.mid)) + shift for shift in (-1, 0, 1)] for each in moved)
-        cells = [
-            float(cell) for each, near in zip(moved, nearby, strict=True) for cell in near if abs(each - cell).b < 0.5
-        ]
-        if len(cells) == len(offsets):
-            return cells

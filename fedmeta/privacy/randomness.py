@@ -13,7 +13,7 @@ import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, CipherContext, algorithms, modes
 from numpy.typing import NDArray
 
-_KEY_BYTES, _BLOCK_BYTES = 32, 16
+_KEY_BYTES, _BLOCK_BYTES, _WORD_BYTES = 32, 16, 4
 # In bytes. A short stream is not worth a second cipher, and GCM refuses a message of 64 GB.
 _GCM_FROM, _GCM_UNTIL = 1 << 14, 1 << 35
 # Pages that are never written are all one page, which leaves the cache to the bits.
@@ -24,18 +24,27 @@ class Stream:
     """The AES-256-CTR key stream of one key."""
 
     def __init__(self, key: bytes) -> None:
+        self._key, self._used = key, 0
         self._stretches = _stretches(algorithms.AES(key))
         self._cipher, self._left = next(self._stretches)
 
     def fill(self, array: NDArray[np.integer]) -> None:
         """Overwrite a contiguous array with random bits."""
         target = array.data.cast("B")
+        self._used += len(target)
         while target:
             if not self._left:
                 self._cipher, self._left = next(self._stretches)
             count = min(len(target), len(_ZEROS), self._left)
             self._cipher.update_into(_ZEROS[:count], target[:count])
             target, self._left = target[count:], self._left - count
+
+    def set_aside(self, words: int) -> tuple[bytes, int]:
+        """Skip so many words of 32 bits, for a GPU to make. Returns the key and the number of the first."""
+        first = -(-self._used // _WORD_BYTES)
+        self._used = (first + words) * _WORD_BYTES
+        self._stretches, self._left = _counting_from(algorithms.AES(self._key), self._used), 0
+        return self._key, first
 
     def uniform(self, count: int) -> NDArray[np.float64]:
         """Multiples of 2^-53 in (0, 1], so that `uniform <= p` holds with probability at most p."""
@@ -59,7 +68,13 @@ def _stretches(aes: algorithms.AES) -> Iterator[tuple[CipherContext, int]]:
     quick = Cipher(aes, modes.GCM(bytes(12))).encryptor()
     quick.update(_ZEROS[2 * _BLOCK_BYTES : _GCM_FROM])
     yield quick, _GCM_UNTIL - _GCM_FROM
-    yield Cipher(aes, modes.CTR((_GCM_UNTIL // _BLOCK_BYTES).to_bytes(_BLOCK_BYTES))).encryptor(), sys.maxsize
+    yield from _counting_from(aes, _GCM_UNTIL)
+
+
+def _counting_from(aes: algorithms.AES, byte: int) -> Iterator[tuple[CipherContext, int]]:
+    cipher = Cipher(aes, modes.CTR((byte // _BLOCK_BYTES).to_bytes(_BLOCK_BYTES))).encryptor()
+    cipher.update(_ZEROS[: byte % _BLOCK_BYTES])
+    yield cipher, sys.maxsize
 
 
 class KeySource(Protocol):

@@ -2,13 +2,11 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
+from fedmeta.kernels.portable import Array
 from fedmeta.privacy.event import Event
 from fedmeta.privacy.mechanisms import RECORDS_PER_FLOAT32_SUM, SampledGaussian
 from fedmeta.privacy.noise import add_gaussian, grid_for
@@ -38,14 +36,14 @@ class SharedGaussian(SampledGaussian):
     def grid(self) -> float:
         return grid_for(self.share_deviation or _FINEST_SHARE * self.clip)
 
-    def share(self, total: NDArray[Any], stream: Stream) -> Tensor:
+    def share(self, total: Array, stream: Stream) -> Tensor:
         """The numbers of the cells of `total` plus a share of the noise, modulo 2^32. It overwrites `total`."""
         # A number that float32 had to round would no longer add up with the others.
-        if total.dtype == np.float32 and RECORDS_PER_FLOAT32_SUM * self.clip / self.grid > _WHOLE_NUMBERS_OF_FLOAT32:
-            total = total.astype(np.float64)
+        if _is_float32(total) and RECORDS_PER_FLOAT32_SUM * self.clip / self.grid > _WHOLE_NUMBERS_OF_FLOAT32:
+            total = _converted(total, "float64")
         add_gaussian(total, self.share_deviation, stream, scale=1 / self.grid)
-        cells = total if self.deviation else np.rint(total)
-        return torch.from_numpy((cells if cells.dtype == np.float32 else cells.astype(np.int64)).astype(np.int32))
+        cells = total if self.deviation else total.round()
+        return torch.as_tensor(_converted(cells if _is_float32(cells) else _converted(cells, "int64"), "int32"))
 
     def event_alone(self, releases: int) -> Event:
         """What is left if the server sees the client's own update."""
@@ -66,3 +64,11 @@ class SharedGaussian(SampledGaussian):
             f"The noise is shared: this client adds 1/{self.tolerance.honest} of its variance, and masks its reply. "
             f"Noise multiplier of the sum: {self.noise_multiplier}. Clip: {self.clip}. Sampling rate: {self.rate:.6g}."
         ]
+
+
+def _is_float32(values: Array) -> bool:
+    return bool(values.itemsize == 4)
+
+
+def _converted(values: Array, dtype: str) -> Array:
+    return values.to(getattr(torch, dtype)) if isinstance(values, Tensor) else values.astype(dtype)

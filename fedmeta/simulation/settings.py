@@ -20,7 +20,7 @@ class SimulationSettings(Settings):
     """How the sum of clipped gradients is computed: by the `fast` path, by `opacus`, or in a `loop` over one record at
     a time."""
     device: Literal["cpu", "cuda"] = "cpu"
-    """Where clients train, `cpu` or `cuda`. The noise, the server and the scoring stay on the CPU."""
+    """Where clients train and add their noise, `cpu` or `cuda`. The server and the scoring stay on the CPU."""
     plugin_folder: str | None = None
     """A folder in which `module:name` plug-ins are looked for, besides the working folder. The default is the
     scenario's folder."""

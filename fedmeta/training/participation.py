@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from fedmeta.data.records import Records
+from fedmeta.kernels.devices import as_array
 from fedmeta.kernels.memory import lazy_zeros
 from fedmeta.privacy.client_noise import Calibration
 from fedmeta.privacy.mechanisms import RECORDS_PER_FLOAT32_SUM, clip_update
@@ -121,7 +122,7 @@ class Participation:
         model, batches, rate = self._model, self._batches, self._settings.learning_rate
         if isinstance(batches, SharedGaussian):
             # No weight moves, since nothing here may react to a sum that holds only a share of its noise.
-            total = model.gradient.cpu().numpy() if self._wide is None else self._wide.total * self._taper
+            total = as_array(model.gradient) if self._wide is None else self._wide.total * self._taper
             self._share = batches.share(total, self._noise)
             return
         if self._wide is not None:
@@ -148,18 +149,18 @@ class Participation:
             self._add_change(self._average, 1 / self._calibration.steps)
 
     def change(self) -> Change:
-        """Before any noise on the whole update."""
+        """On the model's device, before any noise on the whole update."""
         if self._share is not None:
             return Change(self._share, {})
         rows, start = self._kept_rows(), self._start
         if self._moves_kept_rows_alone and not isinstance(start, Tensor):
             self._model.filled = dict(united(rows_of(start), rows))
         if self._average is not None:
-            return Change(self._average.cpu(), rows)
+            return Change(self._average, rows)
         if isinstance(start, Tensor) and not self._moves_kept_rows_alone:
-            return Change(torch.sub(self._model.weights, start, out=empty_like(start)).cpu(), rows)
+            return Change(torch.sub(self._model.weights, start, out=empty_like(start)), rows)
         self._add_change(change := self._zeros(), 1)
-        return Change(change.cpu(), rows)
+        return Change(change, rows)
 
     def _zeros(self) -> Tensor:
         return lazy_zeros(len(self._model.weights), like=self._model.weights)
@@ -193,11 +194,12 @@ class Participation:
 
 
 def protected_as_a_whole(change: Change, inputs: ClientInputs) -> Change:
+    """On the CPU."""
     if shared := inputs.calibration.shared_update:
         clip_update(change.flat, shared.clip)
-        return Change(shared.share(change.flat.numpy(), inputs.stream_for("global noise")), {})
+        return Change(shared.share(as_array(change.flat), inputs.stream_for("global noise")).cpu(), {})
     if inputs.calibration.local is None:
-        return change
+        return Change(change.flat.cpu(), change.rows)
     # Local noise covers every coordinate, so which rows were kept stays hidden too.
     inputs.calibration.local.release(change.flat, inputs.stream_for("local noise"))
-    return Change(change.flat, {})
+    return Change(change.flat.cpu(), {})

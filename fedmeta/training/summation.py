@@ -10,6 +10,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fedmeta.kernels.devices import as_array
+from fedmeta.kernels.portable import Array
 from fedmeta.privacy.mechanisms import RECORDS_PER_FLOAT32_SUM
 from fedmeta.privacy.randomness import Stream
 from fedmeta.tasks.task import Batch
@@ -34,19 +36,20 @@ def stable_groups(batch: Batch, stream: Stream) -> Iterator[Batch]:
 
 
 class WideSum:
-    """The float64 total of some places of a float32 gradient. In NumPy, for the reason that `empty_like` gives."""
+    """The float64 total of some places of a float32 gradient. On the CPU it is in NumPy, as `empty_like` explains."""
 
     def __init__(self, gradient: Tensor, places: Tensor | slice) -> None:
         self._gradient, self._places = gradient, places
-        self.total = np.zeros(len(gradient[places]))
+        size = len(gradient[places])
+        self.total: Array = np.zeros(size) if gradient.is_cpu else gradient.new_zeros(size, dtype=torch.float64)
 
     def take(self) -> None:
         """Move what the gradient holds into the total."""
-        self.total += self._gradient[self._places].cpu().numpy()
+        self.total += as_array(self._gradient[self._places])
         self._gradient[self._places] = 0
 
     def give_back(self) -> None:
         if isinstance(self._places, slice):
-            self._gradient[self._places].copy_(torch.from_numpy(self.total))
+            self._gradient[self._places].copy_(torch.as_tensor(self.total))
         else:
-            self._gradient[self._places] = torch.from_numpy(self.total.astype(np.float32)).to(self._gradient.device)
+            self._gradient[self._places] = torch.as_tensor(self.total).float()

@@ -1,8 +1,12 @@
 """Stands in for a GPU's separate memory, on a machine that has none. It checks placement, not CUDA."""
 
+from unittest.mock import patch
+
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
+
+from fedmeta.privacy import noise
 
 CUDA = torch.device("cuda")
 _MAY_MIX = ("__set__", "copy_", "_has_compatible_shallow_copy_type")
@@ -12,12 +16,27 @@ def address(tensor):
     return (tensor._values() if tensor.is_sparse else tensor).untyped_storage().data_ptr()
 
 
+def _sample_on_cpu(values, deviation, grid, stream):
+    """Triton's interpreter is too slow for training, so the GPU's sampler has tests of its own."""
+    noise.add_gaussian((here := values.cpu()).numpy(), deviation, stream, scale=1 / grid)
+    values.copy_(here)
+
+
 class SecondMemory(TorchFunctionMode):
     """Tensors sent to "cuda" are copied and marked. As on a GPU, they neither mix with others nor become arrays."""
 
     def __init__(self):
         super().__init__()
         self._marked = {}  # Keeps them alive, so that no address is used again.
+
+    def __enter__(self):
+        self._sampler = patch.object(noise, "gpu_sampler", lambda device, dtype: _sample_on_cpu)
+        self._sampler.start()
+        return super().__enter__()
+
+    def __exit__(self, *error):
+        self._sampler.stop()
+        return super().__exit__(*error)
 
     def holds(self, tensor):
         return address(tensor) in self._marked

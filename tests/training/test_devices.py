@@ -7,6 +7,7 @@ import torch
 
 from fedmeta.data.records import Records
 from fedmeta.errors import InputError
+from fedmeta.kernels import devices
 from fedmeta.kernels.devices import kernels_for
 from fedmeta.privacy.client_noise import Calibration
 from fedmeta.privacy.mechanisms import LocalGaussian, SampledGaussian, Sampling
@@ -122,9 +123,8 @@ def test_chaotic_weights_do_not_let_one_record_move_the_others(records):
 def test_the_transformer_has_the_same_update_on_both_kinds_of_kernels():
     task = NextWordTask(model={"name": "transformer", "embedding": 8, "hidden": 12}, vocabulary=23, window=4)
     start, (turn,) = random_weights(task), turns(NOISED, None, sizes=(9,))
-    portable = kernels_for("cuda") if torch.cuda.is_available() else PORTABLE
     updates = (
-        Trainer(task, TrainingSettings(), kernels=each).update(start, *turn) for each in (portable, kernels_for("cpu"))
+        Trainer(task, TrainingSettings(), kernels=each).update(start, *turn) for each in (PORTABLE, kernels_for("cpu"))
     )
     assert_same_vector(*(update.flat for update in updates), 1e-3)
 
@@ -148,6 +148,13 @@ def test_a_whole_run_on_a_gpu_stacks_its_cohorts_and_gives_the_cpus_model(tmp_pa
     assert sizes == [len(entry["cohort"]) for entry in found.history if len(entry["cohort"]) > 1] != []
     torch.testing.assert_close(weights_of(found.model), weights_of(expected.model), rtol=0, atol=1e-4)
     assert found.guarantees == expected.guarantees
+
+
+def test_an_old_triton_is_refused(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(devices, "_LEAST_TRITON", "3.100")
+    with pytest.raises(InputError, match="needs Triton"):
+        devices.require_device("cuda")
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
