@@ -29,7 +29,7 @@ from fedmeta.training.trainer import Trainer
 _STACK = 10
 _TURNS = 5
 _PARTS = {
-    "products": ("kernels/products.py",),
+    "products": ("kernels/products.py", "kernels/halves.py"),
     "recurrence": ("kernels/recurrence.py",),
     "softmax": ("kernels/softmax.py",),
     "norms": ("kernels/norms.py",),

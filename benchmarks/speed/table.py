@@ -8,7 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.speed.contenders import FEDMETA, ONE_WORKER, OPACUS_MODES, PFL
+from benchmarks.speed.contenders import FEDMETA, ON_THE_CPU, ONE_WORKER, OPACUS_MODES, PFL
 from benchmarks.speed.workloads import WORKERS
 from fedmeta.simulation.launch import usable_cores
 
@@ -36,13 +36,17 @@ def _both(bound: float) -> dict[str, float]:
 
 
 _ROWS = [
-    *(Row(f"{name}: updates a second", _figure(name)) for name in (FEDMETA, ONE_WORKER, *OPACUS_MODES, PFL)),
+    *(
+        Row(f"{name}: updates a second", _figure(name))
+        for name in (FEDMETA, ONE_WORKER, ON_THE_CPU, *OPACUS_MODES, PFL)
+    ),
     Row(
         "over the faster mode of Opacus",
         lambda f: f[FEDMETA] / f[_opacus(f)],
         "{:.1f}x",
         at_least={"phone": 15, "paper": 10, "hospital": 5},
     ),
+    Row("over the CPU", lambda f: f[FEDMETA] / f[ON_THE_CPU], "{:.1f}x"),
     Row("over pfl", lambda f: f[FEDMETA] / f[PFL], "{:.2f}x", at_least={"phone": 2, "paper": 1.5, "cohort": 3}),
     Row("share of the matrix-product limit", lambda f: f[FEDMETA] / f["limit"], "{:.0%}"),
     Row("two workers over one", lambda f: f[FEDMETA] / f[ONE_WORKER], "{:.2f}x", at_least=_both(1.6)),

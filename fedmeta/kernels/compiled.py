@@ -1,20 +1,25 @@
 """The kernels for the CPU. They check no index, so the shapes that could overrun an array are checked here."""
 
 from collections.abc import Sequence
+from types import ModuleType
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fedmeta.kernels import norms, products, recurrence, rows, softmax
+from fedmeta.kernels import halves, norms, products, recurrence, rows, softmax
+from fedmeta.kernels.pairs import HAS_QUICK_PAIRS
 from fedmeta.kernels.portable import Array, Kernels, Recurrence
+
+# Under this bound on a squared norm, a record's sum cannot overflow before its factor meets it.
+_LARGEST_UNSCALED = 1e68
 
 
 class Compiled(Kernels):
     stacks = False
     rounds_rows_alike = True
+    _products: ModuleType = products
 
-    input_gradient = staticmethod(products.input_gradient)
     look_up = staticmethod(rows.look_up)
     merge_repeats = staticmethod(rows.merge_repeats)
     squared_norms = staticmethod(rows.squared_norms)
@@ -26,6 +31,9 @@ class Compiled(Kernels):
     def __init__(self) -> None:
         self.device = torch.device("cpu")
 
+    def in_bfloat16(self) -> Kernels:
+        return Halved() if HAS_QUICK_PAIRS else self
+
     def array(self, tensor: Tensor) -> Array:
         return tensor.detach().contiguous().numpy()
 
@@ -33,16 +41,19 @@ class Compiled(Kernels):
         if inputs.shape[-1] != weight.shape[1] or inputs.dtype != np.float32:
             raise ValueError(f"{inputs.dtype} inputs of width {inputs.shape[-1]} do not fit a weight of {weight.shape}")
         bias = np.zeros(len(weight), np.float32) if bias is None else bias
-        return products.affine(inputs, weight, bias)
+        return self._products.affine(inputs, weight, bias)
+
+    def input_gradient(self, gradient: Array, weight: Array, /) -> Array:
+        return self._products.input_gradient(gradient, weight)
 
     def add_weight_gradient(
         self, total: Array, bias_total: Array | None, gradient: Array, inputs: Array, factors: Array
     ) -> None:
         bias_total = np.zeros(len(total), np.float32) if bias_total is None else bias_total
-        products.add_weight_gradient(total, bias_total, gradient, inputs, factors)
+        self._products.add_weight_gradient(total, bias_total, gradient, inputs, factors)
 
     def bounds_by_grams(self, gradient: Array, inputs: Sequence[Array], biases: int) -> Array:
-        return norms.bounds_by_grams(gradient, tuple(inputs), biases)
+        return norms.bounds_by_grams(gradient, tuple(inputs), biases, 1)
 
     def bounds_by_forming(self, gradient: Array, inputs: Sequence[Array], biases: int) -> Array:
         return norms.bounds_by_forming(gradient, np.concatenate(inputs, axis=-1), biases)
@@ -58,3 +69,16 @@ class Compiled(Kernels):
         if logits.shape[:2] != targets.shape or logits.dtype != np.float32:
             raise ValueError(f"{logits.dtype} logits of shape {logits.shape} do not fit targets of {targets.shape}")
         return softmax.cross_entropy(logits, targets, gradient)
+
+
+class Halved(Compiled):
+    """Products in bfloat16. A bound and a sum read the same rounded values, so the clip holds as it does in float32."""
+
+    _products = halves
+    kept = staticmethod(halves.in_pairs)
+
+    def bounds_by_grams(self, gradient: Array, inputs: Sequence[Array], biases: int) -> Array:
+        bounds = norms.bounds_by_grams(gradient, tuple(map(halves.in_pairs, inputs)), biases, 2)
+        return np.where(bounds < _LARGEST_UNSCALED, bounds, np.inf)
+
+    bounds_by_forming = bounds_by_grams

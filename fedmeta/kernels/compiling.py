@@ -1,24 +1,42 @@
 """How kernels are compiled."""
 
+import hashlib
+import inspect
 from collections.abc import Callable
+from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numpy as np
 from numba import njit, types
-from numba.extending import intrinsic
+from numba.extending import intrinsic, is_jitted
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
 Integers = NDArray[np.int64]
+Pairs = NDArray[np.int32]
+"""Each holds two bfloat16."""
+Terms = Floats | Pairs
 Flag = bool | np.bool_
 """Pass `np.True_` or `np.False_`: numba would compile a routine again for each literal."""
 Function = TypeVar("Function", bound=Callable[..., Any])
+_FILES_OF_THIS_PACKAGE = set(Path(__file__).parent.glob("*.py"))
 
 
 def kernel(function: Function) -> Function:
     """Compiled at its first call, and kept on disk."""
-    return cast(Function, njit(cache=True, error_model="numpy")(function))
+    compiled: Any = njit(cache=True, error_model="numpy")(function)
+    # numba watches the kernel's own file alone, and would run a routine's old code after `git pull`.
+    routines = {Path(inspect.getfile(each.py_func)) for each in function.__globals__.values() if is_jitted(each)}
+    index = compiled._cache._cache_file
+    index._source_stamp = index._source_stamp, sorted(map(_digest, routines | _FILES_OF_THIS_PACKAGE))
+    return cast(Function, compiled)
+
+
+@cache
+def _digest(file: Path) -> bytes:
+    return hashlib.sha256(file.read_bytes()).digest()
 
 
 def routine(function: Function, **options: Any) -> Function:

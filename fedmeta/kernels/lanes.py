@@ -16,8 +16,8 @@ from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-_FEATURES = os.environ.get("NUMBA_CPU_FEATURES", get_host_cpu_features())
-WIDTH = 32 if "+avx512f" in _FEATURES.split(",") else 16
+FEATURES = set(os.environ.get("NUMBA_CPU_FEATURES", get_host_cpu_features()).split(","))
+WIDTH = 32 if "+avx512f" in FEATURES else 16
 """Two registers of a large x86 processor."""
 REGISTER = WIDTH // 2
 FLOATS_PER_LINE = 16
@@ -32,7 +32,7 @@ class _LanesType(types.Type):
         super().__init__("Lanes")
 
 
-_LANES = _LanesType()
+LANES = _LanesType()
 register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
 
 
@@ -90,7 +90,7 @@ class Code:
 
     def lanes(self, operand: Any) -> Any:
         kind, value = operand
-        return value if kind == _LANES else self.repeat(self.context.cast(self.builder, value, kind, types.float32))
+        return value if kind == LANES else self.repeat(self.context.cast(self.builder, value, kind, types.float32))
 
     def place(self, array: Any, index: Any, down: int = 0) -> tuple[Any, Any]:
         """The address of an entry, or of one some rows down, and how many entries its row has from there on."""
@@ -130,17 +130,17 @@ def instruction(result: Any) -> Callable[[Callable[..., Any]], Any]:
     return define
 
 
-@instruction(_LANES)
+@instruction(LANES)
 def filled(code: Code, value: Any) -> Any:
     return code.lanes(value)
 
 
-@instruction(_LANES)
+@instruction(LANES)
 def load_whole(code: Code, array: Any, index: Any) -> Any:
     return code.load(code.place(array, index)[0], _VECTOR)
 
 
-@instruction(_LANES)
+@instruction(LANES)
 def load(code: Code, array: Any, index: Any, beyond: Any) -> Any:
     """The entries from `index` on. Lanes past the end of the row hold `beyond`."""
     (address, left), builder = code.place(array, index), code.builder
@@ -170,19 +170,19 @@ def prefetch(code: Code, array: Any, index: Any) -> None:
     code.prefetch(code.place(array, index)[0])
 
 
-@instruction(_LANES)
+@instruction(LANES)
 def multiply_add(code: Code, first: Any, second: Any, addend: Any) -> Any:
     return code.multiply_add(*map(code.lanes, (first, second, addend)))
 
 
-@instruction(_LANES)
+@instruction(LANES)
 def where_below(code: Code, value: Any, bound: Any, below: Any, otherwise: Any) -> Any:
     """A NaN is not below anything."""
     is_below = code.builder.fcmp_ordered("<", code.lanes(value), code.lanes(bound))
     return code.builder.select(is_below, code.lanes(below), code.lanes(otherwise))
 
 
-@instruction(_LANES)
+@instruction(LANES)
 def low_bits_as_exponent(code: Code, value: Any) -> Any:
     builder = code.builder
     return builder.bitcast(builder.shl(builder.bitcast(value[1], _INTEGERS), _INTEGERS([23] * WIDTH)), _VECTOR)
@@ -201,7 +201,7 @@ def highest(code: Code, value: Any) -> Any:
 
 def _define_operator(function: Callable[..., Any], name: str) -> None:
     def result_type(first: Any, second: Any) -> Any:
-        return _LANES if _LANES in (first, second) else None
+        return LANES if LANES in (first, second) else None
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         operands = map(Code(context, builder).lanes, zip(signature.args, values, strict=True))

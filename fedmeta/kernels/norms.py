@@ -2,21 +2,22 @@
 
 import numpy as np
 
-from fedmeta.kernels.compiling import Doubles, Floats, kernel, routine
-from fedmeta.kernels.lanes import WIDTH, filled, load, multiply_add, total
+from fedmeta.kernels.compiling import Doubles, Floats, Terms, kernel, routine
+from fedmeta.kernels.lanes import WIDTH, filled, load, total
+from fedmeta.kernels.pairs import add_products
 from fedmeta.kernels.portable import EPSILON, TINY, UNDERFLOW
 from fedmeta.kernels.products import add_weight_gradient
 from fedmeta.kernels.rows import squared_norms
 
 
 @routine
-def _chain(width: int) -> int:
+def _chain(width: int, terms_in_a_lane: int) -> int:
     """The most additions that a term of a dot product goes through: along its lane, and then across the lanes."""
-    return min(width, width // WIDTH + 1 + WIDTH)
+    return terms_in_a_lane * min(width, width // WIDTH + 1 + WIDTH)
 
 
 @routine
-def _add_lower_grams(grams: Doubles, values: Floats) -> None:
+def _add_lower_grams(grams: Doubles, values: Terms) -> None:
     """Two positions against two at a time, which halves the loads. An odd last one is paired with itself."""
     records, positions, width = values.shape
     for record in range(records):
@@ -27,8 +28,8 @@ def _add_lower_grams(grams: Doubles, values: Floats) -> None:
                 for i in range(0, width, WIDTH):
                     a, b = load(values, (record, t, i), 0), load(values, (record, next_t, i), 0)
                     c, d = load(values, (record, s, i), 0), load(values, (record, next_s, i), 0)
-                    ac, ad = multiply_add(a, c, ac), multiply_add(a, d, ad)
-                    bc, bd = multiply_add(b, c, bc), multiply_add(b, d, bd)
+                    ac, ad = add_products(values, a, c, ac), add_products(values, a, d, ad)
+                    bc, bd = add_products(values, b, c, bc), add_products(values, b, d, bd)
                 grams[record, t, s] += total(ac)
                 if s < t:
                     grams[record, t, next_s] += total(ad)
@@ -38,14 +39,14 @@ def _add_lower_grams(grams: Doubles, values: Floats) -> None:
 
 
 @kernel
-def bounds_by_grams(gradient: Floats, inputs: tuple[Floats, ...], biases: int) -> Doubles:
+def bounds_by_grams(gradient: Terms, inputs: tuple[Terms, ...], biases: int, terms_in_a_lane: int) -> Doubles:
     records, positions, fan_out = gradient.shape
     of_gradients, of_inputs = np.zeros((records, positions, positions)), np.zeros((records, positions, positions))
     _add_lower_grams(of_gradients, gradient)
-    summands = _chain(fan_out) + 2 * positions
+    summands = _chain(fan_out, terms_in_a_lane) + 2 * positions
     for each in inputs:
         _add_lower_grams(of_inputs, each)
-        summands += _chain(each.shape[2])
+        summands += _chain(each.shape[2], terms_in_a_lane)
     result = np.empty(records)
     for record in range(records):
         square = lengths = 0.0

@@ -42,6 +42,14 @@ class Kernels:
             raise InputError('the clip bound needs whole float32 products; leave torch\'s matmul precision "highest"')
         self.device = device
 
+    def in_bfloat16(self) -> "Kernels":
+        """Kernels that round the two sides of their products so, if that is quicker here. Else these."""
+        return self
+
+    def kept(self, gradient: Array, /) -> Array:
+        """An affine map's output gradient, in the form in which the products and the bounds take it."""
+        return gradient
+
     def array(self, tensor: Tensor) -> Array:
         """Shares the memory of a contiguous tensor on the device, and copies any other."""
         return tensor.detach().to(self.device)

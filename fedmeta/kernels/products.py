@@ -80,7 +80,7 @@ def add_weight_gradient(total: Floats, bias_total: Floats, gradient: Floats, inp
                 for i in range(0, COLUMNS, WIDTH):
                     store(strip, (row, i), load(own, (row, column + i), 0) if scales[row] else filled(0))
             soon = own[:, column + COLUMNS : column + 2 * COLUMNS], total[column : column + COLUMNS]
-            multiply_strip_by_record(sums, scaled, strip, positions, soon)
+            multiply_strip_by_record(sums, scaled, strip, positions, None, soon)
             transpose(total[column:], sums, np.True_)
             for i in range(0, COLUMNS, WIDTH):
                 store(bias_total, (column + i,), load(bias_total, (column + i,), 0) + load_whole(sums, (fan_in, i)))

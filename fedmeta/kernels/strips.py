@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from fedmeta.kernels.compiling import Flag, Floats, inlined, routine
+from fedmeta.kernels.compiling import Flag, Floats, Terms, inlined, routine
 from fedmeta.kernels.lanes import FLOATS_PER_LINE, WIDTH, load, store
 from fedmeta.kernels.tiles import COLUMNS, ROWS, ROWS_BY_RECORD, multiply_tile, multiply_tile_by_record
 
-Soon = tuple[Floats, Floats]
+Soon = tuple[Terms, Floats]
 """What a product fetches meanwhile, for the next strip: some columns of a matrix, and some whole rows of another."""
 
 
@@ -21,7 +21,7 @@ def copy_to_strip(strip: Floats, matrix: Floats, column: int) -> None:
 
 @routine
 def multiply_strip(
-    out: Floats, column: int, left: Floats, strip: Floats, start: Floats | None, adding: Flag, soon: Soon
+    out: Floats, column: int, left: Terms, strip: Floats, start: Floats | None, adding: Flag, soon: Soon
 ) -> None:
     """Set a strip of `out` to `start + left @ strip`, or add that to it."""
     tiles = -(-len(left) // ROWS)
@@ -31,11 +31,13 @@ def multiply_strip(
 
 
 @routine
-def multiply_strip_by_record(out: Floats, left: Floats, strip: Floats, positions: int, soon: Soon) -> None:
+def multiply_strip_by_record(
+    out: Floats, left: Terms, strip: Floats, positions: int, factors: Floats | None, soon: Soon
+) -> None:
     tiles = -(-len(left) // ROWS_BY_RECORD)
     for tile in range(tiles):
         walk = _walk(soon, tile, tiles, left.shape[1] // positions, COLUMNS)
-        multiply_tile_by_record(out, (tile * ROWS_BY_RECORD, 0), left, strip, positions, walk)
+        multiply_tile_by_record(out, (tile * ROWS_BY_RECORD, 0), left, strip, positions, factors, walk)
 
 
 @inlined
@@ -55,5 +57,5 @@ def _walk(soon: Soon, tile: int, tiles: int, turns: int, floats: int) -> tuple[i
 
 
 @inlined
-def _address(values: Floats) -> Any:
+def _address(values: Terms) -> Any:
     return np.int64(values.ctypes.data)

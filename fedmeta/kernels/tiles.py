@@ -2,9 +2,12 @@
 
 Each entry is one chain of multiply-adds in a fixed order, so a row has the same bits whatever else is in its batch.
 BLAS does not promise that, and the clip bound needs it.
+
+If the left side is of int32, both sides hold pairs of bfloat16.
 """
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -12,6 +15,7 @@ from numba import types
 from numba.core import cgutils
 
 from fedmeta.kernels.lanes import FLOATS_PER_LINE, REGISTER, WIDTH, Code, instruction
+from fedmeta.kernels.pairs import sum_with_products
 
 ROWS = 6
 # A processor with the widest registers also has twice as many of them.
@@ -41,11 +45,12 @@ def multiply_tile(code: Code, out: Any, corner: Any, left: Any, strip: Any, star
 
 @instruction(types.void)
 def multiply_tile_by_record(
-    code: Code, out: Any, corner: Any, left: Any, strip: Any, positions: Any, walk: Any
+    code: Code, out: Any, corner: Any, left: Any, strip: Any, positions: Any, factors: Any, walk: Any
 ) -> None:
     """Set a tile to `left @ strip`, with each record's positions summed on their own. `walk` moves with each record.
 
     Positions may be far above the clip and cancel. Added to the running sum, they would round the other records.
+    Each record's sum is multiplied by its factor, unless `factors` is None.
     """
     builder = code.builder
     for tile in _each_width(code, out, corner, left, strip, ROWS_BY_RECORD):
@@ -58,8 +63,11 @@ def multiply_tile_by_record(
             with cgutils.for_range_slice(builder, builder.add(first, odd), end, _INDEX(2)) as (term, _):
                 tile.add_term(term)
                 tile.add_term(builder.add(term, _ONE))
+            add = builder.fadd
+            if factors[0] != types.none:
+                add = partial(code.multiply_add, code.repeat(builder.load(code.address(factors, [record])), REGISTER))
             for total, own in zip(totals, tile.sums, strict=True):
-                builder.store(builder.fadd(builder.load(total), builder.load(own)), total)
+                builder.store(add(builder.load(own), builder.load(total)), total)
                 builder.store(_FLOATS(None), own)
             _fetch(code, walk, record, COLUMNS)
         tile.put(totals, cgutils.false_bit)
@@ -114,9 +122,11 @@ class _Tile:
         code, builder, sums = self._code, self._builder, iter(self.sums)
         rights = self._loaded(builder.gep(self._strip, [term, _ZERO]))
         for row in self._rows:
-            spread = code.repeat(builder.load(code.address(self._left, [row, term])), REGISTER)
+            spread = code.repeat(
+                builder.load(code.cast(code.address(self._left, [row, term]), ir.FloatType())), REGISTER
+            )
             for right, each in zip(rights, sums, strict=False):
-                builder.store(code.multiply_add(spread, right, builder.load(each)), each)
+                builder.store(sum_with_products(code, self._left, spread, right, builder.load(each)), each)
         code.keep_order()
 
     def put(self, variables: list[Any], adding: Any) -> None:

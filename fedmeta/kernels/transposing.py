@@ -6,14 +6,14 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from fedmeta.kernels.compiling import Flag, Floats, routine
+from fedmeta.kernels.compiling import Flag, Terms, routine
 from fedmeta.kernels.lanes import REGISTER, Code, instruction
 
 _FLOATS = ir.VectorType(ir.FloatType(), REGISTER)
 
 
 @routine
-def transpose(target: Floats, source: Floats, adding: Flag) -> None:
+def transpose(target: Terms, source: Terms, adding: Flag) -> None:
     """Write or add as much of the source's transpose as fits."""
     rows, columns = min(len(source), target.shape[1]), min(source.shape[1], len(target))
     for row in range(0, rows, REGISTER):

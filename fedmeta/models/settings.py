@@ -44,8 +44,8 @@ class Architecture(Settings):
     """The layers that LoRA adapts: `all` the linear ones of the blocks, which is the default, only the input
     projections of `attention`, or only the `embedding` of the tokens, if no output layer is tied to it."""
     precision: Literal["auto", "float32"] | None = Field(None, exclude_if=is_none)
-    """With `auto`, the default, a pretrained model's frozen weights are multiplied in bfloat16 where the hardware has
-    it. `float32` never does so. Clipping and noise are in float32 or better with both."""
+    """With `auto`, the default, a pretrained model's frozen weights and [the LSTM's](performance.md#bfloat16) are
+    multiplied in bfloat16 where that is quicker. `float32` never does so. The guarantees are the same with both."""
 
     @property
     def is_built_in(self) -> bool:
@@ -69,12 +69,12 @@ class Architecture(Settings):
         changed = [key for key in _SIZES if getattr(self, key) != Architecture.model_fields[key].default]
         if self.is_pretrained and changed:
             raise ValueError(f"model.{changed[0]} is for the built-in models, and model.pretrained has its own sizes")
-        for key in (*_TUNING, *_LORA):
-            is_used = self.is_pretrained and (key in _TUNING or self.tune in (None, "lora"))
+        for key in ("tune", *_LORA):
+            is_used = self.is_pretrained and (key == "tune" or self.tune in (None, "lora"))
             if not is_used and getattr(self, key) not in (None, _LORA.get(key)):
-                raise ValueError(
-                    f"model.{key} is for {'model.pretrained' if key in _TUNING else 'LoRA on model.pretrained'}"
-                )
+                raise ValueError(f"model.{key} is for {'' if key == 'tune' else 'LoRA on '}model.pretrained")
+        if self.precision and self.name not in ("lstm", PRETRAINED):
+            raise ValueError("model.precision is for model.pretrained and the lstm")
         if not self.is_built_in and changed:
             raise ValueError(f"model.{changed[0]} is for the built-in models; a factory takes [model.options]")
         if (self.is_built_in or self.is_pretrained) and self.options:

@@ -1,8 +1,11 @@
 """`server.whitening`: when a run can have it, and its fit to the public text."""
 
 from functools import partial
+from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from fedmeta.data.federation.loaded import Federation
 from fedmeta.errors import InputError
@@ -10,6 +13,7 @@ from fedmeta.kernels.devices import CPU
 from fedmeta.kernels.threads import one_thread
 from fedmeta.scenario.schema import Scenario
 from fedmeta.server.meta_model import WhiteningFit
+from fedmeta.tasks.next_word.task import NextWordTask
 from fedmeta.tasks.task import Batch, Task, whole_batch
 from fedmeta.training.flat import FlatModel
 from fedmeta.training.gradients.direct import DirectSum
@@ -32,13 +36,16 @@ def whitening_fit(scenario: Scenario, task: Task, federation: Federation) -> Whi
     if not scenario.server.whitening:
         return None
     assert federation.public_text is not None
+    assert isinstance(task, NextWordTask)
     windows = federation.public_text.windows
-    return partial(_fit, task, whole_batch(torch.tensor(windows[:: -(-len(windows) // _WINDOWS)])[:, None]))
+    word_counts = np.bincount(windows[:, :-1][windows[:, 1:] >= 0], minlength=task.vocabulary)
+    sample = whole_batch(torch.tensor(windows[:: -(-len(windows) // _WINDOWS)])[:, None])
+    return partial(_fit, task, sample, word_counts)
 
 
-def _fit(task: Task, public: Batch, model: FlatModel) -> Whitening:
+def _fit(task: Task, public: Batch, word_counts: NDArray[Any], model: FlatModel) -> Whitening:
     with one_thread():
-        return Whitening.fitted(DirectSum(model, task, CPU).inputs_on(public), model.layout)
+        return Whitening.fitted(DirectSum(model, task, CPU).inputs_on(public), word_counts, model.layout)
 
 
 def _obstacle(scenario: Scenario, federation: Federation) -> str | None:

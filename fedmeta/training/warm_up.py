@@ -27,6 +27,8 @@ def compile_kernels() -> None:
     calibration = Calibration(steps=1, batches=batches, local=LocalGaussian(clip=1.0, noise_multiplier=1.0))
     trainer.update(trainer.model.weights.clone(), made_up, calibration, SecretKeys().stream)
     trainer.update(trainer.model.weights.clone(), made_up, calibration.with_fixed_work(), SecretKeys().stream)
+    rounding = Trainer(task, TrainingSettings(), kernels=CPU.in_bfloat16())
+    rounding.update(trainer.model.weights, made_up, calibration, SecretKeys().stream)
     CPU.bounds_by_forming(ones := np.ones((1, 1, 1), np.float32), [ones], 1)
     CPU.take_rows(np.zeros((1, 1), np.float32), np.zeros(1, np.int64))
     _compile_tables()

@@ -10,15 +10,23 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fedmeta.kernels.compiled import Halved
 from fedmeta.kernels.devices import CPU
 from fedmeta.kernels.lanes import WIDTH
 
 sizes = st.sampled_from([1, 2, 5, 6, 7, 8, 9, 15, 16, 17, 31, 33, 48, 49, 65, 255, 256, 257])
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=60)
+in_both_precisions = pytest.mark.parametrize("kernels", [CPU, Halved()], ids=["float32", "bfloat16"])
 
 
 def normal(*shape):
     return np.random.default_rng(shape).standard_normal(shape, np.float32)
+
+
+def rounded(kernels, values):
+    """In float64. torch would round a tie to even, and the kernels round it away from zero."""
+    nudged = torch.tensor(values).view(torch.int32).bitwise_or(1).view(torch.float32)
+    return values.astype(np.float64) if kernels is CPU else nudged.bfloat16().double().numpy()
 
 
 def fenced(values):
@@ -28,19 +36,22 @@ def fenced(values):
     return whole[64:-64].reshape(values.shape), lambda: (whole[:64] == 7).all() and (whole[-64:] == 7).all()
 
 
+@in_both_precisions
 @seeded
-@given(records=sizes, fan_in=sizes, fan_out=sizes)
+@given(records=sizes, positions=st.integers(1, 3), fan_in=sizes, fan_out=sizes)
 @pytest.mark.slow
-def test_the_three_products(records, fan_in, fan_out):
-    inputs, gradient = normal(records, 2, fan_in), normal(records, 2, fan_out) + 1
+def test_the_three_products(kernels, records, positions, fan_in, fan_out):
+    inputs, gradient = normal(records, positions, fan_in), normal(records, positions, fan_out) + 1
     weight, bias, factors = normal(fan_out, fan_in), normal(fan_out), normal(records).clip(min=0)
-    wide_inputs, wide_gradient = inputs.astype(np.float64), gradient.astype(np.float64)
-    np.testing.assert_allclose(CPU.affine(inputs, weight, bias), wide_inputs @ weight.T + bias, atol=1e-3)
-    np.testing.assert_allclose(CPU.input_gradient(gradient, weight), wide_gradient @ weight, atol=1e-3)
+    wide_inputs, wide_gradient, wide_weight = (rounded(kernels, each) for each in (inputs, gradient, weight))
+    np.testing.assert_allclose(kernels.affine(inputs, weight, bias), wide_inputs @ wide_weight.T + bias, atol=1e-3)
+    np.testing.assert_allclose(
+        kernels.input_gradient(kernels.kept(gradient), weight), wide_gradient @ wide_weight, atol=1e-3
+    )
 
     (total, total_is_fenced), (bias_total, bias_is_fenced) = fenced(weight), fenced(bias)
     inputs[factors == 0], gradient[factors == 0] = np.nan, np.inf
-    CPU.add_weight_gradient(total, bias_total, gradient, inputs, factors)
+    kernels.add_weight_gradient(total, bias_total, kernels.kept(gradient), inputs, factors)
     scaled = (wide_gradient * factors[:, None, None]).reshape(-1, fan_out)
     np.testing.assert_allclose(total, weight + scaled.T @ wide_inputs.reshape(-1, fan_in), atol=2e-3)
     np.testing.assert_allclose(bias_total, bias + scaled.sum(0), atol=2e-3)
@@ -48,13 +59,14 @@ def test_the_three_products(records, fan_in, fan_out):
     assert bias_is_fenced()
 
 
+@in_both_precisions
 @seeded
 @given(records=sizes, fan_in=sizes, fan_out=sizes)
-def test_a_row_has_the_same_bits_alone_and_in_any_place_of_a_batch(records, fan_in, fan_out):
+def test_a_row_has_the_same_bits_alone_and_in_any_place_of_a_batch(kernels, records, fan_in, fan_out):
     inputs, gradient, weight = normal(records, 1, fan_in), normal(records, 1, fan_out), normal(fan_out, fan_in)
     for product, left in (
-        (lambda x: CPU.affine(x, weight, None), inputs),
-        (lambda g: CPU.input_gradient(g, weight), gradient),
+        (lambda x: kernels.affine(x, weight, None), inputs),
+        (lambda g: kernels.input_gradient(kernels.kept(g), weight), gradient),
     ):
         assert np.array_equal(product(left)[-7:], np.concatenate([product(row[None]) for row in left[-7:]]))
 
@@ -74,12 +86,13 @@ def test_cross_entropy_and_its_gradient(words, scale):
     assert is_fenced()
 
 
+@in_both_precisions
 @seeded
 @given(positions=st.integers(1, 7), width=sizes)
-def test_a_bound_from_gram_matrices_is_just_above_the_squared_norm(positions, width):
+def test_a_bound_from_gram_matrices_is_just_above_the_squared_norm(kernels, positions, width):
     gradient, inputs = normal(3, positions, width + 1), normal(3, positions, width)
-    formed = gradient.astype(np.float64).mT @ np.concatenate([inputs, inputs, np.ones((3, positions, 2))], axis=2)
-    ratios = CPU.bounds_by_grams(gradient, [inputs, inputs], biases=2) / np.square(formed).sum((1, 2))
+    formed = rounded(kernels, gradient).mT @ np.dstack([rounded(kernels, inputs)] * 2 + [np.ones((3, positions, 2))])
+    ratios = kernels.bounds_by_grams(kernels.kept(gradient), [inputs, inputs], biases=2) / np.square(formed).sum((1, 2))
     assert (ratios >= 1).all()
     assert (ratios < 1.002).all()
 
@@ -95,6 +108,12 @@ def test_taking_rows_moves_those_alone(count, width):
     assert is_fenced()
 
 
+def test_every_nan_stays_one_in_bfloat16():
+    payloads = np.concatenate([np.arange(1, 2**23, 4099), [2**15, 2**23 - 2**15, 2**23 - 1]])
+    nans = np.concatenate([0x7F800000 + payloads, 0xFF800000 + payloads]).astype(np.uint32).view(np.float32)
+    assert torch.from_numpy(Halved().kept(nans[None, None])).view(torch.bfloat16).isnan().all()
+
+
 def test_what_would_overrun_an_array_is_refused():
     with pytest.raises(ValueError, match="do not fit"):
         CPU.affine(normal(1, 1, 3), normal(2, 4), None)
@@ -107,15 +126,16 @@ def test_what_would_overrun_an_array_is_refused():
             CPU.take_rows(normal(2, 4), np.array([token]))
 
 
+@in_both_precisions
 @seeded
 @given(records=st.integers(2, 9), positions=st.integers(2, 11), fan_in=sizes, fan_out=sizes)
-def test_positions_that_cancel_leave_the_other_records_bits_alone(records, positions, fan_in, fan_out):
+def test_positions_that_cancel_leave_the_other_records_bits_alone(kernels, records, positions, fan_in, fan_out):
     inputs, gradient = normal(records, positions, fan_in), normal(records, positions, fan_out) + 1
 
     def summed(factor):
         total, factors = np.zeros((fan_out, fan_in), np.float32), np.ones(records, np.float32)
         factors[1] = factor
-        CPU.add_weight_gradient(total, None, gradient, inputs, factors)
+        kernels.add_weight_gradient(total, None, kernels.kept(gradient), inputs, factors)
         return total
 
     inputs[1], gradient[1] = 1, 0
@@ -129,4 +149,4 @@ def test_the_products_with_the_tiles_of_a_narrower_processor(tmp_path):
     narrow = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma", "NUMBA_CACHE_DIR": str(tmp_path)}
     command = [sys.executable, "-m", "pytest", __file__, "-q", "-p", "no:cacheprovider", "-k", "products or bits"]
     result = subprocess.run(command, env=os.environ | narrow, capture_output=True, text=True)
-    assert "3 passed, 1 skipped" in result.stdout, result.stdout
+    assert "6 passed, 1 skipped" in result.stdout, result.stdout

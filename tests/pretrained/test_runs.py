@@ -156,7 +156,7 @@ def test_adafest_trains_some_rows_of_an_untied_table_and_refuses_a_tied_one(tmp_
         ({"model.name": "transformer"}, "each say which model"),
         ({"model.hidden": 7}, "has its own sizes"),
         ({"model.tune": "bias", "model.rank": 4}, "model.rank is for LoRA"),
-        ({"model.pretrained": None}, "model.precision is for model.pretrained"),
+        ({"model.pretrained": None, "model.name": "transformer"}, "model.precision is for model.pretrained"),
         ({"data.tokenizer": "t.json"}, "brings its own tokenizer"),
         ({"data.private_vocabulary": True}, "brings its own tokenizer"),
         ({"data.window": 96}, "must be below 96"),

@@ -9,6 +9,7 @@ from torch import nn
 from torch.nn import functional
 
 from fedmeta.data.records import Records
+from fedmeta.kernels.compiled import Halved
 from fedmeta.kernels.devices import CPU
 from fedmeta.kernels.portable import Kernels
 from fedmeta.models.settings import ModelSettings
@@ -21,12 +22,12 @@ from fedmeta.training.gradients.taped import TapedSum
 
 PATHS = ["fast", "opacus"]
 ALL_SUMS = [*PATHS, "taped", "portable", "loop"]
-PORTABLE = Kernels(torch.device("cpu"))
+PORTABLE = Kernels(torch.device("cuda" if torch.cuda.is_available() else "cpu"))
 PADDING = -1
 
 
 def language_task(kind=NextWordTask, *, vocabulary=23, embedding=12, hidden=12, layers=1, window=4, unknown_id=None):
-    model = ModelSettings(name="lstm", embedding=embedding, hidden=hidden, layers=layers)
+    model = ModelSettings(name="lstm", embedding=embedding, hidden=hidden, layers=layers, precision="float32")
     return kind(model=model, vocabulary=vocabulary, window=window, unknown_id=unknown_id)
 
 
@@ -73,15 +74,16 @@ def as_records(batch):
 
 
 def clipped_sum(task, weights, batch, clip, path):
-    model = FlatModel(seeded_model(task, 0))
+    model = FlatModel(seeded_model(task, 0).to(PORTABLE.device if path == "portable" else "cpu"))
     summer = {
         "taped": lambda: TapedSum(model, task, CPU),
+        "bfloat16": lambda: choose_clipped_sum(model, task, kernels=Halved()),
         "portable": lambda: choose_clipped_sum(model, task, kernels=PORTABLE),
         "loop": lambda: LoopSum(model, task),
     }.get(path, lambda: choose_clipped_sum(model, task, path))()
     model.weights.copy_(weights)
     summer.accumulate(batch, clip)
-    return model.gradient.double()
+    return model.gradient.double().cpu()
 
 
 def loop_gradients(task, weights, batch):

@@ -23,7 +23,7 @@ from tests.training.reference import (
     select,
 )
 
-pytestmark = pytest.mark.parametrize("path", ALL_SUMS)
+pytestmark = pytest.mark.parametrize("path", [*ALL_SUMS, "bfloat16"])
 WIDTH = 16
 LINEAR = ChosenGradients(lambda: nn.Linear(WIDTH, WIDTH, bias=False), inputs=WIDTH)
 # Few positions take their norm from Gram matrices, and many from the formed gradient.
@@ -59,6 +59,21 @@ def test_the_bound_holds_when_squares_underflow_or_overflow(of_inputs, of_gradie
     assert linear_norm(inputs * of_inputs, gradients * of_gradients, 1e-9, path) <= 1e-9
 
 
+@both_norm_methods
+def test_the_bound_holds_when_positions_cancel_only_until_they_are_rounded(positions, path):
+    inputs, gradients = torch.ones(2, positions, WIDTH)
+    inputs[::2], gradients[1::2] = 1 + 2**-8 + 2**-12, -1
+    gradients[::2] /= inputs[0]
+    assert linear_norm(1e4 * inputs, 1e4 * gradients, 1.0, path) <= 1
+
+
+@both_norm_methods
+def test_the_bound_holds_when_only_the_sum_of_positions_overflows(positions, path):
+    values = torch.zeros(positions, WIDTH)
+    values[:, 0] = 1.8e19
+    assert linear_norm(values, values, 1e9, path) <= 1e9
+
+
 @settings(derandomize=True, deadline=None, database=None, max_examples=60)
 @given(
     exponents=st.lists(st.integers(-2, 2) | st.integers(-44, 38), min_size=7, max_size=7),
@@ -83,7 +98,7 @@ def test_a_record_that_reads_a_nan_adds_zero_and_leaves_the_others_alone(window,
     batch.windows[2, 0, 1] = 21
     expected = loop_sum(task, weights, select(batch, [0, 1, 3, 4]), 0.1)
     tensors_of(task, weights)["embedding.weight"][21] = math.nan
-    assert_same_vector(clipped_sum(task, weights, batch, 0.1, path), expected, tolerance=5e-4)
+    assert_same_vector(clipped_sum(task, weights, batch, 0.1, path), expected, 1e-2 if path == "bfloat16" else 5e-4)
 
 
 @both_norm_methods

@@ -10,7 +10,10 @@ from fedmeta.tasks.task import Batch, Task
 from fedmeta.training.flat import FlatModel, FlatStack, KeptRows
 from fedmeta.training.gradients.layers import Embedding, Layer, Linear, Lstm, add_clipped, parameters_by_layer
 from fedmeta.training.plugins.clipping import ClippingRule
-from fedmeta.training.whitening import EMBEDDING_SCALE, InputMap, Whitening
+from fedmeta.training.whitening import InputMap, Whitening
+
+# A smaller model gains little from bfloat16, and a longer record would need large Gram matrices.
+_LEAST_WEIGHTS_TO_ROUND, _MOST_POSITIONS_TO_ROUND = 50_000, 128
 
 
 def is_built_in_lstm(module: nn.Module, task: Task) -> bool:
@@ -26,16 +29,20 @@ class DirectSum:
         self._task, self._kernels, self._rule = task, kernels, rule
         self._parameters = parameters_by_layer(kernels, model.weights, model.gradient, model.layout)
         self._depths = range(sum(name.startswith("weight_hh") for name in self._parameters["lstm"]))
+        may_round = task.model.precision != "float32" and model.weights.shape[-1] >= _LEAST_WEIGHTS_TO_ROUND
+        self._rounding = kernels.in_bfloat16() if may_round else kernels
         self._maps: dict[str, InputMap] = {}
+        self._word_scales: Array = None
 
     def whiten(self, whitening: Whitening | None) -> None:
         """Sum all later gradients in these coordinates, or without any in the weights' own."""
         self._maps = whitening.maps(self._kernels) if whitening else {}
+        self._word_scales = self._kernels.array(whitening.word_scales) if whitening else None
 
     def inputs_on(self, batch: Batch) -> dict[str, Array]:
         """What each weight matrix meets at the positions that have a target, by its name."""
         tokens, targets = self._task.tokens_and_targets(batch)
-        embedding, lstm, _ = self._layers(batch)
+        embedding, lstm, _ = self._layers(batch, self._kernels)
         values, inputs = embedding.forward(tokens), dict[str, Array]()
         for depth, layer in enumerate(lstm):
             values = layer.forward(values)
@@ -43,35 +50,40 @@ class DirectSum:
         return {name: each[targets >= 0] for name, each in (inputs | {"output.weight": values}).items()}
 
     def accumulate(self, batch: Batch, clip: float, kept: KeptRows | None = None) -> None:
-        embedding, *lstm, output = self._pass_both_ways(batch)
+        slots, width = batch.windows.shape[-2:]
+        kernels = self._rounding if slots * (width - 1) <= _MOST_POSITIONS_TO_ROUND else self._kernels
+        embedding, *lstm, output = self._pass_both_ways(batch, kernels)
         layers = {"embedding": [embedding], "lstm": lstm, "output": [output]}
         add_clipped(self._kernels, layers, clip, kept or {}, self._rule)
 
     def accumulate_whole(self, batch: Batch) -> None:
         """The plain sum of the records' gradients."""
         ones = self._kernels.from_host(np.ones(batch.present.shape[:-1], np.float32))
-        for layer in self._pass_both_ways(batch):
+        for layer in self._pass_both_ways(batch, self._kernels):
             layer.add_scaled(ones)
 
-    def _pass_both_ways(self, batch: Batch) -> list[Layer]:
-        kernels, (embedding, lstm, output) = self._kernels, self._layers(batch)
+    def _pass_both_ways(self, batch: Batch, kernels: Kernels) -> list[Layer]:
+        embedding, lstm, output = self._layers(batch, kernels)
         layers = [embedding, *lstm, output]
-        values, targets = map(kernels.from_host, self._task.tokens_and_targets(batch))
+        tokens, targets = map(kernels.from_host, self._task.tokens_and_targets(batch))
+        values = tokens
         for layer in layers:
             values = layer.forward(values)
         kernels.cross_entropy(values, targets, gradient=values)
         for layer in layers[:0:-1]:
             layer.backward(values)
             values = layer.input_gradient()
-        embedding.backward(values * EMBEDDING_SCALE if self._maps else values)
         if self._maps:
+            with np.errstate(all="ignore"):  # A warning would tell that a record has a word of the server's choice.
+                values *= kernels.look_up(self._word_scales, tokens)
             output.inputs = self._whitened("output.weight", output.inputs)
             for depth, each in enumerate(lstm):
                 each.inputs = list(map(self._whitened, _matrices_at(depth), each.inputs))
+        embedding.backward(values)
         return layers
 
-    def _layers(self, batch: Batch) -> tuple[Embedding, list[Lstm], Linear]:
-        kernels, parameters, window = self._kernels, self._parameters, batch.windows.shape[-1] - 1
+    def _layers(self, batch: Batch, kernels: Kernels) -> tuple[Embedding, list[Lstm], Linear]:
+        parameters, window = self._parameters, batch.windows.shape[-1] - 1
         lstm = [Lstm(kernels, parameters["lstm"], depth, window) for depth in self._depths]
         return Embedding(kernels, parameters["embedding"]), lstm, Linear(kernels, parameters["output"])
 

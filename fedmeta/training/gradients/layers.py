@@ -67,7 +67,7 @@ class Linear(Layer):
         return self._kernels.affine(inputs, self._weight.value, self._bias and self._bias.value)
 
     def backward(self, gradient: Array) -> None:
-        self._gradient = gradient
+        self._gradient = self._kernels.kept(gradient)
 
     def input_gradient(self) -> Array:
         return self._kernels.input_gradient(self._gradient, self._weight.value)
@@ -97,7 +97,7 @@ class Lstm(Layer):
 
     def backward(self, gradient: Array) -> None:
         of_gates = self._kernels.recur_back(self.run, self._weights[1].value, self._by_window(gradient))
-        self._gradient = of_gates.reshape(*gradient.shape[:-1], -1)
+        self._gradient = self._kernels.kept(of_gates.reshape(*gradient.shape[:-1], -1))
 
     def input_gradient(self) -> Array:
         return self._kernels.input_gradient(self._gradient, self._weights[0].value)
