@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from fedmeta.kernels import halves, norms, products, recurrence, rows, softmax
+from fedmeta.kernels.amx import HAS_AMX
 from fedmeta.kernels.pairs import HAS_QUICK_PAIRS
 from fedmeta.kernels.portable import Array, Kernels, Recurrence
 
@@ -38,10 +39,7 @@ class Compiled(Kernels):
         return tensor.detach().contiguous().numpy()
 
     def affine(self, inputs: Array, weight: Array, bias: Array | None) -> Array:
-        if inputs.shape[-1] != weight.shape[1] or inputs.dtype != np.float32:
-            raise ValueError(f"{inputs.dtype} inputs of width {inputs.shape[-1]} do not fit a weight of {weight.shape}")
-        bias = np.zeros(len(weight), np.float32) if bias is None else bias
-        return self._products.affine(inputs, weight, bias)
+        return self._products.affine(*_affine_map(inputs, weight, bias))
 
     def input_gradient(self, gradient: Array, weight: Array, /) -> Array:
         return self._products.input_gradient(gradient, weight)
@@ -78,7 +76,19 @@ class Halved(Compiled):
     kept = staticmethod(halves.in_pairs)
 
     def bounds_by_grams(self, gradient: Array, inputs: Sequence[Array], biases: int) -> Array:
-        bounds = norms.bounds_by_grams(gradient, tuple(map(halves.in_pairs, inputs)), biases, 2)
+        operands = gradient, tuple(map(halves.in_pairs, inputs)), biases
+        bounds = norms.bounds_by_grams_on_amx(*operands) if HAS_AMX else norms.bounds_by_grams(*operands, 2)
         return np.where(bounds < _LARGEST_UNSCALED, bounds, np.inf)
 
     bounds_by_forming = bounds_by_grams
+
+    def loss_gradient(self, inputs: Array, weight: Array, bias: Array | None, targets: Array) -> Array:
+        if inputs.shape[:2] != targets.shape:
+            raise ValueError(f"inputs of shape {inputs.shape} do not fit targets of {targets.shape}")
+        return halves.loss_gradient(*_affine_map(inputs, weight, bias), targets)
+
+
+def _affine_map(inputs: Array, weight: Array, bias: Array | None) -> tuple[Array, Array, Array]:
+    if inputs.shape[-1] != weight.shape[1] or inputs.dtype != np.float32:
+        raise ValueError(f"{inputs.dtype} inputs of width {inputs.shape[-1]} do not fit a weight of {weight.shape}")
+    return inputs, weight, np.zeros(len(weight), np.float32) if bias is None else bias

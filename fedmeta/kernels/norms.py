@@ -2,12 +2,17 @@
 
 import numpy as np
 
-from fedmeta.kernels.compiling import Doubles, Floats, Terms, kernel, routine
+from fedmeta.kernels.blocks import BLOCK, multiply_strip
+from fedmeta.kernels.compiling import Doubles, Floats, Pairs, Terms, kernel, routine
 from fedmeta.kernels.lanes import WIDTH, filled, load, total
 from fedmeta.kernels.pairs import add_products
 from fedmeta.kernels.portable import EPSILON, TINY, UNDERFLOW
-from fedmeta.kernels.products import add_weight_gradient
+from fedmeta.kernels.products import add_weight_gradient, aligned_empty
 from fedmeta.kernels.rows import squared_norms
+from fedmeta.kernels.tiles import COLUMNS
+from fedmeta.kernels.transposing import transpose
+
+_PAIRS_IN_FLOAT32 = 128
 
 
 @routine
@@ -47,6 +52,46 @@ def bounds_by_grams(gradient: Terms, inputs: tuple[Terms, ...], biases: int, ter
     for each in inputs:
         _add_lower_grams(of_inputs, each)
         summands += _chain(each.shape[2], terms_in_a_lane)
+    return _bounds(of_gradients, of_inputs, biases, summands)
+
+
+@kernel
+def bounds_by_grams_on_amx(gradient: Pairs, inputs: tuple[Pairs, ...], biases: int) -> Doubles:
+    records, positions, _ = gradient.shape
+    of_gradients, of_inputs = np.zeros((records, positions, positions)), np.zeros((records, positions, positions))
+    summands = _add_lower_grams_on_amx(of_gradients, gradient) + 2 * positions
+    for each in inputs:
+        summands += _add_lower_grams_on_amx(of_inputs, each)
+    return _bounds(of_gradients, of_inputs, biases, summands)
+
+
+@kernel
+def _add_lower_grams_on_amx(grams: Doubles, values: Pairs) -> int:
+    """Returns their summands, which hold in whatever order the unit adds, and cover each term that it flushes to zero.
+
+    The records that fit in a block go together, and what they give with each other is not read.
+    """
+    (records, positions, width), rows = values.shape, values.reshape(-1, values.shape[2])
+    at_once = max(1, BLOCK // positions)
+    strip, sums = aligned_empty(_PAIRS_IN_FLOAT32, COLUMNS), aligned_empty(at_once * positions, at_once * positions)
+    for first in range(0, records, at_once):
+        own, count = rows[first * positions : (first + at_once) * positions], min(at_once, records - first)
+        for term in range(0, width, _PAIRS_IN_FLOAT32):
+            left, following = own[:, term : term + _PAIRS_IN_FLOAT32], term + _PAIRS_IN_FLOAT32
+            soon = own[:, following : following + _PAIRS_IN_FLOAT32], strip[:0]
+            for column in range(0, len(own), COLUMNS):
+                transpose(strip, left[column:], np.False_)
+                multiply_strip(sums[:, : len(own)], column, left, strip, None, np.False_, soon)
+            for i in range(count):
+                for t in range(positions):
+                    for s in range(t + 1):
+                        grams[first + i, t, s] += sums[i * positions + t, i * positions + s]
+    return 2 * min(width, _PAIRS_IN_FLOAT32) + 2 * width // WIDTH
+
+
+@kernel
+def _bounds(of_gradients: Doubles, of_inputs: Doubles, biases: int, summands: int) -> Doubles:
+    records, positions, _ = of_gradients.shape
     result = np.empty(records)
     for record in range(records):
         square = lengths = 0.0

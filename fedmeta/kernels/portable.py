@@ -142,6 +142,12 @@ class Kernels:
         torch.mul(log_chances.exp_(), shares, out=gradient).scatter_add_(-1, places, -shares)
         return losses
 
+    def loss_gradient(self, inputs: Array, weight: Array, bias: Array | None, targets: Array) -> Array:
+        """Of the cross-entropy by an affine map's outputs, as it is `kept`."""
+        logits = self.affine(inputs, weight, bias)
+        self.cross_entropy(logits, targets, gradient=logits)
+        return logits
+
     def look_up(self, table: Array, tokens: Array) -> Array:
         return table[_rows_of(table, tokens)]
 

@@ -13,37 +13,52 @@ _NEGLIGIBLE_LOG_CHANCE = -50.0
 @kernel
 def cross_entropy(logits: Floats, targets: Integers, gradient: Floats) -> Floats:
     losses = np.zeros(len(targets), np.float32)
-    for record in range(len(targets)):
-        count = np.float32(0)
-        for target in targets[record]:
-            count += np.float32(target >= 0)
+    for record, share in enumerate(share_of_each_target(targets, logits.shape[2])):
         for position, target in enumerate(targets[record]):
-            if target >= logits.shape[2]:
-                raise IndexError("a target is beyond the logits")
             if target < 0:
                 gradient[record, position] = 0
             else:
-                share = np.float32(1) / count
                 losses[record] += _one_row(logits[record, position], target, gradient[record, position], share)
     return losses
 
 
+@kernel
+def share_of_each_target(targets: Integers, words: int) -> Floats:
+    """In its record's loss."""
+    counts = np.zeros(len(targets), np.float32)
+    for record in range(len(targets)):
+        for target in targets[record]:
+            if target >= words:
+                raise IndexError("a target is beyond the logits")
+            counts[record] += target >= 0
+        counts[record] = np.float32(1) / counts[record]
+    return counts
+
+
 @routine
-def _one_row(logits: Floats, target: int, gradient: Floats, share: np.float32) -> np.float32:
-    tops, sums, of_target = filled(-np.inf), filled(0), logits[target]
+def to_odds(logits: Floats, odds: Floats) -> tuple[np.float32, np.float32]:
+    """Against the top logit. Returns that and their sum."""
+    tops, sums = filled(-np.inf), filled(0)
     for i in range(0, len(logits), WIDTH):
         values = load(logits, (i,), -np.inf)
         tops = where_below(tops, values, values, tops)
     top = highest(tops)
     for i in range(0, len(logits), WIDTH):
         below = load(logits, (i,), -np.inf) - top
-        odds = where_below(below, _NEGLIGIBLE_LOG_CHANCE, 0, exp(below))
-        store(gradient, (i,), odds)
-        sums = sums + odds
+        values = where_below(below, _NEGLIGIBLE_LOG_CHANCE, 0, exp(below))
+        store(odds, (i,), values)
+        sums = sums + values
         prefetch(logits, (len(logits) + i,))
-    scale = share / total(sums)
+    return top, total(sums)
+
+
+@routine
+def _one_row(logits: Floats, target: int, gradient: Floats, share: np.float32) -> np.float32:
+    of_target = logits[target]
+    top, whole = to_odds(logits, gradient)
+    scale = share / whole
     for i in range(0, len(logits), WIDTH):
         store(gradient, (i,), load(gradient, (i,), 0) * scale)
     gradient[target] -= share
-    loss: np.float32 = share * (np.log(total(sums)) + (top - of_target))
+    loss: np.float32 = share * (np.log(whole) + (top - of_target))
     return loss

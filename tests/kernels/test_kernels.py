@@ -111,7 +111,7 @@ def test_taking_rows_moves_those_alone(count, width):
 def test_every_nan_stays_one_in_bfloat16():
     payloads = np.concatenate([np.arange(1, 2**23, 4099), [2**15, 2**23 - 2**15, 2**23 - 1]])
     nans = np.concatenate([0x7F800000 + payloads, 0xFF800000 + payloads]).astype(np.uint32).view(np.float32)
-    assert torch.from_numpy(Halved().kept(nans[None, None])).view(torch.bfloat16).isnan().all()
+    assert torch.from_numpy(Halved().kept(nans[None, None])).view(torch.bfloat16).isnan().sum() == len(nans)
 
 
 def test_what_would_overrun_an_array_is_refused():

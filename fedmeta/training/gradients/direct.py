@@ -64,13 +64,13 @@ class DirectSum:
 
     def _pass_both_ways(self, batch: Batch, kernels: Kernels) -> list[Layer]:
         embedding, lstm, output = self._layers(batch, kernels)
-        layers = [embedding, *lstm, output]
         tokens, targets = map(kernels.from_host, self._task.tokens_and_targets(batch))
-        values = tokens
-        for layer in layers:
+        values = embedding.forward(tokens)
+        for layer in lstm:
             values = layer.forward(values)
-        kernels.cross_entropy(values, targets, gradient=values)
-        for layer in layers[:0:-1]:
+        output.pass_as_output(values, targets)
+        values = output.input_gradient()
+        for layer in reversed(lstm):
             layer.backward(values)
             values = layer.input_gradient()
         if self._maps:
@@ -80,7 +80,7 @@ class DirectSum:
             for depth, each in enumerate(lstm):
                 each.inputs = list(map(self._whitened, _matrices_at(depth), each.inputs))
         embedding.backward(values)
-        return layers
+        return [embedding, *lstm, output]
 
     def _layers(self, batch: Batch, kernels: Kernels) -> tuple[Embedding, list[Lstm], Linear]:
         parameters, window = self._parameters, batch.windows.shape[-1] - 1

@@ -69,6 +69,11 @@ class Linear(Layer):
     def backward(self, gradient: Array) -> None:
         self._gradient = self._kernels.kept(gradient)
 
+    def pass_as_output(self, inputs: Array, targets: Array) -> None:
+        """Forward, and backward from the cross-entropy, so that the logits need not be kept."""
+        self.inputs, bias = inputs, self._bias and self._bias.value
+        self._gradient = self._kernels.loss_gradient(inputs, self._weight.value, bias, targets)
+
     def input_gradient(self) -> Array:
         return self._kernels.input_gradient(self._gradient, self._weight.value)
 
