@@ -57,36 +57,35 @@ def bounds_by_grams(gradient: Terms, inputs: tuple[Terms, ...], biases: int, ter
 
 @kernel
 def bounds_by_grams_on_amx(gradient: Pairs, inputs: tuple[Pairs, ...], biases: int) -> Doubles:
-    records, positions, _ = gradient.shape
+    records, positions, fan_out = gradient.shape
     of_gradients, of_inputs = np.zeros((records, positions, positions)), np.zeros((records, positions, positions))
-    summands = _add_lower_grams_on_amx(of_gradients, gradient) + 2 * positions
+    rows = max(1, BLOCK // positions) * positions
+    room = aligned_empty(_PAIRS_IN_FLOAT32, COLUMNS), aligned_empty(rows, rows)
+    summands = _add_lower_grams_on_amx(of_gradients, gradient.reshape(-1, fan_out), *room) + 2 * positions
     for each in inputs:
-        summands += _add_lower_grams_on_amx(of_inputs, each)
+        summands += _add_lower_grams_on_amx(of_inputs, each.reshape(-1, each.shape[2]), *room)
     return _bounds(of_gradients, of_inputs, biases, summands)
 
 
-@kernel
-def _add_lower_grams_on_amx(grams: Doubles, values: Pairs) -> int:
+@routine
+def _add_lower_grams_on_amx(grams: Doubles, rows: Pairs, strip: Floats, sums: Floats) -> int:
     """Returns their summands, which hold in whatever order the unit adds, and cover each term that it flushes to zero.
 
-    The records that fit in a block go together, and what they give with each other is not read.
+    The records that fit in `sums` go together, and what they give with each other is not read.
     """
-    (records, positions, width), rows = values.shape, values.reshape(-1, values.shape[2])
-    at_once = max(1, BLOCK // positions)
-    strip, sums = aligned_empty(_PAIRS_IN_FLOAT32, COLUMNS), aligned_empty(at_once * positions, at_once * positions)
-    for first in range(0, records, at_once):
-        own, count = rows[first * positions : (first + at_once) * positions], min(at_once, records - first)
-        for term in range(0, width, _PAIRS_IN_FLOAT32):
-            left, following = own[:, term : term + _PAIRS_IN_FLOAT32], term + _PAIRS_IN_FLOAT32
-            soon = own[:, following : following + _PAIRS_IN_FLOAT32], strip[:0]
-            for column in range(0, len(own), COLUMNS):
+    positions, width = grams.shape[1], rows.shape[1]
+    for first in range(0, len(rows), len(sums)):
+        for term in range(0, width, len(strip)):
+            left = rows[first : first + len(sums), term : term + len(strip)]
+            for column in range(0, len(left), COLUMNS):
                 transpose(strip, left[column:], np.False_)
-                multiply_strip(sums[:, : len(own)], column, left, strip, None, np.False_, soon)
-            for i in range(count):
+                multiply_strip(sums[:, : len(left)], column, left, strip, None, np.False_, (strip[:0], strip[:0]))
+            for start in range(0, len(left), positions):
+                own = grams[(first + start) // positions]
                 for t in range(positions):
                     for s in range(t + 1):
-                        grams[first + i, t, s] += sums[i * positions + t, i * positions + s]
-    return 2 * min(width, _PAIRS_IN_FLOAT32) + 2 * width // WIDTH
+                        own[t, s] += sums[start + t, start + s]
+    return 2 * min(width, len(strip)) + 2 * width // WIDTH
 
 
 @kernel

@@ -57,6 +57,14 @@ def regrouped(code: Code, first: Any, second: Any, of_upper: Any) -> Any:
     return _upper_halves(code, *(code.builder.shl(_bits(code, each[1]), shift) for each in (first, second)))
 
 
+@instruction(LANES)
+def unpaired(code: Code, pairs: Any, upper: Any) -> Any:
+    """The lower values as floats, or the upper ones."""
+    builder, bits = code.builder, _bits(code, pairs[1])
+    chosen = builder.select(upper[1], builder.and_(bits, _all(bits, _UPPER_HALF)), builder.shl(bits, _all(bits, 16)))
+    return builder.bitcast(chosen, pairs[1].type)
+
+
 def _upper_halves(code: Code, first: Any, second: Any) -> Any:
     builder = code.builder
     both = builder.or_(builder.lshr(first, _all(first, 16)), builder.and_(second, _all(second, _UPPER_HALF)))

@@ -3,8 +3,9 @@
 import numpy as np
 
 from fedmeta.kernels.activations import exp
-from fedmeta.kernels.compiling import Floats, Integers, kernel, routine
-from fedmeta.kernels.lanes import WIDTH, filled, highest, load, prefetch, store, total, where_below
+from fedmeta.kernels.compiling import Floats, Integers, Pairs, kernel, routine
+from fedmeta.kernels.lanes import FLOATS_PER_LINE, WIDTH, filled, highest, load, prefetch, store, total, where_below
+from fedmeta.kernels.pairs import paired
 
 # Smaller chances would become subnormal in the products that follow, and those are slow.
 _NEGLIGIBLE_LOG_CHANCE = -50.0
@@ -36,7 +37,25 @@ def share_of_each_target(targets: Integers, words: int) -> Floats:
 
 
 @routine
-def to_odds(logits: Floats, odds: Floats) -> tuple[np.float32, np.float32]:
+def gradient_in_pairs(gradient: Pairs, logits: Floats, targets: Integers, shares: Floats) -> None:
+    """Of each row's loss times its share. It uses the logits up."""
+    half = gradient.shape[1]
+    for row in range(len(gradient)):
+        if targets[row] < 0:
+            gradient[row] = 0
+            continue
+        odds = logits[row]
+        _, whole = _to_odds(odds, odds)
+        odds[targets[row]] -= whole
+        scale = shares[row] / whole
+        for i in range(0, half, WIDTH):
+            store(gradient, (row, i), paired(load(odds, (i,), 0) * scale, load(odds, (half + i,), 0) * scale))
+            for line in range(i, i + WIDTH, FLOATS_PER_LINE):
+                prefetch(gradient, (row + 1, line))
+
+
+@routine
+def _to_odds(logits: Floats, odds: Floats) -> tuple[np.float32, np.float32]:
     """Against the top logit. Returns that and their sum."""
     tops, sums = filled(-np.inf), filled(0)
     for i in range(0, len(logits), WIDTH):
@@ -55,7 +74,7 @@ def to_odds(logits: Floats, odds: Floats) -> tuple[np.float32, np.float32]:
 @routine
 def _one_row(logits: Floats, target: int, gradient: Floats, share: np.float32) -> np.float32:
     of_target = logits[target]
-    top, whole = to_odds(logits, gradient)
+    top, whole = _to_odds(logits, gradient)
     scale = share / whole
     for i in range(0, len(logits), WIDTH):
         store(gradient, (i,), load(gradient, (i,), 0) * scale)
