@@ -8,12 +8,9 @@ import torch
 from torch import Tensor
 
 from fedmeta.kernels import halves, norms, products, recurrence, rows, softmax
-from fedmeta.kernels.amx import HAS_AMX
+from fedmeta.kernels.half_norms import bounds_in_pairs
 from fedmeta.kernels.pairs import HAS_QUICK_PAIRS
 from fedmeta.kernels.portable import Array, Kernels, Recurrence
-
-# Under this bound on a squared norm, a record's sum cannot overflow before its factor meets it.
-_LARGEST_UNSCALED = 1e68
 
 
 class Compiled(Kernels):
@@ -51,7 +48,7 @@ class Compiled(Kernels):
         self._products.add_weight_gradient(total, bias_total, gradient, inputs, factors)
 
     def bounds_by_grams(self, gradient: Array, inputs: Sequence[Array], biases: int) -> Array:
-        return norms.bounds_by_grams(gradient, tuple(inputs), biases, 1)
+        return norms.bounds_by_grams(gradient, tuple(inputs), biases)
 
     def bounds_by_forming(self, gradient: Array, inputs: Sequence[Array], biases: int) -> Array:
         return norms.bounds_by_forming(gradient, np.concatenate(inputs, axis=-1), biases)
@@ -76,9 +73,7 @@ class Halved(Compiled):
     kept = staticmethod(halves.in_pairs)
 
     def bounds_by_grams(self, gradient: Array, inputs: Sequence[Array], biases: int) -> Array:
-        operands = gradient, tuple(map(halves.in_pairs, inputs)), biases
-        bounds = norms.bounds_by_grams_on_amx(*operands) if HAS_AMX else norms.bounds_by_grams(*operands, 2)
-        return np.where(bounds < _LARGEST_UNSCALED, bounds, np.inf)
+        return bounds_in_pairs(gradient, tuple(inputs), biases)
 
     bounds_by_forming = bounds_by_grams
 

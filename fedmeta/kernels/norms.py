@@ -2,28 +2,20 @@
 
 import numpy as np
 
-from fedmeta.kernels.blocks import BLOCK, multiply_strip
-from fedmeta.kernels.compiling import Doubles, Floats, Pairs, Terms, kernel, routine
+from fedmeta.kernels.compiling import Doubles, Floats, Terms, kernel, routine
 from fedmeta.kernels.lanes import WIDTH, filled, load, total
 from fedmeta.kernels.pairs import add_products
 from fedmeta.kernels.portable import EPSILON, TINY, UNDERFLOW
-from fedmeta.kernels.products import add_weight_gradient, aligned_empty
+from fedmeta.kernels.products import add_weight_gradient
 from fedmeta.kernels.rows import squared_norms
-from fedmeta.kernels.tiles import COLUMNS
-from fedmeta.kernels.transposing import transpose
-
-_PAIRS_IN_FLOAT32 = 128
 
 
 @routine
-def _chain(width: int, terms_in_a_lane: int) -> int:
-    """The most additions that a term of a dot product goes through: along its lane, and then across the lanes."""
-    return terms_in_a_lane * min(width, width // WIDTH + 1 + WIDTH)
+def add_lower_grams(grams: Doubles, values: Terms) -> int:
+    """Two positions against two at a time, which halves the loads. An odd last one is paired with itself.
 
-
-@routine
-def _add_lower_grams(grams: Doubles, values: Terms) -> None:
-    """Two positions against two at a time, which halves the loads. An odd last one is paired with itself."""
+    Returns the most additions that a term goes through: along its lane, and then across the lanes.
+    """
     records, positions, width = values.shape
     for record in range(records):
         for t in range(0, positions, 2):
@@ -41,57 +33,24 @@ def _add_lower_grams(grams: Doubles, values: Terms) -> None:
                 if t < next_t:
                     grams[record, next_t, s] += total(bc)
                     grams[record, next_t, next_s] += total(bd)
+    return min(width, width // WIDTH + 1 + WIDTH)
 
 
 @kernel
-def bounds_by_grams(gradient: Terms, inputs: tuple[Terms, ...], biases: int, terms_in_a_lane: int) -> Doubles:
-    records, positions, fan_out = gradient.shape
+def bounds_by_grams(gradient: Floats, inputs: tuple[Floats, ...], biases: int) -> Doubles:
+    records, positions, _ = gradient.shape
     of_gradients, of_inputs = np.zeros((records, positions, positions)), np.zeros((records, positions, positions))
-    _add_lower_grams(of_gradients, gradient)
-    summands = _chain(fan_out, terms_in_a_lane) + 2 * positions
+    additions = add_lower_grams(of_gradients, gradient)
     for each in inputs:
-        _add_lower_grams(of_inputs, each)
-        summands += _chain(each.shape[2], terms_in_a_lane)
-    return _bounds(of_gradients, of_inputs, biases, summands)
+        additions += add_lower_grams(of_inputs, each)
+    return bounds_from_grams(of_gradients, of_inputs, biases, additions)
 
 
 @kernel
-def bounds_by_grams_on_amx(gradient: Pairs, inputs: tuple[Pairs, ...], biases: int) -> Doubles:
-    records, positions, fan_out = gradient.shape
-    of_gradients, of_inputs = np.zeros((records, positions, positions)), np.zeros((records, positions, positions))
-    rows = max(1, BLOCK // positions) * positions
-    room = aligned_empty(_PAIRS_IN_FLOAT32, COLUMNS), aligned_empty(rows, rows)
-    summands = _add_lower_grams_on_amx(of_gradients, gradient.reshape(-1, fan_out), *room) + 2 * positions
-    for each in inputs:
-        summands += _add_lower_grams_on_amx(of_inputs, each.reshape(-1, each.shape[2]), *room)
-    return _bounds(of_gradients, of_inputs, biases, summands)
-
-
-@routine
-def _add_lower_grams_on_amx(grams: Doubles, rows: Pairs, strip: Floats, sums: Floats) -> int:
-    """Returns their summands, which hold in whatever order the unit adds, and cover each term that it flushes to zero.
-
-    The records that fit in `sums` go together, and what they give with each other is not read.
-    """
-    positions, width = grams.shape[1], rows.shape[1]
-    for first in range(0, len(rows), len(sums)):
-        for term in range(0, width, len(strip)):
-            left = rows[first : first + len(sums), term : term + len(strip)]
-            for column in range(0, len(left), COLUMNS):
-                transpose(strip, left[column:], np.False_)
-                multiply_strip(sums[:, : len(left)], column, left, strip, None, np.False_, (strip[:0], strip[:0]))
-            for start in range(0, len(left), positions):
-                own = grams[(first + start) // positions]
-                for t in range(positions):
-                    for s in range(t + 1):
-                        own[t, s] += sums[start + t, start + s]
-    return 2 * min(width, len(strip)) + 2 * width // WIDTH
-
-
-@kernel
-def _bounds(of_gradients: Doubles, of_inputs: Doubles, biases: int, summands: int) -> Doubles:
+def bounds_from_grams(of_gradients: Doubles, of_inputs: Doubles, biases: int, additions: int) -> Doubles:
+    """`additions` are the most that a term of each of their entries went through in float32, together."""
     records, positions, _ = of_gradients.shape
-    result = np.empty(records)
+    result, summands = np.empty(records), additions + 2 * positions
     for record in range(records):
         square = lengths = 0.0
         for t in range(positions):

@@ -15,7 +15,8 @@ from fedmeta.kernels.transposing import transpose
 def recur(gates: Floats, weight: Floats) -> tuple[Floats, Floats, Floats]:
     """Complete and activate the input's part of the gates in place. Returns the states, those before, and the cells."""
     (rows, positions, fan_out), hidden = gates.shape, weight.shape[1]
-    states, previous, cells = aligned_empty(3 * rows * positions, hidden).reshape(3, rows, positions, hidden)
+    results = aligned_empty(3 * rows * positions, hidden).reshape(3, rows, positions, hidden)
+    states, previous, cells = results[0], results[1], results[2]
     strips = aligned_empty(-(-fan_out // COLUMNS) * hidden, COLUMNS).reshape(-1, hidden, COLUMNS)
     strips[-1] = 0
     for i in range(len(strips)):

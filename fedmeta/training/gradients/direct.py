@@ -3,12 +3,14 @@
 import numpy as np
 from torch import nn
 
+from fedmeta.kernels.compiled import Halved
 from fedmeta.kernels.portable import Array, Kernels
 from fedmeta.models.lstm import is_as_built
 from fedmeta.tasks.next_word.task import NextWordTask
 from fedmeta.tasks.task import Batch, Task
 from fedmeta.training.flat import FlatModel, FlatStack, KeptRows
 from fedmeta.training.gradients.layers import Embedding, Layer, Linear, Lstm, add_clipped, parameters_by_layer
+from fedmeta.training.gradients.lstm_step import add_clipped_records, spans_of
 from fedmeta.training.plugins.clipping import ClippingRule
 from fedmeta.training.whitening import InputMap, Whitening
 
@@ -29,6 +31,8 @@ class DirectSum:
         self._task, self._kernels, self._rule = task, kernels, rule
         self._parameters = parameters_by_layer(kernels, model.weights, model.gradient, model.layout)
         self._depths = range(sum(name.startswith("weight_hh") for name in self._parameters["lstm"]))
+        self._flat = kernels.array(model.gradient), kernels.array(model.weights)
+        self._spans = spans_of(model.layout, self._depths)
         may_round = task.model.precision != "float32" and model.weights.shape[-1] >= _LEAST_WEIGHTS_TO_ROUND
         self._rounding = kernels.in_bfloat16() if may_round else kernels
         self._maps: dict[str, InputMap] = {}
@@ -52,6 +56,9 @@ class DirectSum:
     def accumulate(self, batch: Batch, clip: float, kept: KeptRows | None = None) -> None:
         slots, width = batch.windows.shape[-2:]
         kernels = self._rounding if slots * (width - 1) <= _MOST_POSITIONS_TO_ROUND else self._kernels
+        if isinstance(kernels, Halved) and self._spans is not None and not (kept or self._rule or self._maps):
+            add_clipped_records(*self._flat, self._spans, *self._task.tokens_and_targets(batch), width - 1, float(clip))
+            return
         embedding, *lstm, output = self._pass_both_ways(batch, kernels)
         layers = {"embedding": [embedding], "lstm": lstm, "output": [output]}
         add_clipped(self._kernels, layers, clip, kept or {}, self._rule)
