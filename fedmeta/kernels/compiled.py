@@ -7,8 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedmeta.kernels import halves, norms, products, recurrence, rows, softmax
-from fedmeta.kernels.half_norms import bounds_in_pairs
+from fedmeta.kernels import norms, products, recurrence, rows, softmax
+from fedmeta.kernels.halves import products as half_products
+from fedmeta.kernels.halves import recurrence as half_recurrence
+from fedmeta.kernels.halves.norms import bounds_in_pairs
+from fedmeta.kernels.halves.packing import in_pairs
+from fedmeta.kernels.halves.sums import add_weight_gradient
 from fedmeta.kernels.pairs import HAS_QUICK_PAIRS
 from fedmeta.kernels.portable import Array, Kernels, Recurrence
 
@@ -17,6 +21,8 @@ class Compiled(Kernels):
     stacks = False
     rounds_rows_alike = True
     _products: ModuleType = products
+    _recurrence: ModuleType = recurrence
+    _add_weight_gradient = staticmethod(products.add_weight_gradient)
 
     look_up = staticmethod(rows.look_up)
     merge_repeats = staticmethod(rows.merge_repeats)
@@ -45,7 +51,7 @@ class Compiled(Kernels):
         self, total: Array, bias_total: Array | None, gradient: Array, inputs: Array, factors: Array
     ) -> None:
         bias_total = np.zeros(len(total), np.float32) if bias_total is None else bias_total
-        self._products.add_weight_gradient(total, bias_total, gradient, inputs, factors)
+        self._add_weight_gradient(total, bias_total, gradient, inputs, factors)
 
     def bounds_by_grams(self, gradient: Array, inputs: Sequence[Array], biases: int) -> Array:
         return norms.bounds_by_grams(gradient, tuple(inputs), biases)
@@ -54,10 +60,10 @@ class Compiled(Kernels):
         return norms.bounds_by_forming(gradient, np.concatenate(inputs, axis=-1), biases)
 
     def recur(self, gates: Array, weight: Array) -> Recurrence:
-        return Recurrence(*recurrence.recur(gates, weight), gates)
+        return Recurrence(*self._recurrence.recur(gates, weight), gates)
 
     def recur_back(self, run: Recurrence, weight: Array, of_states: Array) -> Array:
-        recurrence.recur_back(run.gates, run.cells, weight, of_states)
+        self._recurrence.recur_back(run.gates, run.cells, weight, of_states)
         return run.gates
 
     def cross_entropy(self, logits: Array, targets: Array, gradient: Array) -> Array:
@@ -69,8 +75,9 @@ class Compiled(Kernels):
 class Halved(Compiled):
     """Products in bfloat16. A bound and a sum read the same rounded values, so the clip holds as it does in float32."""
 
-    _products = halves
-    kept = staticmethod(halves.in_pairs)
+    _products, _recurrence = half_products, half_recurrence
+    _add_weight_gradient = staticmethod(add_weight_gradient)
+    kept = staticmethod(in_pairs)
 
     def bounds_by_grams(self, gradient: Array, inputs: Sequence[Array], biases: int) -> Array:
         return bounds_in_pairs(gradient, tuple(inputs), biases)
@@ -80,7 +87,7 @@ class Halved(Compiled):
     def loss_gradient(self, inputs: Array, weight: Array, bias: Array | None, targets: Array) -> Array:
         if inputs.shape[:2] != targets.shape:
             raise ValueError(f"inputs of shape {inputs.shape} do not fit targets of {targets.shape}")
-        return halves.loss_gradient(*_affine_map(inputs, weight, bias), targets)
+        return half_products.loss_gradient(*_affine_map(inputs, weight, bias), targets)
 
 
 def _affine_map(inputs: Array, weight: Array, bias: Array | None) -> tuple[Array, Array, Array]:

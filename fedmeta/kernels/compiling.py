@@ -21,7 +21,7 @@ Terms = Floats | Pairs
 Flag = bool | np.bool_
 """Pass `np.True_` or `np.False_`: numba would compile a routine again for each literal."""
 Function = TypeVar("Function", bound=Callable[..., Any])
-_FILES_OF_THIS_PACKAGE = set(Path(__file__).parent.glob("*.py"))
+_FILES_OF_THIS_PACKAGE = set(Path(__file__).parent.rglob("*.py"))
 
 
 def kernel(function: Function) -> Function:

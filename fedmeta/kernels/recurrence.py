@@ -26,7 +26,7 @@ def recur(gates: Floats, weight: Floats) -> tuple[Floats, Floats, Floats]:
         completed, left = gates[:, position], states[:, position - 1]
         for i in range(len(strips) if position else 0):
             multiply_strip(completed, i * COLUMNS, left, strips[i], None, np.True_, nothing)
-        _advance(position, by_gate, states, previous, cells)
+        advance(position, by_gate, states, previous, cells)
     return states, previous, cells
 
 
@@ -40,13 +40,13 @@ def recur_back(gates: Floats, cells: Floats, weight: Floats, of_states: Floats) 
     from_later_state, from_later_cell = np.zeros((rows, hidden), np.float32), np.zeros((rows, hidden), np.float32)
     by_gate, nothing = gates.reshape(rows, positions, 4, hidden), (weight[:, :0], weight[:0])
     for position in range(positions - 1, -1, -1):
-        _retreat(position, by_gate, cells, of_states, from_later_state, from_later_cell)
+        retreat(position, by_gate, cells, of_states, from_later_state, from_later_cell)
         for i in range(len(strips) if position else 0):
             multiply_strip(from_later_state, i * COLUMNS, gates[:, position], strips[i], None, np.False_, nothing)
 
 
 @routine
-def _advance(t: int, gates: Floats, states: Floats, previous: Floats, cells: Floats) -> None:
+def advance(t: int, gates: Floats, states: Floats, previous: Floats, cells: Floats) -> None:
     for row in range(len(gates)):
         for unit in range(0, gates.shape[3], WIDTH):
             admit = sigmoid(load(gates, (row, t, 0, unit), 0))
@@ -65,7 +65,7 @@ def _advance(t: int, gates: Floats, states: Floats, previous: Floats, cells: Flo
 
 
 @routine
-def _retreat(
+def retreat(
     t: int, gates: Floats, cells: Floats, of_states: Floats, from_later_state: Floats, from_later_cell: Floats
 ) -> None:
     for row in range(len(gates)):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fedmeta.kernels.compiling import Doubles, Floats, Integers, kernel, routine
+from fedmeta.kernels.compiling import Doubles, Floats, Integers, kernel, prefer_wide_vectors, routine
 from fedmeta.kernels.lanes import FLOATS_PER_LINE, WIDTH, filled, load, multiply_add, prefetch, store
 
 _ROWS_AHEAD = 8
@@ -36,6 +36,7 @@ def merge_repeats(tokens: Integers, gradient: Floats) -> Floats:
 
 @kernel
 def squared_norms(rows: Floats) -> Doubles:
+    prefer_wide_vectors()
     result, by_column = np.zeros(len(rows)), np.empty(rows.shape[2])
     for record in range(len(rows)):
         by_column[:] = 0

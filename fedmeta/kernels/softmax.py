@@ -37,17 +37,19 @@ def share_of_each_target(targets: Integers, words: int) -> Floats:
 
 
 @routine
-def gradient_in_pairs(gradient: Pairs, logits: Floats, targets: Integers, shares: Floats) -> None:
-    """Of each row's loss times its share. It uses the logits up."""
+def gradient_in_pairs(gradient: Pairs, logits: Floats, targets: Integers, shares: Floats, first: int) -> None:
+    """For the batch's positions from the `first` on. It uses their logits up."""
     half = gradient.shape[1]
     for row in range(len(gradient)):
-        if targets[row] < 0:
+        record, position = divmod(first + row, targets.shape[1])
+        target = targets[record, position]
+        if target < 0:
             gradient[row] = 0
             continue
         odds = logits[row]
         _, whole = _to_odds(odds, odds)
-        odds[targets[row]] -= whole
-        scale = shares[row] / whole
+        odds[target] -= whole
+        scale = shares[record] / whole
         for i in range(0, half, WIDTH):
             store(gradient, (row, i), paired(load(odds, (i,), 0) * scale, load(odds, (half + i,), 0) * scale))
             for line in range(i, i + WIDTH, FLOATS_PER_LINE):

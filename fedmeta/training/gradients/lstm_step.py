@@ -8,9 +8,11 @@ import math
 import numpy as np
 
 from fedmeta.kernels.compiling import Floats, Integers, kernel
-from fedmeta.kernels.half_norms import bounds_in_pairs
-from fedmeta.kernels.halves import add_weight_gradient, affine, in_pairs, input_gradient, loss_gradient
-from fedmeta.kernels.recurrence import recur, recur_back
+from fedmeta.kernels.halves.norms import bounds_in_pairs
+from fedmeta.kernels.halves.packing import in_pairs
+from fedmeta.kernels.halves.products import affine, input_gradient, loss_gradient
+from fedmeta.kernels.halves.recurrence import recur, recur_back
+from fedmeta.kernels.halves.sums import add_weight_gradient
 from fedmeta.kernels.rows import add_rows, look_up, merge_repeats, squared_norms
 from fedmeta.privacy.mechanisms import clip_factor
 from fedmeta.training.flat import Layout

@@ -3,9 +3,9 @@
 import numpy as np
 
 from fedmeta.kernels.amx import HAS_AMX
-from fedmeta.kernels.blocks import BLOCK, multiply_strip
 from fedmeta.kernels.compiling import Doubles, Floats, Pairs, kernel, routine
-from fedmeta.kernels.halves import in_pairs
+from fedmeta.kernels.halves.blocks import BLOCK, multiply_strip
+from fedmeta.kernels.halves.packing import in_pairs
 from fedmeta.kernels.lanes import WIDTH
 from fedmeta.kernels.norms import add_lower_grams, bounds_from_grams
 from fedmeta.kernels.products import aligned_empty
