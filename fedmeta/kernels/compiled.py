@@ -10,9 +10,10 @@ from torch import Tensor
 from fedmeta.kernels import norms, products, recurrence, rows, softmax
 from fedmeta.kernels.halves import products as half_products
 from fedmeta.kernels.halves import recurrence as half_recurrence
+from fedmeta.kernels.halves import sums as half_sums
+from fedmeta.kernels.halves.amx import MAY_USE_AMX
 from fedmeta.kernels.halves.norms import bounds_in_pairs
 from fedmeta.kernels.halves.packing import in_pairs
-from fedmeta.kernels.halves.sums import add_weight_gradient
 from fedmeta.kernels.pairs import HAS_QUICK_PAIRS
 from fedmeta.kernels.portable import Array, Kernels, Recurrence
 
@@ -22,7 +23,7 @@ class Compiled(Kernels):
     rounds_rows_alike = True
     _products: ModuleType = products
     _recurrence: ModuleType = recurrence
-    _add_weight_gradient = staticmethod(products.add_weight_gradient)
+    _sums: ModuleType = products
 
     look_up = staticmethod(rows.look_up)
     merge_repeats = staticmethod(rows.merge_repeats)
@@ -36,7 +37,7 @@ class Compiled(Kernels):
         self.device = torch.device("cpu")
 
     def in_bfloat16(self) -> Kernels:
-        return Halved() if HAS_QUICK_PAIRS else self
+        return Halved() if HAS_QUICK_PAIRS or MAY_USE_AMX else self
 
     def array(self, tensor: Tensor) -> Array:
         return tensor.detach().contiguous().numpy()
@@ -51,7 +52,7 @@ class Compiled(Kernels):
         self, total: Array, bias_total: Array | None, gradient: Array, inputs: Array, factors: Array
     ) -> None:
         bias_total = np.zeros(len(total), np.float32) if bias_total is None else bias_total
-        self._add_weight_gradient(total, bias_total, gradient, inputs, factors)
+        self._sums.add_weight_gradient(total, bias_total, gradient, inputs, factors)
 
     def bounds_by_grams(self, gradient: Array, inputs: Sequence[Array], biases: int) -> Array:
         return norms.bounds_by_grams(gradient, tuple(inputs), biases)
@@ -60,7 +61,8 @@ class Compiled(Kernels):
         return norms.bounds_by_forming(gradient, np.concatenate(inputs, axis=-1), biases)
 
     def recur(self, gates: Array, weight: Array) -> Recurrence:
-        return Recurrence(*self._recurrence.recur(gates, weight), gates)
+        states, previous, cells = self._recurrence.recur(gates, weight)
+        return Recurrence(states, previous, cells, gates)
 
     def recur_back(self, run: Recurrence, weight: Array, of_states: Array) -> Array:
         self._recurrence.recur_back(run.gates, run.cells, weight, of_states)
@@ -75,8 +77,7 @@ class Compiled(Kernels):
 class Halved(Compiled):
     """Products in bfloat16. A bound and a sum read the same rounded values, so the clip holds as it does in float32."""
 
-    _products, _recurrence = half_products, half_recurrence
-    _add_weight_gradient = staticmethod(add_weight_gradient)
+    _products, _recurrence, _sums = half_products, half_recurrence, half_sums
     kept = staticmethod(in_pairs)
 
     def bounds_by_grams(self, gradient: Array, inputs: Sequence[Array], biases: int) -> Array:

@@ -20,6 +20,8 @@ Pairs = NDArray[np.int32]
 Terms = Floats | Pairs
 Flag = bool | np.bool_
 """Pass `np.True_` or `np.False_`: numba would compile a routine again for each literal."""
+Count = int | np.int64
+"""Likewise, pass a constant as `np.int64`."""
 Function = TypeVar("Function", bound=Callable[..., Any])
 _FILES_OF_THIS_PACKAGE = set(Path(__file__).parent.rglob("*.py"))
 

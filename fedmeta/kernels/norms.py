@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fedmeta.kernels.compiling import Doubles, Floats, Terms, kernel, routine
+from fedmeta.kernels.compiling import Count, Doubles, Floats, Terms, kernel, routine
 from fedmeta.kernels.lanes import WIDTH, filled, load, total
 from fedmeta.kernels.pairs import add_products
 from fedmeta.kernels.portable import EPSILON, TINY, UNDERFLOW
@@ -33,7 +33,7 @@ def add_lower_grams(grams: Doubles, values: Terms) -> int:
                 if t < next_t:
                     grams[record, next_t, s] += total(bc)
                     grams[record, next_t, next_s] += total(bd)
-    return min(width, width // WIDTH + 1 + WIDTH)
+    return int(min(width, width // WIDTH + 1 + WIDTH))
 
 
 @kernel
@@ -47,7 +47,7 @@ def bounds_by_grams(gradient: Floats, inputs: tuple[Floats, ...], biases: int) -
 
 
 @kernel
-def bounds_from_grams(of_gradients: Doubles, of_inputs: Doubles, biases: int, additions: int) -> Doubles:
+def bounds_from_grams(of_gradients: Doubles, of_inputs: Doubles, biases: Count, additions: int) -> Doubles:
     """`additions` are the most that a term of each of their entries went through in float32, together."""
     records, positions, _ = of_gradients.shape
     result, summands = np.empty(records), additions + 2 * positions

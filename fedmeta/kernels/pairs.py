@@ -5,11 +5,10 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
-from fedmeta.kernels.amx import MAY_USE_AMX
 from fedmeta.kernels.lanes import FEATURES, LANES, REGISTER, Code, instruction
 
 _HAS_INSTRUCTION = {"+avx512f", "+avx512bf16"} <= FEATURES
-HAS_QUICK_PAIRS = MAY_USE_AMX or (_HAS_INSTRUCTION and "+sse4a" in FEATURES)
+HAS_QUICK_PAIRS = _HAS_INSTRUCTION and "+sse4a" in FEATURES
 """Whether it multiplies a pair as quickly as one float. Only AMD's processors do, and only they have SSE4a."""
 _UPPER_HALF, _HALF_A_STEP, _A_NAN = -(2**16), 2**15, -1
 

@@ -26,7 +26,7 @@ def multiply_strip(
     """Set a strip of `out` to `start + left @ strip`, or add that to it."""
     tiles = -(-len(left) // ROWS)
     for tile in range(tiles):
-        walk = _walk(soon, tile, tiles, left.shape[1], FLOATS_PER_LINE)
+        walk = walk_of(soon, tile, tiles, left.shape[1], FLOATS_PER_LINE)
         multiply_tile(out, (tile * ROWS, column), left, strip, start, adding, walk)
 
 
@@ -36,12 +36,12 @@ def multiply_strip_by_record(
 ) -> None:
     tiles = -(-len(left) // ROWS_BY_RECORD)
     for tile in range(tiles):
-        walk = _walk(soon, tile, tiles, left.shape[1] // positions, COLUMNS)
+        walk = walk_of(soon, tile, tiles, left.shape[1] // positions, COLUMNS)
         multiply_tile_by_record(out, (tile * ROWS_BY_RECORD, 0), left, strip, positions, factors, walk)
 
 
 @inlined
-def _walk(soon: Soon, tile: int, tiles: int, turns: int, floats: int) -> tuple[int, int]:
+def walk_of(soon: Soon, tile: int, tiles: int, turns: int, floats: int) -> tuple[int, int]:
     """Where a tile starts to fetch so many floats at each of its turns, and the bytes between two turns.
 
     The first tiles walk down the columns, and the others share the rows. All at once, the fetches would stall.

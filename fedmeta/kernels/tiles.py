@@ -39,7 +39,7 @@ def multiply_tile(code: Code, out: Any, corner: Any, left: Any, strip: Any, star
             tile.start_from(code.address(start, [_ZERO]))
         with cgutils.for_range(code.builder, code.shape(left)[1]) as term:
             tile.add_term(term.index)
-            _fetch(code, walk, term.index, FLOATS_PER_LINE)
+            fetch(code, walk, term.index, FLOATS_PER_LINE)
         tile.put(tile.sums, adding[1])
 
 
@@ -69,11 +69,11 @@ def multiply_tile_by_record(
             for total, own in zip(totals, tile.sums, strict=True):
                 builder.store(add(builder.load(own), builder.load(total)), total)
                 builder.store(_FLOATS(None), own)
-            _fetch(code, walk, record, COLUMNS)
+            fetch(code, walk, record, COLUMNS)
         tile.put(totals, cgutils.false_bit)
 
 
-def _fetch(code: Code, walk: Any, turn: Any, floats: int) -> None:
+def fetch(code: Code, walk: Any, turn: Any, floats: int) -> None:
     builder = code.builder
     address, step = cgutils.unpack_tuple(builder, walk[1])
     first = builder.inttoptr(builder.add(address, builder.mul(turn, step)), ir.FloatType().as_pointer())

@@ -10,7 +10,7 @@ import fedmeta.kernels
 
 KERNEL = """
 from fedmeta.kernels.compiling import kernel
-from fedmeta.kernels.size import SIZE
+from fedmeta.kernels.inner.size import SIZE
 from part import part
 
 whole = kernel(lambda: SIZE + part())
@@ -21,13 +21,13 @@ ROUTINE = "from fedmeta.kernels.compiling import routine\npart = routine(lambda:
 
 @pytest.mark.slow
 def test_a_kernel_on_disk_serves_until_a_file_that_it_draws_on_changes(tmp_path):
-    (kernels := tmp_path / "fedmeta" / "kernels").mkdir(parents=True)
+    ((kernels := tmp_path / "fedmeta" / "kernels") / "inner").mkdir(parents=True)
     (kernels.parent / "__init__.py").touch()
     shutil.copy(Path(fedmeta.kernels.__file__).with_name("compiling.py"), kernels)
     (tmp_path / "whole.py").write_text(KERNEL)
 
     def result_and_hits(size, part):
-        (kernels / "size.py").write_text(f"SIZE = {size}")
+        (kernels / "inner" / "size.py").write_text(f"SIZE = {size}")
         (tmp_path / "part.py").write_text(ROUTINE.format(part))
         command = [sys.executable, "-B", tmp_path / "whole.py"]
         return subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(tmp_path)}, text=True).strip()

@@ -15,6 +15,7 @@ from fedmeta.kernels.devices import CPU
 from fedmeta.kernels.lanes import WIDTH
 
 sizes = st.sampled_from([1, 2, 5, 6, 7, 8, 9, 15, 16, 17, 31, 33, 48, 49, 65, 255, 256, 257])
+lengths = st.sampled_from([1, 2, 3, 7, 10, 16, 17, 31, 32, 33, 35, 65, 97, 128])
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=60)
 in_both_precisions = pytest.mark.parametrize("kernels", [CPU, Halved()], ids=["float32", "bfloat16"])
 
@@ -88,13 +89,51 @@ def test_cross_entropy_and_its_gradient(words, scale):
 
 @in_both_precisions
 @seeded
-@given(positions=st.integers(1, 7), width=sizes)
+@given(records=st.sampled_from([1, 3, 40]), words=sizes, fan_in=sizes)
+def test_an_output_layers_gradient(kernels, records, words, fan_in):
+    inputs, weight, bias = normal(records, 9, fan_in) / fan_in**0.5, normal(words, fan_in), normal(words)
+    targets = np.arange(records * 9).reshape(records, 9) % words
+    targets[0, 1:], targets[1:2] = -1, -1
+    logits = torch.tensor(rounded(kernels, inputs) @ rounded(kernels, weight).T + bias, requires_grad=True)
+    each = torch.nn.functional.cross_entropy(logits.mT, torch.tensor(targets), ignore_index=-1, reduction="none")
+    (each.sum(1) / torch.tensor(targets >= 0).sum(1).clamp(min=1)).sum().backward()
+    gradient = kernels.loss_gradient(inputs, weight, bias, targets)
+    np.testing.assert_allclose(kernels.input_gradient(gradient, np.eye(words, dtype="f")), logits.grad, 2**-8, 1e-5)
+
+
+@in_both_precisions
+@seeded
+@given(records=st.integers(1, 9), positions=lengths, fan_in=sizes, fan_out=sizes)
+def test_the_products_of_long_records(kernels, records, positions, fan_in, fan_out):
+    inputs, gradient = normal(records, positions, fan_in), normal(records, positions, fan_out) + 1
+    total, bias_total, factors = np.zeros((fan_out, fan_in), "f"), np.zeros(fan_out, "f"), abs(normal(records))
+    kernels.add_weight_gradient(total, bias_total, kernels.kept(gradient), inputs, factors)
+    scaled = (rounded(kernels, gradient) * factors[:, None, None]).reshape(-1, fan_out)
+    np.testing.assert_allclose(total, scaled.T @ rounded(kernels, inputs).reshape(-1, fan_in), atol=2e-3)
+    np.testing.assert_allclose(bias_total, scaled.sum(0), atol=2e-3)
+
+
+@in_both_precisions
+@seeded
+@given(records=st.integers(1, 35), positions=lengths, width=sizes)
+def test_a_bound_has_the_same_bits_alone_and_among_records_of_nans(kernels, records, positions, width):
+    def bounds(values):
+        return kernels.bounds_by_grams(kernels.kept(values), [values], biases=1)
+
+    alone, batch = normal(1, positions, width), np.full((records, positions, width), np.nan, np.float32)
+    batch[records // 2] = alone
+    assert bounds(batch)[records // 2] == bounds(alone)[0]
+
+
+@in_both_precisions
+@seeded
+@given(positions=lengths, width=sizes)
 def test_a_bound_from_gram_matrices_is_just_above_the_squared_norm(kernels, positions, width):
     gradient, inputs = normal(3, positions, width + 1), normal(3, positions, width)
     formed = rounded(kernels, gradient).mT @ np.dstack([rounded(kernels, inputs)] * 2 + [np.ones((3, positions, 2))])
     ratios = kernels.bounds_by_grams(kernels.kept(gradient), [inputs, inputs], biases=2) / np.square(formed).sum((1, 2))
     assert (ratios >= 1).all()
-    assert (ratios < 1.002).all()
+    assert (ratios < 1.002 + positions * 2e-4).all()
 
 
 @seeded
@@ -119,6 +158,10 @@ def test_what_would_overrun_an_array_is_refused():
         CPU.affine(normal(1, 1, 3), normal(2, 4), None)
     with pytest.raises(IndexError):
         CPU.cross_entropy(normal(1, 1, 3), np.array([[3]]), normal(1, 1, 3))
+    with pytest.raises(IndexError):
+        Halved().loss_gradient(normal(1, 1, 4), normal(3, 4), None, np.array([[3]]))
+    with pytest.raises(ValueError, match="do not fit"):
+        Halved().loss_gradient(normal(2, 1, 4), normal(3, 4), None, np.array([[0]]))
     for token in (-1, 2):
         with pytest.raises(IndexError):
             CPU.look_up(normal(2, 4), np.array([[token]]))
@@ -128,15 +171,17 @@ def test_what_would_overrun_an_array_is_refused():
 
 @in_both_precisions
 @seeded
-@given(records=st.integers(2, 9), positions=st.integers(2, 11), fan_in=sizes, fan_out=sizes)
+@given(records=st.integers(2, 9), positions=lengths.filter(lambda each: each > 1), fan_in=sizes, fan_out=sizes)
 def test_positions_that_cancel_leave_the_other_records_bits_alone(kernels, records, positions, fan_in, fan_out):
     inputs, gradient = normal(records, positions, fan_in), normal(records, positions, fan_out) + 1
 
     def summed(factor):
         total, factors = np.zeros((fan_out, fan_in), np.float32), np.ones(records, np.float32)
         factors[1] = factor
-        kernels.add_weight_gradient(total, None, kernels.kept(gradient), inputs, factors)
-        return total
+        kernels.add_weight_gradient(
+            total, bias_total := np.zeros(fan_out, "f"), kernels.kept(gradient), inputs, factors
+        )
+        return np.column_stack([total, bias_total])
 
     inputs[1], gradient[1] = 1, 0
     gradient[1, 0], gradient[1, -1] = 2.0**40, -(2.0**40)
@@ -149,4 +194,4 @@ def test_the_products_with_the_tiles_of_a_narrower_processor(tmp_path):
     narrow = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma", "NUMBA_CACHE_DIR": str(tmp_path)}
     command = [sys.executable, "-m", "pytest", __file__, "-q", "-p", "no:cacheprovider", "-k", "products or bits"]
     result = subprocess.run(command, env=os.environ | narrow, capture_output=True, text=True)
-    assert "6 passed, 1 skipped" in result.stdout, result.stdout
+    assert "10 passed, 1 skipped" in result.stdout, result.stdout

@@ -10,6 +10,7 @@ from fedmeta.kernels.devices import CPU
 from fedmeta.tasks.next_word.task import NextWordTask
 from fedmeta.tasks.task import seeded_model
 from fedmeta.training.flat import FlatModel, unflatten
+from fedmeta.training.gradients import direct
 from fedmeta.training.gradients.direct import DirectSum
 from fedmeta.training.whitening import Whitening, whitening_size
 from tests.sharing.scenarios import SHARED
@@ -19,7 +20,7 @@ from tests.training.reference import assert_same_vector, clipped_sum, loop_sum, 
 
 @pytest.fixture(autouse=True)
 def on_any_processor(monkeypatch):
-    """One without the instruction does the same arithmetic in two."""
+    """One with no instructions for pairs does the same arithmetic in two."""
     monkeypatch.setattr(compiled, "HAS_QUICK_PAIRS", True)
 
 
@@ -42,6 +43,28 @@ def test_the_sum_is_the_loops_to_a_part_in_a_hundred_or_else_as_in_float32(task,
     expected = loop_sum(task, weights, batch, 0.1)
     error = (clipped_sum(task, weights, batch, 0.1, "fast") - expected).norm() / expected.norm()
     assert 1e-3 < error < 1e-2 if is_rounded else error < 1e-3
+
+
+@pytest.mark.parametrize("scale", [0.1, 2.0])
+@pytest.mark.parametrize(
+    ("task", "slots"), [(phone(), 1), (phone(window=21), 3), (phone(layers=3, embedding=33, hidden=65), 2)]
+)
+def test_the_compiled_step_has_the_bits_of_its_layers_in_turn(task, slots, scale, monkeypatch):
+    weights, batch = random_weights(task, scale), random_batch(task, 29, slots)
+    batch.present[3], batch.windows[5, 0, 2:] = False, -1
+    weights[batch.windows[0, 0, 0] * task.model.embedding] = math.nan
+    with monkeypatch.context() as patch:
+        patch.delattr(direct, "add_clipped")
+        whole = clipped_sum(task, weights, batch, 0.1, "fast")
+    monkeypatch.setattr(direct, "spans_of", lambda *_: None)
+    assert whole.any()
+    assert whole.equal(clipped_sum(task, weights, batch, 0.1, "fast"))
+
+
+def test_float32_serves_where_the_system_withholds_amx(monkeypatch):
+    monkeypatch.setattr(compiled, "HAS_QUICK_PAIRS", False)
+    monkeypatch.setattr(compiled, "MAY_USE_AMX", False)
+    assert CPU.in_bfloat16() is CPU
 
 
 def test_a_record_uses_all_of_its_clip_and_no_more():

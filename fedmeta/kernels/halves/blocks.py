@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from fedmeta.kernels.amx import SIDE, Matrix, multiply_block, multiply_tile_by_record, release_tiles, shape_tiles
 from fedmeta.kernels.compiling import Flag, Floats, Pairs, Terms, inlined, routine
+from fedmeta.kernels.halves.amx import SIDE, Matrix, multiply_block, multiply_rows_by_record, release_tiles, shape_tiles
 from fedmeta.kernels.lanes import FLOATS_PER_LINE, prefetch
-from fedmeta.kernels.strips import Soon
+from fedmeta.kernels.strips import Soon, walk_of
 from fedmeta.kernels.tiles import COLUMNS
 
 BLOCK = 2 * SIDE
@@ -40,12 +40,10 @@ def multiply_strip_by_record(
     """The rows must be a multiple of `SIDE`, and the positions must make equal turns."""
     turns = -(-positions // SIDE)
     shape_tiles(SIDE, SIDE, positions // turns)
-    tiles, across = len(left) * COLUMNS // SIDE**2, COLUMNS // SIDE
-    for tile in range(tiles):
-        row, column = tile // across * SIDE, tile % across * SIDE
-        _fetch(soon, tile, tile + 1, tiles)
-        matrices = _from(out, row, column), _from(left, row, 0), _from(strip, 0, column)
-        multiply_tile_by_record(*matrices, turns, positions // turns, factors)
+    for row in range(0, len(left), SIDE):
+        walk = walk_of(soon, row // SIDE, len(left) // SIDE, len(factors) * COLUMNS // SIDE, COLUMNS)
+        matrices = _from(out, row, 0), _from(left, row, 0), _from(strip, 0, 0)
+        multiply_rows_by_record(*matrices, (turns, positions // turns), factors, walk)
     release_tiles()
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fedmeta.kernels.amx import HAS_AMX
-from fedmeta.kernels.compiling import Doubles, Floats, Pairs, kernel, routine
+from fedmeta.kernels.compiling import Count, Doubles, Floats, Pairs, kernel, routine
+from fedmeta.kernels.halves.amx import HAS_AMX
 from fedmeta.kernels.halves.blocks import BLOCK, multiply_strip
 from fedmeta.kernels.halves.packing import in_pairs
 from fedmeta.kernels.lanes import WIDTH
@@ -25,7 +25,7 @@ def _add_grams_in_lanes(grams: Doubles, values: Pairs) -> int:
 @kernel
 def _add_grams_on_amx(grams: Doubles, values: Pairs) -> int:
     """Its count of additions holds in whatever order the unit adds, and covers each term that is flushed to zero."""
-    _, positions, width = values.shape
+    positions, width = values.shape[1], int(values.shape[2])
     rows = max(1, BLOCK // positions) * positions
     _add_blocks(grams, values.reshape(-1, width), aligned_empty(_PAIRS_IN_FLOAT32, COLUMNS), aligned_empty(rows, rows))
     return 2 * min(width, _PAIRS_IN_FLOAT32) + 2 * width // WIDTH
@@ -52,7 +52,7 @@ _add_grams = _add_grams_on_amx if HAS_AMX else _add_grams_in_lanes
 
 
 @kernel
-def bounds_in_pairs(gradient: Pairs, inputs: tuple[Floats, ...], biases: int) -> Doubles:
+def bounds_in_pairs(gradient: Pairs, inputs: tuple[Floats, ...], biases: Count) -> Doubles:
     """The inputs are rounded as the weight's gradient rounds them."""
     records, positions, _ = gradient.shape
     of_gradients, of_inputs = np.zeros((records, positions, positions)), np.zeros((records, positions, positions))

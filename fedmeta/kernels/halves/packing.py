@@ -7,9 +7,9 @@ is first filled up with zeros.
 import numpy as np
 
 from fedmeta.kernels import strips
-from fedmeta.kernels.amx import HAS_AMX, SIDE
-from fedmeta.kernels.compiling import Floats, Pairs, Terms, kernel, routine
+from fedmeta.kernels.compiling import Count, Floats, Pairs, Terms, kernel, routine
 from fedmeta.kernels.halves import blocks
+from fedmeta.kernels.halves.amx import HAS_AMX, SIDE
 from fedmeta.kernels.lanes import WIDTH, filled, load, store
 from fedmeta.kernels.pairs import paired
 from fedmeta.kernels.products import aligned_empty
@@ -62,7 +62,7 @@ def transpose_to_strip(strip: Floats, weight: Floats, column: int, room: Pairs) 
 
 
 @routine
-def pair_to_strip(strip: Floats, weight: Floats, column: int, first: int, half: int) -> None:
+def pair_to_strip(strip: Floats, weight: Floats, column: int, first: Count, half: int) -> None:
     """For `gradient @ weight`, where the gradient's rows have `half` pairs, from the `first` of those on."""
     for row in range(first, min(first + len(strip), half)):
         for i in range(0, COLUMNS, WIDTH):

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fedmeta.kernels.amx import HAS_AMX, SIDE
 from fedmeta.kernels.compiling import Floats, Pairs, kernel, routine
+from fedmeta.kernels.halves.amx import HAS_AMX, SIDE
 from fedmeta.kernels.halves.packing import MULTIPLE, multiply_strip_by_record, room_for_strips, rounded_up
 from fedmeta.kernels.lanes import WIDTH, filled, load, load_whole, multiply_add, store
 from fedmeta.kernels.pairs import paired, regrouped, unpaired

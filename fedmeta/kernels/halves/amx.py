@@ -5,6 +5,8 @@ An entry of a result depends on its own row and column alone, so a row has the s
 
 import ctypes
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import product
 from typing import Any
 
@@ -12,7 +14,9 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from fedmeta.kernels.compiling import Count
 from fedmeta.kernels.lanes import FEATURES, Code, instruction
+from fedmeta.kernels.tiles import COLUMNS, fetch
 
 HAS_AMX = {"+avx512f", "+amx-tile", "+amx-bf16"} <= FEATURES and sys.platform == "linux"
 SIDE = 16
@@ -27,7 +31,7 @@ _ZERO, _ROW_BYTES = _INDEX(0), _INDEX(4 * SIDE)
 _SUMS, _LEFT, _RIGHT = (0, 1, 2, 3), (4, 5), (6, 7)
 _PALETTE_AT, _BYTES_AT, _ROWS_AT, _SETTINGS_BYTES = 0, 16, 48, 64
 
-Matrix = tuple[int, int]
+Matrix = tuple[Count, int]
 """The address of its corner, and the bytes between its rows."""
 
 
@@ -83,40 +87,67 @@ def multiply_block(code: Code, out: Any, start: Any, left: Any, right: Any, last
 
 
 @instruction(types.void)
-def multiply_tile_by_record(code: Code, out: Any, left: Any, right: Any, turns: Any, terms: Any, factors: Any) -> None:
-    """Set a whole tile to `left @ right`, where each record's turns are summed on their own, and then scaled.
+def multiply_rows_by_record(code: Code, out: Any, left: Any, right: Any, turns: Any, factors: Any, walk: Any) -> None:
+    """Set `SIDE` rows of a strip to `left @ right`, where each record's terms are summed on their own, and then scaled.
 
-    A finished sum reaches the vector registers through memory. Each stage is two records behind the last, so that
-    none waits.
+    `turns` are those of a record, and the terms in each. A step is one record's part of one tile, and moves `walk`.
+    Its sum reaches the vector registers through memory. Each stage is two steps behind the last, so that none waits.
     """
     builder, records, ring = code.builder, code.shape(factors)[0], len(_SUMS)
+    (count, terms), steps = cgutils.unpack_tuple(builder, turns[1]), builder.mul(records, _INDEX(COLUMNS // SIDE))
     finished = [cgutils.alloca_once(builder, _ROW, size=SIDE) for _ in _SUMS]
     totals = [cgutils.alloca_once_value(builder, _ROW(None)) for _ in range(SIDE)]
+    multiplying, adding = _Place(builder, records), _Place(builder, records)
 
-    def multiply(record: Any, slot: int) -> None:
-        _on_tiles(code, "tilezero", _SUMS[slot])
-        with cgutils.for_range(builder, turns[1]) as turn:
-            term = builder.mul(builder.add(builder.mul(record, turns[1]), turn.index), terms[1])
-            _move(code, "load", _LEFT[slot % 2], left[1], _ZERO, term)
-            _move(code, "load", _RIGHT[slot % 2], right[1], term, _ZERO)
-            _on_tiles(code, "tdpbf16ps", _SUMS[slot], _LEFT[slot % 2], _RIGHT[slot % 2])
+    def multiply(step: Any, slot: int) -> None:
+        with multiplying.step() as (record, column):
+            _on_tiles(code, "tilezero", _SUMS[slot])
+            with cgutils.for_range(builder, count) as turn:
+                term = builder.mul(builder.add(builder.mul(record, count), turn.index), terms)
+                _move(code, "load", _LEFT[slot % 2], left[1], _ZERO, term)
+                _move(code, "load", _RIGHT[slot % 2], right[1], term, column)
+                _on_tiles(code, "tdpbf16ps", _SUMS[slot], _LEFT[slot % 2], _RIGHT[slot % 2])
+        fetch(code, walk, step, COLUMNS)
 
-    def put_aside(_record: Any, slot: int) -> None:
+    def put_aside(_step: Any, slot: int) -> None:
         code.call("llvm.x86.tilestored64", ir.VoidType(), _BYTE(slot), code.cast(finished[slot], _BYTE), _ROW_BYTES)
 
-    def add(record: Any, slot: int) -> None:
-        factor = code.repeat(builder.load(code.address(factors, [record])), SIDE)
-        for row, total in enumerate(totals):
-            own = builder.load(builder.gep(finished[slot], [_INDEX(row)]))
-            builder.store(code.multiply_add(factor, own, builder.load(total)), total)
+    def add(_step: Any, slot: int) -> None:
+        with adding.step() as (record, column):
+            factor = code.repeat(builder.load(code.address(factors, [record])), SIDE)
+            for row, total in enumerate(totals):
+                own = builder.load(builder.gep(finished[slot], [_INDEX(row)]))
+                builder.store(code.multiply_add(factor, own, builder.load(total)), total)
+        with builder.if_then(adding.begins_a_tile(), likely=False):
+            for row, total in enumerate(totals):
+                code.store(builder.load(total), _entry(code, out[1], _INDEX(row), column))
+                builder.store(_ROW(None), total)
 
-    with cgutils.for_range_slice(builder, _ZERO, builder.add(records, _INDEX(ring)), _INDEX(ring)) as (first, _):
+    with cgutils.for_range_slice(builder, _ZERO, builder.add(steps, _INDEX(ring)), _INDEX(ring)) as (first, _):
         for i, (lag, stage) in product(range(ring), ((0, multiply), (2, put_aside), (4, add))):
-            record = builder.add(first, _INDEX(i - lag))
-            with builder.if_then(builder.icmp_unsigned("<", record, records), likely=True):
-                stage(record, (i - lag) % ring)
-    for row, total in enumerate(totals):
-        code.store(builder.load(total), _entry(code, out[1], _INDEX(row), _ZERO))
+            step = builder.add(first, _INDEX(i - lag))
+            with builder.if_then(builder.icmp_unsigned("<", step, steps), likely=True):
+                stage(step, (i - lag) % ring)
+
+
+class _Place:
+    """Goes through the records of one tile after another."""
+
+    def __init__(self, builder: Any, records: Any) -> None:
+        self._builder, self._records = builder, records
+        self._record, self._column = (cgutils.alloca_once_value(builder, _ZERO) for _ in range(2))
+
+    @contextmanager
+    def step(self) -> Iterator[tuple[Any, Any]]:
+        builder = self._builder
+        record, column = builder.load(self._record), builder.load(self._column)
+        yield record, column
+        is_last = builder.icmp_signed("==", following := builder.add(record, _INDEX(1)), self._records)
+        builder.store(builder.select(is_last, _ZERO, following), self._record)
+        builder.store(builder.select(is_last, builder.add(column, _INDEX(SIDE)), column), self._column)
+
+    def begins_a_tile(self) -> Any:
+        return cgutils.is_null(self._builder, self._builder.load(self._record))
 
 
 def _on_tiles(code: Code, name: str, *tiles: int) -> None:
