@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from statistics import mean, median
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import torch
 
@@ -29,16 +30,18 @@ from fedmeta.training.trainer import Trainer
 _STACK = 10
 _TURNS = 5
 _PARTS = {
-    "products": ("kernels/products.py", "kernels/halves.py"),
-    "recurrence": ("kernels/recurrence.py",),
+    "products": ("/products.py", "halves/packing.py", "halves/sums.py"),
+    "recurrence": ("/recurrence.py",),
     "softmax": ("kernels/softmax.py",),
-    "norms": ("kernels/norms.py",),
+    "norms": ("/norms.py",),
     "noise and SGD": ("privacy/noise.py", "privacy/box_muller.py", "privacy/randomness.py", "update_into"),
 }
 
 
 def shares(workload: Workload, updates: int) -> str:
-    trainer, profile = trainer_of(workload), cProfile.Profile()
+    # The profiler cannot look into the compiled step, so the layers go in turn.
+    with patch("fedmeta.training.gradients.direct.spans_of", return_value=None):
+        trainer, profile = trainer_of(workload), cProfile.Profile()
     start, turns = trainer.model.weights.clone(), [inputs_of(workload, seed) for seed in range(updates)]
     trainer.update(start, *turns[0])
     for turn in turns:

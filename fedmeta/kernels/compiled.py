@@ -11,10 +11,8 @@ from fedmeta.kernels import norms, products, recurrence, rows, softmax
 from fedmeta.kernels.halves import products as half_products
 from fedmeta.kernels.halves import recurrence as half_recurrence
 from fedmeta.kernels.halves import sums as half_sums
-from fedmeta.kernels.halves.amx import MAY_USE_AMX
 from fedmeta.kernels.halves.norms import bounds_in_pairs
-from fedmeta.kernels.halves.packing import in_pairs
-from fedmeta.kernels.pairs import HAS_QUICK_PAIRS
+from fedmeta.kernels.halves.packing import IS_QUICK, in_pairs
 from fedmeta.kernels.portable import Array, Kernels, Recurrence
 
 
@@ -37,7 +35,7 @@ class Compiled(Kernels):
         self.device = torch.device("cpu")
 
     def in_bfloat16(self) -> Kernels:
-        return Halved() if HAS_QUICK_PAIRS or MAY_USE_AMX else self
+        return Halved() if IS_QUICK else self
 
     def array(self, tensor: Tensor) -> Array:
         return tensor.detach().contiguous().numpy()

@@ -6,17 +6,18 @@ contiguous. Every lane does the same arithmetic, so a value's bits never depend 
 
 import inspect
 import operator
-import os
 from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import config, types
 from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-FEATURES = set(os.environ.get("NUMBA_CPU_FEATURES", get_host_cpu_features()).split(","))
+_CHOSEN = vars(config)["CPU_FEATURES"]
+FEATURES = set((get_host_cpu_features() if _CHOSEN is None else _CHOSEN).split(","))
+"""Those that numba compiles for."""
 WIDTH = 32 if "+avx512f" in FEATURES else 16
 """Two registers of a large x86 processor."""
 REGISTER = WIDTH // 2

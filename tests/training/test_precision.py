@@ -1,12 +1,15 @@
 """When the LSTM's products are in bfloat16, and how little that changes."""
 
 import math
+import subprocess
+import sys
 
 import pytest
 import torch
 
 from fedmeta.kernels import compiled
 from fedmeta.kernels.devices import CPU
+from fedmeta.kernels.halves.amx import MAY_USE_AMX
 from fedmeta.tasks.next_word.task import NextWordTask
 from fedmeta.tasks.task import seeded_model
 from fedmeta.training.flat import FlatModel, unflatten
@@ -21,7 +24,7 @@ from tests.training.reference import assert_same_vector, clipped_sum, loop_sum, 
 @pytest.fixture(autouse=True)
 def on_any_processor(monkeypatch):
     """One with no instructions for pairs does the same arithmetic in two."""
-    monkeypatch.setattr(compiled, "HAS_QUICK_PAIRS", True)
+    monkeypatch.setattr(compiled, "IS_QUICK", True)
 
 
 def phone(precision=None, vocabulary=600, window=5, **model):
@@ -61,10 +64,21 @@ def test_the_compiled_step_has_the_bits_of_its_layers_in_turn(task, slots, scale
     assert whole.equal(clipped_sum(task, weights, batch, 0.1, "fast"))
 
 
-def test_float32_serves_where_the_system_withholds_amx(monkeypatch):
-    monkeypatch.setattr(compiled, "HAS_QUICK_PAIRS", False)
-    monkeypatch.setattr(compiled, "MAY_USE_AMX", False)
-    assert CPU.in_bfloat16() is CPU
+@pytest.mark.slow
+@pytest.mark.skipif(not MAY_USE_AMX, reason="there is no AMX to lose")
+@pytest.mark.parametrize(
+    ("first", "kernels"),
+    [
+        ("pass", "Halved"),
+        ("os.environ['NUMBA_CPU_NAME'] = 'generic'", "Compiled"),
+        # Linux withholds AMX if its registers would not fit on the stack for signals.
+        ("CDLL(None).sigaltstack((c_size_t * 3)(addressof(stack := c_buffer(8192)), 0, 8192), None)", "Compiled"),
+    ],
+)
+def test_float32_serves_where_amx_would_end_the_process(first, kernels):
+    chosen = "from fedmeta.kernels.devices import CPU; print(type(CPU.in_bfloat16()).__name__)"
+    program = f"import os; from ctypes import *; {first}; {chosen}"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == kernels
 
 
 def test_a_record_uses_all_of_its_clip_and_no_more():

@@ -15,7 +15,7 @@ BLOCK = 2 * SIDE
 def multiply_strip(
     out: Floats, column: int, left: Pairs, strip: Floats, start: Floats | None, adding: Flag, soon: Soon
 ) -> None:
-    """The left side's width must be a multiple of `SIDE`."""
+    """The left side's width must be a multiple of `SIDE`. With a `start`, it does not add."""
     end, turns, shaped = min(COLUMNS, out.shape[1] - column), left.shape[1] // SIDE, (0, 0)
     for row in range(0, len(left), BLOCK):
         rows = min(BLOCK, len(left) - row)

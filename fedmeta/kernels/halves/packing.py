@@ -9,13 +9,15 @@ import numpy as np
 from fedmeta.kernels import strips
 from fedmeta.kernels.compiling import Count, Floats, Pairs, Terms, kernel, routine
 from fedmeta.kernels.halves import blocks
-from fedmeta.kernels.halves.amx import HAS_AMX, SIDE
+from fedmeta.kernels.halves.amx import HAS_AMX, MAY_USE_AMX, SIDE
 from fedmeta.kernels.lanes import WIDTH, filled, load, store
-from fedmeta.kernels.pairs import paired
+from fedmeta.kernels.pairs import HAS_QUICK_PAIRS, paired
 from fedmeta.kernels.products import aligned_empty
 from fedmeta.kernels.tiles import COLUMNS
 from fedmeta.kernels.transposing import transpose
 
+IS_QUICK = MAY_USE_AMX if HAS_AMX else HAS_QUICK_PAIRS
+# The code goes by the processor alone, as numba's cache does.
 MULTIPLE = SIDE if HAS_AMX else 1
 multiply_strip = (blocks if HAS_AMX else strips).multiply_strip
 multiply_strip_by_record = (blocks if HAS_AMX else strips).multiply_strip_by_record
