@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from cryptography.hazmat.primitives.ciphers import algorithms
 from numpy.typing import NDArray
 
 from fedmeta.masking.identity import agree
 from fedmeta.masking.wire import digest
+from fedmeta.privacy.randomness import counting_from_block_two
 
 _PIECE_CELLS = 1 << 16
 _ZEROS = memoryview(bytes(4 * _PIECE_CELLS))
@@ -37,10 +38,8 @@ def pair_mask(context: bytes, owner: int, private: X25519PrivateKey, neighbour: 
 
 def apply_masks(cells: NDArray[np.uint32], masks: Iterable[Mask]) -> None:
     """In place, one piece at a time, so that the piece stays in the cache for all the masks."""
-    # GCM's key stream is AES-CTR's from counter 2, and OpenSSL makes it up to twice as fast. No tag is ever computed.
     streams = [
-        (Cipher(algorithms.AES(key), modes.GCM(bytes(12))).encryptor(), np.add if is_added else np.subtract)
-        for key, is_added in masks
+        (counting_from_block_two(algorithms.AES(key)), np.add if is_added else np.subtract) for key, is_added in masks
     ]
     scratch = np.empty(_PIECE_CELLS, "<u4")
     for start in range(0, len(cells), _PIECE_CELLS):

@@ -14,6 +14,8 @@ from cryptography.hazmat.primitives.ciphers import Cipher, CipherContext, algori
 from numpy.typing import NDArray
 
 _KEY_BYTES, _BLOCK_BYTES, _WORD_BYTES = 32, 16, 4
+# OpenSSL's GCM is up to twice as fast as its counter mode with the AVX-512 of Ice Lake, and half as fast without.
+_IS_GCM_QUICKER = "AVX512_ICL" in np.show_config("dicts")["SIMD Extensions"].get("found", ())
 # In bytes. A short stream is not worth a second cipher, and GCM refuses a message of 64 GB.
 _GCM_FROM, _GCM_UNTIL = 1 << 14, 1 << 35
 # Pages that are never written are all one page, which leaves the cache to the bits.
@@ -59,13 +61,15 @@ class Stream:
         return int.from_bytes(bits.data)
 
 
-def _stretches(aes: algorithms.AES) -> Iterator[tuple[CipherContext, int]]:
-    """The ciphers that give the stream in turn, with their bytes. A key serves one stream, so it counts from zero.
+def counting_from_block_two(aes: algorithms.AES) -> CipherContext:
+    """Counter mode, for less than 64 GB. GCM has the same key stream, and its tag is never read."""
+    return Cipher(aes, modes.GCM(bytes(12)) if _IS_GCM_QUICKER else modes.CTR((2).to_bytes(_BLOCK_BYTES))).encryptor()
 
-    GCM's key stream is that of counter mode from block 2 on, and OpenSSL makes it up to twice as fast.
-    """
+
+def _stretches(aes: algorithms.AES) -> Iterator[tuple[CipherContext, int]]:
+    """The ciphers that give the stream in turn, with their bytes. A key serves one stream, so it counts from zero."""
     yield Cipher(aes, modes.CTR(bytes(_BLOCK_BYTES))).encryptor(), _GCM_FROM
-    quick = Cipher(aes, modes.GCM(bytes(12))).encryptor()
+    quick = counting_from_block_two(aes)
     quick.update(_ZEROS[2 * _BLOCK_BYTES : _GCM_FROM])
     yield quick, _GCM_UNTIL - _GCM_FROM
     yield from _counting_from(aes, _GCM_UNTIL)

@@ -5,11 +5,15 @@ from scipy.stats import chisquare
 
 from fedmeta.masking.masks import Mask, apply_masks
 from fedmeta.masking.wire import Stage
+from fedmeta.privacy import randomness
 from tests.masking.rounds import COMPLETE, Round
 
 
+@pytest.mark.parametrize("uses_gcm", [False, True])
 @pytest.mark.parametrize("size", [0, 1, 5, 2**16, 100_003])
-def test_masks_are_aes_counter_streams_across_pieces(size):
+def test_masks_are_aes_counter_streams_across_pieces(monkeypatch, size, uses_gcm):
+    monkeypatch.setattr(randomness, "_IS_GCM_QUICKER", uses_gcm)
+
     def stream(key):
         cipher = Cipher(algorithms.AES(key), modes.CTR((2).to_bytes(16))).encryptor()
         return np.frombuffer(cipher.update(bytes(4 * size)), "<u4")

@@ -10,8 +10,10 @@ from fedmeta.privacy.randomness import SeededKeys, Stream, key_source
 from tests.privacy.reference import assert_uncorrelated
 
 
+@pytest.mark.parametrize("uses_gcm", [False, True])
 @pytest.mark.parametrize("gcm_until", [randomness._GCM_UNTIL, 1 << 16])
-def test_a_stream_is_aes_of_a_counter_that_never_restarts(monkeypatch, gcm_until):
+def test_a_stream_is_aes_of_a_counter_that_never_restarts(monkeypatch, gcm_until, uses_gcm):
+    monkeypatch.setattr(randomness, "_IS_GCM_QUICKER", uses_gcm)
     monkeypatch.setattr(randomness, "_GCM_UNTIL", gcm_until)
     key = bytes(range(32))
     counters = b"".join(block.to_bytes(16) for block in range(20_000))
