@@ -63,12 +63,12 @@ class Stream:
 
 def counting_from_block_two(aes: algorithms.AES) -> CipherContext:
     """Counter mode, for less than 64 GB. GCM has the same key stream, and its tag is never read."""
-    return Cipher(aes, modes.GCM(bytes(12)) if _IS_GCM_QUICKER else modes.CTR((2).to_bytes(_BLOCK_BYTES))).encryptor()
+    return Cipher(aes, modes.GCM(bytes(12))).encryptor() if _IS_GCM_QUICKER else _counter_mode(aes, 2)
 
 
 def _stretches(aes: algorithms.AES) -> Iterator[tuple[CipherContext, int]]:
     """The ciphers that give the stream in turn, with their bytes. A key serves one stream, so it counts from zero."""
-    yield Cipher(aes, modes.CTR(bytes(_BLOCK_BYTES))).encryptor(), _GCM_FROM
+    yield _counter_mode(aes, 0), _GCM_FROM
     quick = counting_from_block_two(aes)
     quick.update(_ZEROS[2 * _BLOCK_BYTES : _GCM_FROM])
     yield quick, _GCM_UNTIL - _GCM_FROM
@@ -76,9 +76,13 @@ def _stretches(aes: algorithms.AES) -> Iterator[tuple[CipherContext, int]]:
 
 
 def _counting_from(aes: algorithms.AES, byte: int) -> Iterator[tuple[CipherContext, int]]:
-    cipher = Cipher(aes, modes.CTR((byte // _BLOCK_BYTES).to_bytes(_BLOCK_BYTES))).encryptor()
+    cipher = _counter_mode(aes, byte // _BLOCK_BYTES)
     cipher.update(_ZEROS[: byte % _BLOCK_BYTES])
     yield cipher, sys.maxsize
+
+
+def _counter_mode(aes: algorithms.AES, first_block: int) -> CipherContext:
+    return Cipher(aes, modes.CTR(first_block.to_bytes(_BLOCK_BYTES))).encryptor()
 
 
 class KeySource(Protocol):
