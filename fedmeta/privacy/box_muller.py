@@ -22,20 +22,27 @@ Values = NDArray[Any]
 # For each precision: how far from 0 and 1 the uniform must lie, and the sum from a cell's edge, to be certain.
 FLOAT32_END, FLOAT32_MARGIN = 2.0**-12, 2.0**-12
 FLOAT64_END, FLOAT64_MARGIN = 2.0**-30, 2.0**-28
+# Short loops take turns on so many, in the first cache. One long loop would wait on its own chain of results.
+_PAIRS_AT_ONCE = 1024
 
 
 @njit(fastmath={"contract"}, error_model="numpy", forceinline=True)
-def normals_in_float32(radius: np.int32, angle: np.int32) -> tuple[np.float32, np.float32, bool]:
-    """And whether the uniform is far enough from its ends. The series vectorise, which libm's calls do not."""
+def length_in_float32(radius: np.int32) -> np.float32:
+    """Over the root of two. It is NaN unless the uniform is far enough from its ends."""
     uniform = (f32(i32(radius & 0x7FFFFFFF)) + f32(0.5)) * f32(2.0**-31)
-    length_over_sqrt2 = np.sqrt(abs(log(uniform)))
+    length: np.float32 = np.sqrt(abs(log(uniform)))
+    return length if abs(uniform - f32(0.5)) < f32(0.5 - FLOAT32_END) else f32(np.nan)
+
+
+@njit(fastmath={"contract"}, error_model="numpy", forceinline=True)
+def normals_in_float32(length_over_sqrt2: np.float32, radius: np.int32, angle: np.int32) -> tuple[Any, Any]:
+    """The series vectorise, which libm's calls do not."""
     x = f32(angle) * f32(math.pi / 4 * 2.0**-31)
     z = x * x
     sine = x * (f32(1) + z * (f32(-1 / 6) + z * (f32(1 / 120) + z * (f32(-1 / 5040) + z * f32(1 / 362880)))))
     cosine = f32(1) + z * (f32(-1 / 2) + z * (f32(1 / 24) + z * (f32(-1 / 720) + z * f32(1 / 40320))))
     along, across = length_over_sqrt2 * (cosine - sine), length_over_sqrt2 * (cosine + sine)
-    is_inside = bool(abs(uniform - f32(0.5)) < f32(0.5 - FLOAT32_END))
-    return -along if radius < 0 else along, -across if i32(angle & 1) else across, is_inside
+    return -along if radius < 0 else along, -across if i32(angle & 1) else across
 
 
 @njit(error_model="numpy")
@@ -77,7 +84,11 @@ def release_clear_pairs(
     prefer_wide_vectors()
     half = (len(values) + 1) // 2
     doubts = np.zeros(-(-half // 8) * 8, np.bool_)
-    _release_in_float32(values, onto, words, doubts, f32(spread), per_cell, step)
+    normals = np.empty((2, _PAIRS_AT_ONCE), np.float32)
+    for start in range(0, len(values) // 2, _PAIRS_AT_ONCE):
+        block = slice(start, min(start + _PAIRS_AT_ONCE, len(values) // 2))
+        _set_to_normals(normals[0], normals[1], words[0][block], words[1][block])
+        _release_in_float32(values, onto, start, normals, doubts[block], f32(spread), per_cell, step)
     doubts[len(values) // 2 : half] = True  # An odd value has no partner.
     pairs = np.empty(half, np.int64)
     pairs = pairs[: _list_doubts(doubts, doubts.view(np.uint64), pairs)]
@@ -103,32 +114,42 @@ def _list_doubts(doubts: Any, by_eight: Any, pairs: Integers) -> int:
     return count
 
 
-@njit(error_model="numpy")
-def _release_in_float32(
-    values: Values, onto: Floats | None, words: Words, doubts: Any, spread: np.float32, per_cell: Any, step: Any
-) -> None:
+@routine
+def _set_to_normals(along: Floats, across: Floats, radii: Words, angles: Words) -> None:
     prefer_wide_vectors()
-    half, radii, angles, clear = (len(values) + 1) // 2, words[0], words[1], f32(0.5 - FLOAT32_MARGIN)
-    first, second = values, values[half:]
+    for i in range(len(radii)):
+        along[i] = length_in_float32(radii[i])
+    for i in range(len(radii)):
+        along[i], across[i] = normals_in_float32(along[i], radii[i], angles[i])
+
+
+@routine
+def _release_in_float32(
+    values: Values, onto: Floats | None, start: int, normals: Floats, doubts: Any, spread: Any, per_cell: Any, step: Any
+) -> None:
+    """The pairs from `start` on, one for each of the `doubts`."""
+    prefer_wide_vectors()
+    partner, along, across = start + (len(values) + 1) // 2, normals[0], normals[1]
+    first, second, clear = values[start:], values[partner:], f32(0.5 - FLOAT32_MARGIN)
     if onto is not None:
-        first_onto, second_onto = onto, onto[half:]
-    for i in range(len(values) // 2):
-        along, across, is_inside = normals_in_float32(radii[i], angles[i])
+        first_onto, second_onto = onto[start:], onto[partner:]
+    for i in range(len(doubts)):
         # The whole cells of a value are set aside, exactly, so its size has no say in the error.
         a, b = first[i], second[i]
         whole_a, whole_b = np.rint(a * per_cell), np.rint(b * per_cell)
-        moved_a, moved_b = f32(a * per_cell - whole_a) + spread * along, f32(b * per_cell - whole_b) + spread * across
+        moved_a = f32(a * per_cell - whole_a) + spread * along[i]
+        moved_b = f32(b * per_cell - whole_b) + spread * across[i]
         cells_a, cells_b = np.rint(moved_a), np.rint(moved_b)
-        doubt = (abs(moved_a - cells_a) > clear) | (abs(moved_b - cells_b) > clear) | (not is_inside)
+        doubt = (abs(moved_a - cells_a) > clear) | (abs(moved_b - cells_b) > clear) | np.isnan(along[i])
         result_a, result_b = _released(whole_a, cells_a, step), _released(whole_b, cells_b, step)
         doubts[i] = doubt
         if onto is None:
             first[i], second[i] = a if doubt else result_a, b if doubt else result_b
         else:
-            # Minus zero is the one number whose addition changes no bit.
-            first_onto[i] += f32(-0.0) if doubt else result_a
-            second_onto[i] += f32(-0.0) if doubt else result_b
+            # With the stores between these loads and theirs, LLVM makes no masked store, which is slow on AVX2.
+            x, y = first_onto[i], second_onto[i]
             first[i], second[i] = a if doubt else f32(0), b if doubt else f32(0)
+            first_onto[i], second_onto[i] = x if doubt else x + result_a, y if doubt else y + result_b
 
 
 @routine

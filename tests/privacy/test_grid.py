@@ -123,6 +123,11 @@ def test_a_large_array_has_the_cells_that_float64_gives():
 
 
 @numba.njit
+def normals_of(radius, angle):
+    return box_muller.normals_in_float32(box_muller.length_in_float32(radius), radius, angle)
+
+
+@numba.njit
 def worst_errors():
     """Of the length over every float32 uniform, and of the direction over every float32 angle.
 
@@ -133,16 +138,16 @@ def worst_errors():
     while word < 2**31:
         reach = 2 ** max(0, math.frexp(word)[1] - 24)
         # On the diagonal, both normals are the length over the square root of 2.
-        along, _, is_inside = box_muller.normals_in_float32(np.int32(word), np.int32(0))
-        if is_inside:
+        along, _ = normals_of(np.int32(word), np.int32(0))
+        if not math.isnan(along):
             longest = max(longest, along * math.sqrt(2))
             for end in (word - reach // 2, word + reach // 2 + 1):
                 of_length = max(of_length, abs(along * math.sqrt(2) - math.sqrt(-2 * math.log(end / 2**31))))
         word += reach
-    length = box_muller.normals_in_float32(np.int32(2**30), np.int32(0))[0] * math.sqrt(2)
+    length = normals_of(np.int32(2**30), np.int32(0))[0] * math.sqrt(2)
     # Near zero, floats lie closer than this step, and the series are a straight line.
     for word in range(LOWEST, HIGHEST, 64):
-        along, across, _ = box_muller.normals_in_float32(np.int32(2**30), np.int32(word))
+        along, across = normals_of(np.int32(2**30), np.int32(word))
         turn = (word + 2**31) / 2**33 * np.pi
         of_direction = max(of_direction, abs(along / length - math.cos(turn)), abs(across / length - math.sin(turn)))
     return of_length, of_direction + 66 / 2**33 * np.pi, longest
