@@ -89,6 +89,10 @@ class Code:
         """LLVM would hoist the loads of a loop's next turn, run out of registers, and halve the speed."""
         self.builder.asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], side_effect=True)
 
+    def keep_in_memory(self, variable: Any) -> None:
+        """Its stores then stay where they are written. LLVM's own spills would come all at once."""
+        self.builder.asm(ir.FunctionType(ir.VoidType(), [variable.type]), "", "r", [variable], side_effect=True)
+
     def lanes(self, operand: Any) -> Any:
         kind, value = operand
         return value if kind == LANES else self.repeat(self.context.cast(self.builder, value, kind, types.float32))

@@ -6,7 +6,8 @@ import numpy as np
 
 from fedmeta.kernels.compiling import Flag, Floats, Terms, inlined, routine
 from fedmeta.kernels.lanes import FLOATS_PER_LINE, WIDTH, load, store
-from fedmeta.kernels.tiles import COLUMNS, ROWS, ROWS_BY_RECORD, multiply_tile, multiply_tile_by_record
+from fedmeta.kernels.record_tiles import ROWS_BY_RECORD, multiply_tile_by_record
+from fedmeta.kernels.tiles import COLUMNS, ROWS, multiply_tile
 
 Soon = tuple[Terms, Floats]
 """What a product fetches meanwhile, for the next strip: some columns of a matrix, and some whole rows of another."""

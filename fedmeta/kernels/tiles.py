@@ -6,8 +6,7 @@ BLAS does not promise that, and the clip bound needs it.
 If the left side is of int32, both sides hold pairs of bfloat16.
 """
 
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from llvmlite import ir
@@ -20,8 +19,6 @@ from fedmeta.kernels.pairs import sum_with_products
 ROWS = 6
 # A processor with the widest registers also has twice as many of them.
 COLUMNS = 2 * WIDTH if REGISTER == 16 else WIDTH
-# With two sums an entry, half the rows fit. A narrow tile needs all six to hide the latency, and spills the totals.
-ROWS_BY_RECORD = 3 if REGISTER == 16 else ROWS
 
 _INDEX, _FLOATS = ir.IntType(64), ir.VectorType(ir.FloatType(), REGISTER)
 _ZERO, _ONE = _INDEX(0), _INDEX(1)
@@ -34,43 +31,13 @@ def multiply_tile(code: Code, out: Any, corner: Any, left: Any, strip: Any, star
     The rows of `strip` have `COLUMNS` values, and `start` is one such row, or None.
     `walk` is an address to prefetch, and how many bytes it moves with each term.
     """
-    for tile in _each_width(code, out, corner, left, strip, ROWS):
+    for tile in each_width(code, out, corner, left, strip, ROWS):
         if start[0] != types.none:
             tile.start_from(code.address(start, [_ZERO]))
         with cgutils.for_range(code.builder, code.shape(left)[1]) as term:
             tile.add_term(term.index)
             fetch(code, walk, term.index, FLOATS_PER_LINE)
         tile.put(tile.sums, adding[1])
-
-
-@instruction(types.void)
-def multiply_tile_by_record(
-    code: Code, out: Any, corner: Any, left: Any, strip: Any, positions: Any, factors: Any, walk: Any
-) -> None:
-    """Set a tile to `left @ strip`, with each record's positions summed on their own. `walk` moves with each record.
-
-    Positions may be far above the clip and cancel. Added to the running sum, they would round the other records.
-    Each record's sum is multiplied by its factor, unless `factors` is None.
-    """
-    builder = code.builder
-    for tile in _each_width(code, out, corner, left, strip, ROWS_BY_RECORD):
-        totals = tile.zeros()
-        with cgutils.for_range_slice(builder, _ZERO, code.shape(left)[1], positions[1]) as (first, record):
-            # Two terms a turn: with so few sums, the loop's own instructions would slow it.
-            odd, end = builder.and_(positions[1], _ONE), builder.add(first, positions[1])
-            with builder.if_then(cgutils.is_not_null(builder, odd)):
-                tile.add_term(first)
-            with cgutils.for_range_slice(builder, builder.add(first, odd), end, _INDEX(2)) as (term, _):
-                tile.add_term(term)
-                tile.add_term(builder.add(term, _ONE))
-            add = builder.fadd
-            if factors[0] != types.none:
-                add = partial(code.multiply_add, code.repeat(builder.load(code.address(factors, [record])), REGISTER))
-            for total, own in zip(totals, tile.sums, strict=True):
-                builder.store(add(builder.load(own), builder.load(total)), total)
-                builder.store(_FLOATS(None), own)
-            fetch(code, walk, record, COLUMNS)
-        tile.put(totals, cgutils.false_bit)
 
 
 def fetch(code: Code, walk: Any, turn: Any, floats: int) -> None:
@@ -81,7 +48,7 @@ def fetch(code: Code, walk: Any, turn: Any, floats: int) -> None:
         code.prefetch(builder.gep(first, [_INDEX(offset)]))
 
 
-def _each_width(code: Code, out: Any, corner: Any, left: Any, strip: Any, height: int) -> Iterator["_Tile"]:
+def each_width(code: Code, out: Any, corner: Any, left: Any, strip: Any, height: int) -> Iterator["Tile"]:
     """One branch of code for each number of registers that the columns left in `out` may need."""
     builder = code.builder
     first_row, column = cgutils.unpack_tuple(builder, corner[1])
@@ -95,12 +62,12 @@ def _each_width(code: Code, out: Any, corner: Any, left: Any, strip: Any, height
     for whole in range(COLUMNS // REGISTER):
         switch.add_case(_INDEX(whole), branch := builder.append_basic_block())
         builder.position_at_end(branch)
-        yield _Tile(code, (left, strip), rows, outs, whole + 1, builder.sub(columns, _INDEX(whole * REGISTER)))
+        yield Tile(code, (left, strip), rows, outs, whole + 1, builder.sub(columns, _INDEX(whole * REGISTER)))
         builder.branch(done)
     builder.position_at_end(done)
 
 
-class _Tile:
+class Tile:
     """Writes the code for `width` registers a row, of which the last holds `rest` columns."""
 
     def __init__(
@@ -118,14 +85,15 @@ class _Tile:
         for value, each in zip(self._loaded(row) * len(self._rows), self.sums, strict=True):
             self._builder.store(value, each)
 
-    def add_term(self, term: Any) -> None:
-        code, builder, sums = self._code, self._builder, iter(self.sums)
+    def add_term(self, term: Any, before_each: Callable[[int], None] = lambda _: None) -> None:
+        code, builder, sums = self._code, self._builder, enumerate(self.sums)
         rights = self._loaded(builder.gep(self._strip, [term, _ZERO]))
         for row in self._rows:
             spread = code.repeat(
                 builder.load(code.cast(code.address(self._left, [row, term]), ir.FloatType())), REGISTER
             )
-            for right, each in zip(rights, sums, strict=False):
+            for right, (place, each) in zip(rights, sums, strict=False):
+                before_each(place)
                 builder.store(sum_with_products(code, self._left, spread, right, builder.load(each)), each)
         code.keep_order()
 
