@@ -1,5 +1,6 @@
 """What the fast path asks of a device, written in plain torch. A GPU runs these, and the CPU has compiled ones."""
 
+import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -38,8 +39,11 @@ class Kernels:
     """Whether a record's results have the same bits in a batch of any size."""
 
     def __init__(self, device: torch.device) -> None:
-        if torch.get_float32_matmul_precision() != "highest":
+        if torch.backends.cuda.matmul.fp32_precision not in ("none", "ieee"):
             raise InputError('the clip bound needs whole float32 products; leave torch\'s matmul precision "highest"')
+        # NVIDIA's libraries read this themselves, whatever torch asks of them.
+        if os.environ.get("NVIDIA_TF32_OVERRIDE") not in (None, "", "0"):
+            raise InputError("the clip bound needs whole float32 products; unset NVIDIA_TF32_OVERRIDE")
         self.device = device
 
     def in_bfloat16(self) -> "Kernels":

@@ -138,6 +138,24 @@ def test_products_of_reduced_precision_are_refused():
         torch.set_float32_matmul_precision("highest")
 
 
+def test_tf32_is_refused_by_torchs_setting_for_one_backend():
+    matmul = torch.backends.cuda.matmul
+    before, matmul.fp32_precision = matmul.fp32_precision, "tf32"
+    try:
+        with pytest.raises(InputError, match="whole float32"):
+            kernels_for("cuda")
+    finally:
+        matmul.fp32_precision = before
+
+
+def test_tf32_is_refused_where_the_environment_forces_it(monkeypatch):
+    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
+    assert kernels_for("cuda").device.type == "cuda"
+    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "1")
+    with pytest.raises(InputError, match="unset NVIDIA_TF32_OVERRIDE"):
+        kernels_for("cuda")
+
+
 def test_a_whole_run_on_a_gpu_stacks_its_cohorts_and_gives_the_cpus_model(tmp_path, gpu, monkeypatch):
     changes, sizes, train = {"privacy.protect": ["task_global", "local", "global"]}, [], Stack.update
     monkeypatch.setattr(Stack, "update", lambda *given: sizes.append(len(given[2])) or train(*given))
