@@ -8,7 +8,9 @@ import pytest
 from flwr.app import MessageType
 
 from fedmeta.deploy.site.spending import spending
+from fedmeta.kernels import compiled
 from fedmeta.protocol.internals import FIRST_NODE_ID, simulated_context
+from fedmeta.training.gradients import direct
 from fedmeta.training.gradients.direct import DirectSum
 from fedmeta.training.trainer import Trainer
 from tests.deploy.hospital import LOCAL
@@ -61,6 +63,20 @@ def test_the_rehearsal_whitens_wherever_a_round_could(hospital, monkeypatch, ste
     monkeypatch.setattr(DirectSum, "whiten", lambda self, given: (whitenings.append(given), whiten(self, given)))
     assert hospital().trains({"training.steps": steps}, kind=MessageType.QUERY)
     assert [each is not None for each in whitenings] == [whitens] * 2
+
+
+@pytest.mark.parametrize(("precision", "kernels"), [("auto", compiled.Halved), ("float32", compiled.Compiled)])
+def test_the_rehearsal_multiplies_in_the_precision_of_the_rounds(hospital, monkeypatch, precision, kernels):
+    used, layers = set(), DirectSum._layers
+    monkeypatch.setattr(compiled, "IS_QUICK", True)
+    monkeypatch.setattr(direct, "_LEAST_WEIGHTS_TO_ROUND", 0)
+    monkeypatch.setattr(direct, "add_clipped_records", lambda *_: used.add(compiled.Halved))
+    monkeypatch.setattr(DirectSum, "_layers", lambda *given: used.add(type(given[2])) or layers(*given))
+    site = hospital()
+    for kind in (MessageType.QUERY, MessageType.TRAIN):
+        assert site.trains({"task.model.precision": precision}, kind=kind)
+        assert used == {kernels}
+        used.clear()
 
 
 def test_an_error_leaves_when_an_update_would_and_an_overrun_at_a_doubling(hospital, work, timed, caplog):
