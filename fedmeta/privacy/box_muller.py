@@ -27,16 +27,17 @@ _PAIRS_AT_ONCE = 1024
 
 
 @njit(fastmath={"contract"}, error_model="numpy", forceinline=True)
-def length_in_float32(radius: np.int32) -> np.float32:
-    """Over the root of two. It is NaN unless the uniform is far enough from its ends."""
+def half_square_in_float32(radius: np.int32) -> np.float32:
+    """Of a pair's length. It is NaN unless the uniform is far enough from its ends."""
     uniform = (f32(i32(radius & 0x7FFFFFFF)) + f32(0.5)) * f32(2.0**-31)
-    length: np.float32 = np.sqrt(abs(log(uniform)))
-    return length if abs(uniform - f32(0.5)) < f32(0.5 - FLOAT32_END) else f32(np.nan)
+    half_square = abs(log(uniform))
+    return half_square if abs(uniform - f32(0.5)) < f32(0.5 - FLOAT32_END) else f32(np.nan)
 
 
 @njit(fastmath={"contract"}, error_model="numpy", forceinline=True)
-def normals_in_float32(length_over_sqrt2: np.float32, radius: np.int32, angle: np.int32) -> tuple[Any, Any]:
+def normals_in_float32(half_square: np.float32, radius: np.int32, angle: np.int32) -> tuple[Any, Any]:
     """The series vectorise, which libm's calls do not."""
+    length_over_sqrt2 = np.sqrt(half_square)
     x = f32(angle) * f32(math.pi / 4 * 2.0**-31)
     z = x * x
     sine = x * (f32(1) + z * (f32(-1 / 6) + z * (f32(1 / 120) + z * (f32(-1 / 5040) + z * f32(1 / 362880)))))
@@ -118,7 +119,7 @@ def _list_doubts(doubts: Any, by_eight: Any, pairs: Integers) -> int:
 def _set_to_normals(along: Floats, across: Floats, radii: Words, angles: Words) -> None:
     prefer_wide_vectors()
     for i in range(len(radii)):
-        along[i] = length_in_float32(radii[i])
+        along[i] = half_square_in_float32(radii[i])
     for i in range(len(radii)):
         along[i], across[i] = normals_in_float32(along[i], radii[i], angles[i])
 

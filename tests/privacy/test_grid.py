@@ -124,7 +124,7 @@ def test_a_large_array_has_the_cells_that_float64_gives():
 
 @numba.njit
 def normals_of(radius, angle):
-    return box_muller.normals_in_float32(box_muller.length_in_float32(radius), radius, angle)
+    return box_muller.normals_in_float32(box_muller.half_square_in_float32(radius), radius, angle)
 
 
 @numba.njit
