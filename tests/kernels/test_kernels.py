@@ -4,15 +4,18 @@ import os
 import subprocess
 import sys
 
+import numba
 import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fedmeta.kernels import record_tiles
 from fedmeta.kernels.compiled import Halved
 from fedmeta.kernels.devices import CPU
 from fedmeta.kernels.lanes import WIDTH
+from fedmeta.kernels.tiles import COLUMNS
 
 sizes = st.sampled_from([1, 2, 5, 6, 7, 8, 9, 15, 16, 17, 31, 33, 48, 49, 65, 255, 256, 257])
 lengths = st.sampled_from([1, 2, 3, 7, 10, 16, 17, 31, 32, 33, 35, 65, 97, 128])
@@ -186,6 +189,25 @@ def test_positions_that_cancel_leave_the_other_records_bits_alone(kernels, recor
     inputs[1], gradient[1] = 1, 0
     gradient[1, 0], gradient[1, -1] = 2.0**40, -(2.0**40)
     assert np.array_equal(summed(1), summed(0))
+
+
+@pytest.mark.parametrize("totals_fit", [True, False], ids=["in registers", "through memory"])
+def test_either_processors_tile_sums_each_record_apart(monkeypatch, totals_fit):
+    monkeypatch.setattr(record_tiles, "_TOTALS_FIT", totals_fit)
+
+    @numba.njit
+    def multiply(out, left, strip, positions, factors):
+        record_tiles.multiply_tile_by_record(out, (0, 0), left, strip, positions, factors, (0, 0))
+
+    out, factors = np.empty((record_tiles.ROWS_BY_RECORD, COLUMNS), np.float32), abs(normal(5))
+    for positions in (1, 2, 3, 10):
+        left, strip = normal(len(out), 5, positions), normal(5, positions, COLUMNS)
+        left[:, 1] = 0
+        expected = np.einsum("irt,rtj,r->ij", left, strip, factors, dtype=np.float64)
+        if positions > 1:
+            left[:, 1, 0], left[:, 1, -1], strip[1] = 2.0**40, -(2.0**40), 1
+        multiply(out, left.reshape(len(out), -1), strip.reshape(-1, COLUMNS), positions, factors)
+        np.testing.assert_allclose(out, expected, atol=1e-5)
 
 
 @pytest.mark.slow

@@ -114,7 +114,7 @@ def test_a_piece_with_more_doubts_than_spare_bits_is_still_exact():
 
 def test_a_large_array_has_the_cells_that_float64_gives():
     random, deviation = np.random.default_rng(0), 1.99
-    (radii, angles), values = random.integers(LOWEST, HIGHEST, (2, 32_768)), random.standard_normal(65_536, np.float32)
+    (radii, angles), values = random.integers(LOWEST, HIGHEST, (2, 32_500)), random.standard_normal(65_000, np.float32)
     length, turn = np.sqrt(-2 * np.log((radii % 2**31 + 0.5) / 2**31)), ((angles >> 1) + 2**30 + 0.5) / 2**32 * np.pi
     normals = np.where([radii < 0, angles % 2], -1, 1) * length * [np.cos(turn), np.sin(turn)]
     expected = np.rint(16 * (values + deviation * normals.ravel()))
