@@ -112,9 +112,10 @@ def test_a_piece_with_more_doubts_than_spare_bits_is_still_exact():
     assert np.abs(values - normals.T.ravel().astype(float)).max() < 1 / 32 + 1e-4
 
 
-def test_a_large_array_has_the_cells_that_float64_gives():
+@pytest.mark.parametrize("pairs", [32_768, 32_500], ids=["whole blocks", "a short last block"])
+def test_a_large_array_has_the_cells_that_float64_gives(pairs):
     random, deviation = np.random.default_rng(0), 1.99
-    (radii, angles), values = random.integers(LOWEST, HIGHEST, (2, 32_500)), random.standard_normal(65_000, np.float32)
+    (radii, angles), values = random.integers(LOWEST, HIGHEST, (2, pairs)), random.standard_normal(2 * pairs, "f")
     length, turn = np.sqrt(-2 * np.log((radii % 2**31 + 0.5) / 2**31)), ((angles >> 1) + 2**30 + 0.5) / 2**32 * np.pi
     normals = np.where([radii < 0, angles % 2], -1, 1) * length * [np.cos(turn), np.sin(turn)]
     expected = np.rint(16 * (values + deviation * normals.ravel()))
